@@ -1,0 +1,51 @@
+"""A task board on SQLite or PostgreSQL, which enforces its own rules and knows no agent."""
+
+from tackroom.board._board import Board
+from tackroom.board._error import BoardError
+from tackroom.board._member import Member
+from tackroom.board._records import (
+    COLUMNS,
+    PRIORITIES,
+    Attachment,
+    Attempt,
+    Check,
+    Column,
+    Comment,
+    Event,
+    Lane,
+    Message,
+    Priority,
+    Profile,
+    Request,
+    Review,
+    Run,
+    Spend,
+    Task,
+    TranscriptEntry,
+    Worker,
+)
+
+__all__ = [
+    "COLUMNS",
+    "PRIORITIES",
+    "Attachment",
+    "Attempt",
+    "Board",
+    "BoardError",
+    "Check",
+    "Column",
+    "Comment",
+    "Event",
+    "Lane",
+    "Member",
+    "Message",
+    "Priority",
+    "Profile",
+    "Request",
+    "Review",
+    "Run",
+    "Spend",
+    "Task",
+    "TranscriptEntry",
+    "Worker",
+]

@@ -1,0 +1,229 @@
+"""What workers write: leases, runs, attempts, checks, transcripts, requests and spend. Private to Tackroom."""
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime, timedelta
+from typing import Any
+
+import sqlalchemy as sa
+
+from tackroom.board import _limits as limits
+from tackroom.board import _schema as schema
+from tackroom.board import _tasks as rows
+from tackroom.board._board import Board
+from tackroom.board._database import Writer
+from tackroom.board._error import BoardError
+from tackroom.board._member import Member
+from tackroom.board._records import Attempt, Profile, Request, Run, Task
+from tackroom.board._schema import attempts, runs, workers
+
+_OPEN = attempts.c.ended_at.is_(None)
+
+
+class Ledger:
+    """One worker's side of the board."""
+
+    def __init__(self, board: Board, worker: str) -> None:
+        self.board = board
+        self.worker = worker
+        self.database = board._database
+        self._is_live = sa.and_(workers.c.id == worker, workers.c.state == "live")
+
+    def join(self, host: str, pid: int, lease: float, members: Iterable[Profile]) -> None:
+        with self.database.write() as writer:
+            until = writer.now + timedelta(seconds=lease)
+            row = {"id": self.worker, "host": host, "pid": pid, "state": "live", "lease_until": until}
+            writer.execute(workers.insert(), row)
+            for member in members:
+                values = {"name": limits.name(member.name), "role": member.role, "agent": member.agent}
+                known = schema.members.update().where(schema.members.c.name == member.name)
+                if not writer.execute(known, values | {"resting_until": None}).rowcount:
+                    writer.execute(schema.members.insert(), values)
+            writer.emit("worker_joined", None, worker=self.worker)
+
+    def renew(self, lease: float) -> bool:
+        """Extend the lease. False means that the others have given this worker up, for good."""
+        with self.database.write() as writer:
+            until = writer.now + timedelta(seconds=lease)
+            return bool(writer.execute(workers.update().where(self._is_live), {"lease_until": until}).rowcount)
+
+    def leave(self) -> None:
+        with self.database.write() as writer:
+            self._end_workers(writer, workers.c.id == self.worker, "left")
+
+    def abandoned(self, dead: Sequence[str] = ()) -> list[Attempt]:
+        """Give up the workers whose lease has lapsed, and those in `dead`. Lists the attempts that now have none."""
+        with self.database.write() as writer:
+            gone = sa.or_(workers.c.lease_until < writer.now, workers.c.id.in_(dead))
+            self._end_workers(writer, sa.and_(gone, workers.c.id != self.worker), "lost")
+            absent = sa.select(workers.c.id).where(workers.c.state != "live")
+            return writer.records(Attempt, attempts, _OPEN, attempts.c.worker.in_(absent))
+
+    def state_of(self, worker: str | None) -> sa.Row[Any] | None:
+        with self.database.read() as reader:
+            return reader.execute(workers.select().where(workers.c.id == worker)).first()
+
+    def start_run(self, goal: str | None, branch: str) -> int:
+        with self.database.write() as writer:
+            if going := writer.scalar(sa.select(runs.c.id).where(runs.c.ended_at.is_(None))):
+                raise BoardError("one_owner", f"Run {going} is going on: join it with `tackroom team worker`")
+            status = "running" if goal is None else "planning"
+            goal = None if goal is None else limits.text("goal", goal, required=True)
+            values = {"goal": goal, "branch": branch, "worker": self.worker, "status": status}
+            run_id = writer.insert(runs, started_at=writer.now, **values)
+            writer.emit("run_changed", None, run=run_id, status=status)
+            return run_id
+
+    def update_run(self, run_id: int, status: str, summary: str | None = None) -> None:
+        with self.database.write() as writer:
+            self._update_runs(writer, runs.c.id == run_id, status, summary)
+
+    def latest_run(self) -> Run | None:
+        with self.database.read() as reader:
+            found = reader.records(Run, runs, runs.c.id == sa.select(sa.func.max(runs.c.id)).scalar_subquery())
+            return found[0] if found else None
+
+    def has_ready_task(self, member: str) -> bool:
+        with self.database.read() as reader:
+            return rows.most_urgent(reader, member) is not None
+
+    def claim(self, member: str) -> Attempt | None:
+        """Start a task for `member`, unless some worker is already running one for it."""
+        with self.database.write() as writer:
+            self.check_lease(writer)
+            if writer.records(Attempt, attempts, _OPEN, attempts.c.member == member, attempts.c.worker.is_not(None)):
+                return None
+            task = self.board.member(member).claim()
+            return task and self._adopt(writer, task, job=f"{self.database.uid}-{task.id}-{task.attempt}")
+
+    def take(self, task_id: int, job: str) -> Attempt | None:
+        """This worker's attempt at a job, taken over if its worker is gone. None when the job is over."""
+        with self.database.write() as writer:
+            self.check_lease(writer)
+            found = writer.records(Attempt, attempts, _OPEN, attempts.c.task_id == task_id, attempts.c.job == job)
+            if not found or found[0].worker == self.worker:
+                return found[0] if found else None
+            task = rows.get(writer, task_id)
+            rows.end_attempt(writer, task, "taken_over")
+            rows.open_attempt(writer, task, found[0].member)
+            return self._adopt(writer, rows.get(writer, task_id), job=job)
+
+    def rest(self, member: str, until: datetime) -> None:
+        with self.database.write() as writer:
+            writer.execute(schema.members.update().where(schema.members.c.name == member), {"resting_until": until})
+            writer.emit("member_resting", member, until=until.isoformat())
+
+    def spent(self, run_id: int | None) -> tuple[int, float]:
+        """The tokens and dollars known to have been used in a run: a floor, where `Board.spend` says unknown."""
+        spend = schema.spend
+        with self.database.read() as reader:
+            query = sa.select(sa.func.sum(spend.c.tokens), sa.func.sum(spend.c.cost_usd))
+            tokens, cost = reader.execute(query.where(spend.c.run_id == run_id)).one()
+            return int(tokens or 0), cost or 0.0
+
+    def check_lease(self, writer: Writer) -> None:
+        if not writer.scalar(sa.select(sa.exists().where(self._is_live))):
+            raise BoardError("stale_attempt", f"Worker {self.worker} has lost its lease")
+
+    def _adopt(self, writer: Writer, task: Task, job: str) -> Attempt:
+        this = rows.is_attempt(task.id, task.attempt)
+        writer.execute(attempts.update().where(this), {"worker": self.worker, "job": job, "stage": "starting"})
+        writer.emit("attempt_changed", task.owner, task.id, attempt=task.attempt, stage="starting")
+        return writer.records(Attempt, attempts, this)[0]
+
+    def _end_workers(self, writer: Writer, which: sa.ColumnElement[bool], state: str) -> None:
+        change = workers.update().where(which, workers.c.state == "live").values(state=state)
+        for worker in writer.execute(change.returning(workers.c.id)).scalars().all():
+            writer.execute(attempts.update().where(_OPEN, attempts.c.worker == worker), {"holds": None})
+            rows.withdraw_requests(writer, schema.requests.c.worker == worker)
+            writer.emit(f"worker_{state}", None, worker=worker)
+            # A run outlives the worker that began it, for as long as another carries it on.
+            others = sa.exists().where(workers.c.state == "live", workers.c.id != self.worker)
+            unplanned = sa.and_(runs.c.worker == worker, runs.c.status == "planning")
+            if state == "left":
+                self._update_runs(writer, sa.or_(unplanned, ~others), "stopped", "It was stopped.")
+            else:
+                self._update_runs(writer, unplanned, "stopped", "Its worker died while planning.")
+
+    def _update_runs(self, writer: Writer, which: sa.ColumnElement[bool], status: str, summary: str | None) -> None:
+        ended_at = None if status == "running" else writer.now
+        values = {"status": status, "summary": summary and limits.recorded(summary), "ended_at": ended_at}
+        change = runs.update().where(which, runs.c.ended_at.is_(None)).values(values)
+        for run_id in writer.execute(change.returning(runs.c.id)).scalars().all():
+            writer.emit("run_changed", None, run=run_id, status=status)
+
+
+class Desk:
+    """Where one member records its work on one attempt, or on planning. A stale attempt's writes are refused."""
+
+    def __init__(self, ledger: Ledger, name: str, attempt: Attempt | None = None) -> None:
+        self.ledger = ledger
+        self.task_id = attempt.task_id if attempt else None
+        self.number = attempt.number if attempt else None
+        self._attempt = attempt and (attempt.task_id, attempt.number)
+        self.member = Member(ledger.database, name, self._attempt)
+
+    def note(self, **values: str | None) -> None:
+        """Set the attempt's stage, branch, worktree or session id, or let go of what it holds."""
+        if self._attempt:
+            with self.member._write() as writer:
+                writer.execute(attempts.update().where(rows.is_attempt(*self._attempt)), values)
+                stage = {"stage": values["stage"]} if "stage" in values else {}
+                writer.emit("attempt_changed", self.member.name, self.task_id, attempt=self.number, **stage)
+
+    def hold(self, what: str, stage: str) -> bool:
+        """Take something that only one attempt may have at a time, if it is free."""
+        with self.member._write() as writer:
+            self.ledger.check_lease(writer)
+            if writer.records(Attempt, attempts, _OPEN, attempts.c.holds == what, attempts.c.task_id != self.task_id):
+                return False
+            self.note(holds=what, stage=stage)
+            return True
+
+    def end(self, outcome: str, problem: str | None = None) -> None:
+        """End the attempt unfinished: with a problem the task goes to the backlog, and without one back to todo."""
+        assert self._attempt
+        with self.member._write() as writer:
+            self.member.move(self._attempt[0], "todo" if problem is None else "backlog")
+            rows.update(writer, self._attempt[0], problem=problem and limits.recorded(problem, limits.MAX_TEXT))
+            writer.execute(attempts.update().where(rows.is_attempt(*self._attempt)), {"outcome": outcome})
+
+    def record_check(
+        self, commit: str, merged: bool, command: str, exit_code: int | None, output: str, duration: float
+    ) -> None:
+        with self.member._write() as writer:
+            values = {"commit": commit, "merged": merged, "command": command, "exit_code": exit_code}
+            values |= {"output": limits.recorded(output), "duration": duration, "at": writer.now}  # type: ignore[dict-item]
+            check_id = writer.insert(schema.checks, task_id=self.task_id, attempt=self.number, **values)
+            writer.emit("check_finished", self.member.name, self.task_id, check=check_id, passed=exit_code == 0)
+
+    def record_transcript(self, entries: Sequence[dict[str, Any]]) -> None:
+        with self.member._write() as writer:
+            common = {"task_id": self.task_id, "attempt": self.number, "member": self.member.name, "at": writer.now}
+            writer.execute(schema.transcript.insert(), [common | {"data": entry} for entry in entries])
+            writer.emit("transcript_added", self.member.name, self.task_id)
+
+    def record_spend(self, run_id: int | None, tokens: int | None, cost_usd: float | None) -> None:
+        # Not fenced: what a stale attempt used was still paid for.
+        with self.ledger.database.write() as writer:
+            values = {"run_id": run_id, "task_id": self.task_id, "member": self.member.name, "at": writer.now}
+            writer.insert(schema.spend, tokens=tokens, cost_usd=cost_usd, **values)
+            writer.emit("spend_added", self.member.name, self.task_id, tokens=tokens, cost_usd=cost_usd)
+
+    def ask(self, kind: str, title: str, detail: dict[str, Any]) -> int:
+        """Leave a permission request or a question for a person."""
+        with self.member._write() as writer:
+            values = {"task_id": self.task_id, "worker": self.ledger.worker, "member": self.member.name, "kind": kind}
+            title = limits.recorded(title, limits.MAX_TEXT)
+            request_id = writer.insert(
+                schema.requests, title=title, detail=detail, status="waiting", at=writer.now, **values
+            )
+            writer.emit("request_opened", self.member.name, self.task_id, request=request_id)
+            return request_id
+
+    def request(self, request_id: int) -> Request:
+        with self.ledger.database.read() as reader:
+            return reader.records(Request, schema.requests, schema.requests.c.id == request_id)[0]
+
+    def withdraw(self, request_id: int) -> None:
+        with self.ledger.database.write() as writer:
+            rows.withdraw_requests(writer, schema.requests.c.id == request_id)

@@ -1,0 +1,273 @@
+"""Everything that a member can do to a board. Each method is one transaction."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import sqlalchemy as sa
+
+from tackroom.board import _limits as limits
+from tackroom.board import _rules as rules
+from tackroom.board import _schema as schema
+from tackroom.board import _tasks as rows
+from tackroom.board._database import Database, Writer
+from tackroom.board._error import BoardError
+from tackroom.board._records import COLUMNS, PRIORITIES, Attachment, Column, Comment, Message, Priority, Request, Task
+
+_STARTING: tuple[Column, ...] = ("backlog", "todo")
+
+
+class Member:
+    """A name under which to write. Get one from `Board.member`."""
+
+    def __init__(self, database: Database, name: str, attempt: tuple[int, int] | None = None) -> None:
+        self.name = limits.name(name)
+        self._database = database
+        self._attempt = attempt
+
+    def __repr__(self) -> str:
+        return f"Member({self.name!r})"
+
+    def during(self, task: Task) -> "Member":
+        """This member, with every write refused once the attempt that `task` was on has ended."""
+        return Member(self._database, self.name, (task.id, task.attempt))
+
+    def add(
+        self,
+        title: str,
+        *,
+        description: str = "",
+        priority: Priority = "normal",
+        owner: str | None = None,
+        labels: Iterable[str] = (),
+        after: Iterable[int] = (),
+        column: Column = "todo",
+    ) -> Task:
+        """Add a task, to `todo` or `backlog`. It cannot start until the tasks in `after` are done."""
+        with self._write() as writer:
+            earlier = [rows.get(writer, other).id for other in after]
+            task_id = rows.insert(
+                writer,
+                self.name,
+                limits.choice("column for a new task", column, _STARTING),
+                limits.labels(labels),
+                title=limits.title(title),
+                description=limits.text("description", description),
+                priority=PRIORITIES.index(limits.choice("priority", priority, PRIORITIES)),
+                owner="" if owner is None else limits.name(owner),
+            )
+            if earlier:
+                rows.set_dependencies(writer, task_id, earlier)
+            return rows.get(writer, task_id)
+
+    def update(
+        self,
+        task_id: int,
+        *,
+        title: str | None = None,
+        description: str | None = None,
+        priority: Priority | None = None,
+        labels: Iterable[str] | None = None,
+        after: Iterable[int] | None = None,
+    ) -> Task:
+        """Change the fields that are given. `labels` and `after` replace the whole list."""
+        values: dict[str, Any] = {}
+        if title is not None:
+            values["title"] = limits.title(title)
+        if description is not None:
+            values["description"] = limits.text("description", description)
+        if priority is not None:
+            values["priority"] = PRIORITIES.index(limits.choice("priority", priority, PRIORITIES))
+        new_labels = None if labels is None else limits.labels(labels)
+        with self._write() as writer:
+            old = rows.get(writer, task_id)
+            if after is not None:
+                rows.set_dependencies(writer, task_id, after)
+            if new_labels is not None:
+                writer.execute(schema.labels.delete().where(schema.labels.c.task_id == task_id))
+                rows.add_labels(writer, task_id, new_labels)
+            rows.update(writer, task_id, **values)
+            new = rows.get(writer, task_id)
+            fields = ("title", "description", "priority", "labels", "after")
+            changed = [field for field in fields if getattr(old, field) != getattr(new, field)]
+            writer.emit("task_updated", self.name, task_id, fields=changed)
+            return new
+
+    def assign(self, task_id: int, owner: str | None) -> Task:
+        """Keep a task that has not started for one member, or with None, open it to all."""
+        with self._write() as writer:
+            task = rows.get(writer, task_id)
+            if task.column not in _STARTING:
+                raise BoardError("one_owner", f"Task #{task_id} is in {task.column}: move it to todo to reassign it")
+            rows.update(writer, task_id, owner="" if owner is None else limits.name(owner))
+            writer.emit("task_updated", self.name, task_id, fields=["owner"])
+            return rows.get(writer, task_id)
+
+    def claim(self) -> Task | None:
+        """Start the most urgent task that is ready and nobody else's, if there is one."""
+        with self._write() as writer:
+            task_id = rows.most_urgent(writer, self.name)
+            return None if task_id is None else self.move(task_id, "in_progress")
+
+    def move(self, task_id: int, column: Column, *, before: int | None = None) -> Task:
+        """Move a task to a column, or within its own, to just above the task `before` or else to the end."""
+        column = limits.choice("column", column, COLUMNS)
+        with self._write() as writer:
+            task = rows.get(writer, task_id)
+            if column != task.column:
+                rules.check_move(self._as_move(writer, task), column)
+                rows.move(writer, task, column, self.name, before)
+            else:
+                if column == "in_progress" and before is None:  # two members who start one task must not both succeed
+                    rules.not_anothers(self._as_move(writer, task))
+                rows.update(writer, task_id, position=rows.place(writer, column, before))
+                writer.emit("task_moved", self.name, task_id, **{"from": column, "to": column})
+            return rows.get(writer, task_id)
+
+    def submit(self, task_id: int, *, commit: str, diff: str | None = None) -> Task:
+        """Put a commit up for review. An approval of any other commit lapses."""
+        commit = limits.line("commit", commit, limits.MAX_NAME)
+        with self._write() as writer:
+            task = rows.get(writer, task_id)
+            if task.column != "review":
+                self.move(task_id, "review")
+            else:
+                for condition in rules.TRANSITIONS["in_progress", "review"]:
+                    condition(self._as_move(writer, task))
+            if commit != task.commit:
+                rows.update(writer, task_id, commit=commit, approved_by=None)
+            if diff is not None:
+                writer.insert(schema.diffs, task_id=task_id, commit=commit, diff=limits.recorded(diff))
+            writer.emit("task_submitted", self.name, task_id, commit=commit)
+            return rows.get(writer, task_id)
+
+    def approve(self, task_id: int, text: str = "", *, commit: str | None = None) -> Task:
+        """Approve someone else's task, if `commit` (when given) is still the one under review.
+
+        A task with no commit is then done. One with a commit stays in review, for whoever merges it to move on.
+        """
+        with self._write() as writer:
+            task = self._review(writer, task_id, "approved", limits.text("review", text), commit)
+            rows.update(writer, task_id, approved_by=self.name)
+            return rows.get(writer, task_id) if task.commit else self.move(task_id, "done")
+
+    def request_changes(self, task_id: int, text: str, *, commit: str | None = None) -> Task:
+        """Send someone else's task back to its owner, saying what to change."""
+        with self._write() as writer:
+            task = self._review(
+                writer, task_id, "changes_requested", limits.text("review", text, required=True), commit
+            )
+            if not self._is_run_by_a_team(writer, task):  # a team puts the review in its builder's next prompt
+                self._notify(task, text)
+            return self.move(task_id, "in_progress")
+
+    def comment(self, task_id: int, text: str) -> Comment:
+        """Comment on a task. Its owner gets the comment as a message."""
+        text = limits.text("comment", text, required=True)
+        with self._write() as writer:
+            task = rows.get(writer, task_id)
+            comment_id = writer.insert(schema.comments, task_id=task_id, member=self.name, text=text, at=writer.now)
+            writer.emit("comment_added", self.name, task_id, comment=comment_id)
+            self._notify(task, text)
+            return Comment(comment_id, task_id, self.name, text, writer.now)
+
+    def attach(self, task_id: int, name: str, content: bytes) -> Attachment:
+        name, size = limits.line("attachment's name", name, 255), len(limits.attachment(content))
+        with self._write() as writer:
+            rows.get(writer, task_id)
+            values = {"task_id": task_id, "member": self.name, "name": name, "size": size, "at": writer.now}
+            attachment_id = writer.insert(schema.attachments, content=content, **values)
+            writer.emit("attachment_added", self.name, task_id, attachment=attachment_id)
+            return Attachment(attachment_id, task_id, self.name, name, size, writer.now)
+
+    def send(self, recipient: str, text: str, *, task_id: int | None = None) -> Message:
+        recipient, text = limits.name(recipient), limits.text("message", text, required=True)
+        with self._write() as writer:
+            if task_id is not None:
+                rows.get(writer, task_id)
+            values = {"sender": self.name, "recipient": recipient, "task_id": task_id, "text": text, "at": writer.now}
+            message_id = writer.insert(schema.messages, **values)
+            writer.emit("message_sent", self.name, task_id, message=message_id, recipient=recipient)
+            return Message(message_id, self.name, recipient, task_id, text, writer.now, None)
+
+    def inbox(self, *, include_read: bool = False) -> list[Message]:
+        """This member's unread messages, oldest first. Looking does not mark them read."""
+        messages = schema.messages
+        unread = sa.true() if include_read else messages.c.read_at.is_(None)
+        with self._database.read() as reader:
+            return reader.records(Message, messages, messages.c.recipient == self.name, unread)
+
+    def mark_read(self, message_ids: Iterable[int]) -> None:
+        messages = schema.messages
+        unread = messages.update().where(messages.c.recipient == self.name, messages.c.read_at.is_(None))
+        if ids := [limits.identifier("message", message_id) for message_id in message_ids]:
+            with self._write() as writer:
+                for message_id in ids:
+                    writer.execute(unread.where(messages.c.id == message_id).values(read_at=writer.now))
+                writer.emit("messages_read", self.name, messages=ids)
+
+    def allow(self, request_id: int) -> Request:
+        """Grant a permission request that waits on the board."""
+        return self._close_request(request_id, "permission", "allowed", None)
+
+    def deny(self, request_id: int, reason: str = "") -> Request:
+        """Refuse a permission request, or decline a question."""
+        return self._close_request(request_id, None, "denied", limits.text("reason", reason) or None)
+
+    def answer(self, request_id: int, text: str) -> Request:
+        """Answer a question that waits on the board."""
+        return self._close_request(request_id, "question", "answered", limits.text("answer", text, required=True))
+
+    @contextmanager
+    def _write(self) -> Iterator[Writer]:
+        with self._database.write() as writer:
+            if self._attempt:
+                task_id, number = self._attempt
+                is_open = sa.and_(rows.is_attempt(task_id, number), schema.attempts.c.ended_at.is_(None))
+                if not writer.scalar(sa.select(sa.exists().where(is_open))):
+                    raise BoardError("stale_attempt", f"Attempt {number} on task #{task_id} is over")
+            members = schema.members
+            if not writer.scalar(sa.select(members.c.name).where(members.c.name == self.name)):
+                writer.execute(members.insert(), {"name": self.name})
+            yield writer
+
+    def _as_move(self, writer: Writer, task: Task) -> rules.Move:
+        is_ours = self._attempt == (task.id, task.attempt)
+        return rules.Move(task, self.name, not is_ours and self._is_run_by_a_team(writer, task))
+
+    def _is_run_by_a_team(self, writer: Writer, task: Task) -> bool:
+        worker = sa.select(schema.attempts.c.worker).where(rows.is_attempt(task.id, task.attempt))
+        return task.column in rules.ACTIVE and writer.scalar(worker) is not None
+
+    def _review(self, writer: Writer, task_id: int, verdict: str, text: str, commit: str | None) -> Task:
+        task = rows.get(writer, task_id)
+        rules.check_review(task, self.name, commit)
+        values = {"member": self.name, "verdict": verdict, "commit": task.commit, "text": text, "at": writer.now}
+        review_id = writer.insert(schema.reviews, task_id=task_id, **values)
+        writer.emit("review_added", self.name, task_id, review=review_id, verdict=verdict)
+        return task
+
+    def _notify(self, task: Task, text: str) -> None:
+        if task.owner and task.owner != self.name:
+            self.send(task.owner, text, task_id=task.id)
+
+    def _close_request(self, request_id: int, kind: str | None, status: str, answer: str | None) -> Request:
+        requests = schema.requests
+        this = requests.c.id == limits.identifier("request", request_id)
+        with self._write() as writer:
+            found = writer.records(Request, requests, this)
+            if not found:
+                raise BoardError("not_found", f"There is no request {request_id}")
+            request = found[0]
+            if request.status != "waiting":
+                raise BoardError("answered", f"Request {request_id} is no longer waiting: it was {request.status}")
+            if request.member == self.name:
+                raise BoardError("self_approval", f"Request {request_id} is {self.name}'s own")
+            if kind not in (None, request.kind):
+                how = "allow or deny it" if request.kind == "permission" else "answer it with text, or deny it"
+                raise BoardError("invalid", f"Request {request_id} is a {request.kind}: {how}")
+            writer.execute(
+                requests.update().where(this), {"status": status, "answer": answer, "answered_by": self.name}
+            )
+            writer.emit("request_closed", self.name, request.task_id, request=request_id, status=status)
+            return writer.records(Request, requests, this)[0]

@@ -1,0 +1,179 @@
+"""What a board hands out: frozen snapshots, whose JSON form is `msgspec.json.encode(record)`."""
+
+from datetime import datetime
+from typing import Any, Literal, get_args
+
+from msgspec import Struct
+
+Column = Literal["backlog", "todo", "in_progress", "review", "done", "cancelled"]
+Priority = Literal["urgent", "high", "normal", "low"]
+
+COLUMNS: tuple[Column, ...] = get_args(Column)
+PRIORITIES: tuple[Priority, ...] = get_args(Priority)
+
+
+class Task(Struct, frozen=True):
+    id: int
+    title: str
+    description: str
+    priority: Priority
+    column: Column
+    owner: str | None
+    labels: tuple[str, ...]
+    after: tuple[int, ...]
+    blocked_by: tuple[int, ...]  # the part of `after` that is not done
+    commit: str | None  # what is, or last was, under review
+    approved_by: str | None  # for `commit`
+    attempt: int  # the latest attempt's number, 0 before the first
+    problem: str | None  # why a team could not finish it
+    created_by: str
+    created_at: datetime
+    updated_at: datetime
+
+
+class Lane(Struct, frozen=True):
+    """The first tasks of a column, in order, and how many it holds in all."""
+
+    column: Column
+    count: int
+    tasks: list[Task]
+
+
+class Event(Struct, frozen=True):
+    """One change. Ids count up from 1 with no gap, and become visible in that order."""
+
+    id: int
+    kind: str
+    member: str | None
+    task_id: int | None
+    data: dict[str, Any]
+    at: datetime
+
+
+class Comment(Struct, frozen=True):
+    id: int
+    task_id: int
+    member: str
+    text: str
+    at: datetime
+
+
+class Attachment(Struct, frozen=True):
+    id: int
+    task_id: int
+    member: str
+    name: str
+    size: int
+    at: datetime
+
+
+class Review(Struct, frozen=True):
+    id: int
+    task_id: int
+    member: str
+    verdict: Literal["approved", "changes_requested"]
+    commit: str | None
+    text: str
+    at: datetime
+
+
+class Message(Struct, frozen=True):
+    id: int
+    sender: str
+    recipient: str
+    task_id: int | None
+    text: str
+    at: datetime
+    read_at: datetime | None
+
+
+class Attempt(Struct, frozen=True):
+    """One spell of work on a task, from its start until it leaves `in_progress` and `review`, or is taken over."""
+
+    task_id: int
+    number: int
+    member: str
+    worker: str | None  # None when no team runs it
+    job: str | None  # the durable workflow, which a takeover inherits
+    stage: str | None
+    holds: str | None  # what it has to itself just now: a reviewer, or the right to merge
+    branch: str | None
+    worktree: str | None
+    session_id: str | None
+    started_at: datetime
+    ended_at: datetime | None
+    outcome: str | None
+
+
+class Check(Struct, frozen=True):
+    id: int
+    task_id: int
+    attempt: int
+    commit: str
+    merged: bool  # whether it ran on the merged result
+    command: str
+    exit_code: int | None  # None when it ran out of time
+    output: str
+    duration: float
+    at: datetime
+
+
+class TranscriptEntry(Struct, frozen=True):
+    id: int
+    task_id: int | None  # None for planning
+    attempt: int | None
+    member: str
+    data: dict[str, Any]
+    at: datetime
+
+
+class Request(Struct, frozen=True):
+    """Something that waits for a person."""
+
+    id: int
+    task_id: int | None
+    member: str
+    kind: Literal["permission", "question"]
+    title: str
+    detail: dict[str, Any]
+    status: Literal["waiting", "allowed", "denied", "answered", "withdrawn"]
+    answer: str | None
+    answered_by: str | None
+    at: datetime
+
+
+class Spend(Struct, frozen=True):
+    """One member's total. A figure is None if any of its turns did not report it."""
+
+    member: str
+    turns: int
+    tokens: int | None
+    cost_usd: float | None
+
+
+class Profile(Struct, frozen=True):
+    """A member, as the board knows it. Only a team's members have a role and an agent."""
+
+    name: str
+    role: str | None
+    agent: str | None
+    resting_until: datetime | None
+
+
+class Worker(Struct, frozen=True):
+    id: str
+    host: str
+    pid: int
+    state: Literal["live", "left", "lost"]
+    lease_until: datetime
+
+
+class Run(Struct, frozen=True):
+    id: int
+    goal: str | None
+    branch: str
+    worker: str
+    status: Literal["planning", "running", "done", "incomplete", "stopped"]
+    summary: str | None
+    started_at: datetime
+    ended_at: datetime | None
