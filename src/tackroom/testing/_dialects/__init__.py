@@ -1,0 +1,34 @@
+"""The model APIs that the server speaks. Each module reads a request and writes a reply, with no I/O."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import Any, Protocol
+
+from .._request import Conversation, Part, Tokens
+from . import anthropic, chat, gemini, responses
+
+
+class Dialect(Protocol):
+    NAME: str
+
+    def parse(self, path: str, body: dict[str, Any]) -> Conversation: ...
+
+    def stream(self, parts: Iterable[Part], model: str, tokens: Tokens) -> Iterator[str]:
+        """Server-sent events, each produced as soon as its part is."""
+
+    def whole(self, parts: Iterable[Part], model: str, tokens: Tokens) -> dict[str, Any]: ...
+
+    def error(self, status: int, message: str) -> dict[str, Any]: ...
+
+
+def dialect_for(path: str) -> Dialect | None:
+    if path.endswith("/messages"):
+        return anthropic
+    if path.endswith("/responses"):
+        return responses
+    if path.endswith("/chat/completions"):
+        return chat
+    if path.endswith((":generateContent", ":streamGenerateContent")):
+        return gemini
+    return None

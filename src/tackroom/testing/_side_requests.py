@@ -1,0 +1,32 @@
+"""Requests that an agent makes for itself, such as for a title. They get a stock answer and take no step."""
+
+from __future__ import annotations
+
+import json
+import re
+
+from ._request import ModelRequest, Part, Text, ToolUse
+from ._tool_calls import example
+
+_TITLE = re.compile(
+    r"You are a title generator|Generate a short title \(four words"
+    r"|generates? (a )?(concise|short)[\w ,-]{0,40} titles?"
+    r"|session titles?",
+    re.IGNORECASE,
+)
+_AFTER_A_TURN = re.compile(r"\[SUGGESTION MODE|Managed memory has|managed memory extraction", re.IGNORECASE)
+
+
+def stock_answer(request: ModelRequest) -> Part | None:
+    """The answer to a side request, or `None` for one that belongs to the script."""
+    tools = request._conversation.tools
+    schema = request.body.get("generationConfig", {}).get("responseJsonSchema")
+    if schema and not tools and "GeminiCLI" in request.headers.get("user-agent", ""):
+        return Text(json.dumps(example(schema)))
+    if request.tools == ["respond_in_schema"]:
+        return ToolUse(tools[0], example(tools[0].schema), "side")
+    if not tools and _TITLE.search(request.system[:400]):
+        return Text("Scripted session")
+    if request.body.get("max_tokens") == 1 or _AFTER_A_TURN.search(request.prompt[:200]):
+        return Text("OK")
+    return None
