@@ -1,0 +1,142 @@
+"""One API for every coding agent on a machine.
+
+>>> print(tackroom.run_sync("codex", "Explain this repo").text)
+"""
+
+# Each name loads its module on first use, so that the command's `--help` pays for none of them.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ._agents.status import Status, detect
+    from ._capabilities import Capabilities, Capability
+    from ._errors import (
+        AgentExited,
+        AgentStalled,
+        BudgetExceeded,
+        InvalidInput,
+        InvalidOutput,
+        ModelError,
+        NotAuthenticated,
+        NotInstalled,
+        ProtocolError,
+        RateLimited,
+        SessionNotFound,
+        TackroomError,
+        TurnTimeout,
+        Unsupported,
+    )
+    from ._events import (
+        Done,
+        Event,
+        Handoff,
+        Notice,
+        PermissionRequest,
+        Plan,
+        PlanStep,
+        Question,
+        Result,
+        Retry,
+        TextDelta,
+        ThinkingDelta,
+        ToolCall,
+        ToolResult,
+        ToolUpdate,
+        Unknown,
+        Usage,
+        UsageUpdate,
+    )
+    from ._options import AcpAgent, AgentConfig, Endpoint, Image, Subagent
+    from ._permissions import Deny, Rules
+    from ._session.api import run, session, stream
+    from ._session.choice import capabilities
+    from ._session.session import Session
+    from ._session.sync import SyncSession, SyncTurn, run_sync, session_sync, stream_sync
+    from ._session.turn import Turn
+
+__all__ = [
+    "AcpAgent",
+    "AgentConfig",
+    "AgentExited",
+    "AgentStalled",
+    "BudgetExceeded",
+    "Capabilities",
+    "Capability",
+    "Deny",
+    "Done",
+    "Endpoint",
+    "Event",
+    "Handoff",
+    "Image",
+    "InvalidInput",
+    "InvalidOutput",
+    "ModelError",
+    "NotAuthenticated",
+    "NotInstalled",
+    "Notice",
+    "PermissionRequest",
+    "Plan",
+    "PlanStep",
+    "ProtocolError",
+    "Question",
+    "RateLimited",
+    "Result",
+    "Retry",
+    "Rules",
+    "Session",
+    "SessionNotFound",
+    "Status",
+    "Subagent",
+    "SyncSession",
+    "SyncTurn",
+    "TackroomError",
+    "TextDelta",
+    "ThinkingDelta",
+    "ToolCall",
+    "ToolResult",
+    "ToolUpdate",
+    "Turn",
+    "TurnTimeout",
+    "Unknown",
+    "Unsupported",
+    "Usage",
+    "UsageUpdate",
+    "capabilities",
+    "detect",
+    "run",
+    "run_sync",
+    "session",
+    "session_sync",
+    "stream",
+    "stream_sync",
+]
+
+_HOMES = {
+    "_agents.status": "Status detect",
+    "_capabilities": "Capabilities Capability",
+    "_errors": (
+        "AgentExited AgentStalled BudgetExceeded InvalidInput InvalidOutput ModelError NotAuthenticated "
+        "NotInstalled ProtocolError RateLimited SessionNotFound TackroomError TurnTimeout Unsupported"
+    ),
+    "_events": (
+        "Done Event Handoff Notice PermissionRequest Plan PlanStep "
+        "Question Result Retry TextDelta ThinkingDelta ToolCall ToolResult ToolUpdate Unknown Usage UsageUpdate"
+    ),
+    "_options": "AcpAgent AgentConfig Endpoint Image Subagent",
+    "_permissions": "Deny Rules",
+    "_session.api": "run session stream",
+    "_session.choice": "capabilities",
+    "_session.session": "Session",
+    "_session.sync": "SyncSession SyncTurn run_sync session_sync stream_sync",
+    "_session.turn": "Turn",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        for module, names in _HOMES.items():
+            if name in names.split():
+                globals()[name] = value = getattr(__import__(module, globals(), fromlist=[name], level=1), name)
+                return value
+        raise AttributeError(f"module 'tackroom' has no attribute {name!r}")
+
+    def __dir__():
+        return __all__

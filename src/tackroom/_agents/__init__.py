@@ -1,0 +1,1 @@
+"""One module for each agent, the registry that names them, and the search for their programs."""

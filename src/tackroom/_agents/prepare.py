@@ -1,0 +1,77 @@
+"""From an agent and its options to a driver that is ready to open: the environment, the program, the secrets."""
+
+import os
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
+
+from .._options import Options
+from .._process.secrets import Secrets
+from .._protocols.driver import Driver, Setup
+from .._protocols.recording import Recording
+from . import discovery, registry
+from .spec import AgentSpec
+
+#: What any program needs. `inherit_env=False` passes on these and the agent's own variables.
+BASICS = (
+    *("HOME", "PATH", "USER", "LOGNAME", "SHELL", "TERM", "TZ", "LANG", "LC_*", "XDG_*", "DBUS_SESSION_BUS_ADDRESS"),
+    *("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS"),
+    *("SYSTEMROOT", "COMSPEC", "PATHEXT", "USERPROFILE", "APPDATA", "LOCALAPPDATA", "TEMP", "TMP"),
+)
+#: With the server's token, an agent could approve its own requests.
+NEVER_INHERITED = ("TACKROOM_TOKEN", "TACKROOM_API_KEY")
+
+
+def _overlay(env: Mapping[str, str], changes: Mapping[str, str | None]) -> dict[str, str]:
+    return {name: value for name, value in {**env, **changes}.items() if value is not None}
+
+
+def search_env(options: Options) -> dict[str, str]:
+    """The variables that say where programs are."""
+    return _overlay(os.environ, options.env)
+
+
+def environment(spec: AgentSpec, options: Options) -> dict[str, str]:
+    kept = (*BASICS, *spec.variables)
+    inherited = {
+        name: value
+        for name, value in os.environ.items()
+        if name not in NEVER_INHERITED and (options.inherit_env or any(fnmatchcase(name.upper(), k) for k in kept))
+    }
+    # Some agents trust PWD over their real working directory.
+    return _overlay(inherited | {"PWD": str(options.cwd)}, options.env)
+
+
+async def prepare(
+    spec: AgentSpec, options: Options, secrets: Secrets | None = None, recording: Recording | None = None
+) -> Driver:
+    running = registry.to_start(spec)
+    where = search_env(options)
+    program = discovery.find(running, where, options.binary if running is spec else None)
+    command = await discovery.command_for(running, program, where)
+    env = environment(running, options)
+    if not env.get("PATH"):
+        env["PATH"] = os.defpath
+    if (home := os.path.dirname(command[0])) not in env["PATH"].split(os.pathsep):
+        env["PATH"] += os.pathsep + home  # Its own tools may need the Node that PATH lacked.
+
+    secrets = secrets or Secrets()
+    if options.endpoint and options.endpoint.api_key:
+        secrets.add([options.endpoint.api_key])
+    for server in options.mcp_servers.values():
+        secrets.add_named(server.env)
+        secrets.add_named(server.headers)
+
+    transport = options.transport if options.transport in running.transports else None
+    transport = transport or next(iter(running.transports))
+    setup = Setup(
+        id=spec.id,
+        name=spec.name,
+        login=spec.login,
+        transport=transport,
+        command=command,
+        env=env,
+        options=options,
+        secrets=secrets,
+        recording=recording,
+    )
+    return running.transports[transport].driver(setup)

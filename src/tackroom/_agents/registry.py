@@ -1,0 +1,55 @@
+"""From an id to its agent: a built-in one, a plug-in's, or an ACP program named in the user's config."""
+
+from collections.abc import Callable
+from importlib import import_module
+
+from .._errors import InvalidInput, suggestion
+from .._options import AcpAgent
+from .spec import AgentSpec
+
+#: In the order that "auto" tries them. Each has a module here that defines `AGENT`.
+BUILT_IN = ("claude", "codex", "cursor", "copilot", "gemini", "opencode", "droid", "pi", "goose", "qwen")
+ENTRY_POINTS = "tackroom.agents"
+
+#: `tackroom.testing.override` adds a function here. The last one picks the agent that is started in place of each.
+substitutes: list[Callable[[AgentSpec], AgentSpec]] = []
+
+
+def ids() -> list[str]:
+    """Every id that `lookup` knows."""
+    from importlib.metadata import entry_points
+
+    from .._config import user_agents
+
+    return list(dict.fromkeys([*BUILT_IN, *sorted(entry_points(group=ENTRY_POINTS).names), *user_agents()]))
+
+
+def lookup(agent: str | AcpAgent) -> AgentSpec:
+    if isinstance(agent, AcpAgent):
+        from .acp import describe
+
+        return describe(agent)
+    if agent.lower() in BUILT_IN:
+        spec: AgentSpec = import_module(f"{__package__}.{agent.lower()}").AGENT
+        return spec
+
+    from importlib.metadata import entry_points
+
+    from .._config import user_agents
+
+    for entry in entry_points(group=ENTRY_POINTS, name=agent):
+        try:
+            loaded = entry.load()
+        except Exception as error:
+            raise InvalidInput(f"The plug-in for {agent!r} does not load: {error!r}. Update or remove it.") from error
+        if not isinstance(loaded, AgentSpec):
+            raise InvalidInput(f"The plug-in for {agent!r} must point at an AgentSpec, but {entry.value} is none.")
+        return loaded
+    if command := user_agents().get(agent):
+        return lookup(AcpAgent(command, id=agent))
+    raise InvalidInput(f"There is no agent called {agent!r}. {suggestion(agent, ids())}")
+
+
+def to_start(spec: AgentSpec) -> AgentSpec:
+    """The agent whose program really runs for `spec`: itself, except in a test that overrides it."""
+    return substitutes[-1](spec) if substitutes else spec

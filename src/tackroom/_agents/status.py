@@ -1,0 +1,104 @@
+"""Which agents are installed and logged in."""
+
+import asyncio
+import contextlib
+import re
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
+
+from .._errors import InvalidInput, NotAuthenticated, NotInstalled, TackroomError
+from .._options import Options
+from .._protocols.driver import DRIFT, Launch
+from . import discovery, registry
+from .prepare import prepare, search_env
+from .spec import AgentSpec
+
+#: Seconds that one probe may take. All of them run side by side, and some agents need seconds of CPU to start.
+PROBE_LIMIT = 30.0
+
+Login = Literal["ready", "missing", "unknown"]
+
+
+class Status(Struct, frozen=True, kw_only=True):
+    """One agent on this machine. `fix` is the command that installs it or logs in, where one is needed."""
+
+    id: str
+    name: str
+    installed: bool
+    path: str | None = None
+    version: str | None = None
+    login: Login = "unknown"
+    fix: str | None = None
+    note: str | None = None
+
+
+async def detect() -> list[Status]:
+    """Every agent's path, version and login. It calls no model and opens no browser."""
+    try:
+        ids = registry.ids()
+    except InvalidInput:  # A broken config file hides only the agents that it names.
+        ids = list(registry.BUILT_IN)
+    return list(await asyncio.gather(*map(status, ids)))
+
+
+async def status(id: str) -> Status:
+    try:
+        spec = registry.lookup(id)
+    except InvalidInput as error:
+        return Status(id=id, name=id, installed=False, note=str(error))
+    options = Options(cwd=Path.home() if Path.home().is_dir() else Path.cwd())
+    try:
+        path = discovery.find(registry.to_start(spec), search_env(options))
+    except NotInstalled:
+        return Status(id=id, name=spec.name, installed=False, fix=spec.install or None)
+    try:
+        await discovery.command_for(spec, path, search_env(options))
+    except NotInstalled as error:
+        return Status(id=id, name=spec.name, installed=False, path=str(path), note=str(error))
+
+    version, state = await asyncio.gather(_version(spec, options), login(spec, options))
+    note = None
+    if not next(iter(spec.transports.values())).capabilities.verified:
+        note = "unverified: no test has run its real program"
+    elif version and spec.tested and version != spec.tested:
+        note = f"tested with {spec.tested}; `tackroom verify {id}` checks yours"
+    fix = spec.login if state == "missing" else None
+    return Status(
+        id=id, name=spec.name, installed=True, path=str(path), version=version, login=state, fix=fix or None, note=note
+    )
+
+
+async def _version(spec: AgentSpec, options: Options) -> str | None:
+    if spec.args:  # A whole command, which need not know `--version`.
+        return None
+    driver = await prepare(spec, options)
+    try:
+        with contextlib.suppress(TimeoutError, OSError):
+            async with asyncio.timeout(PROBE_LIMIT):
+                printed = await driver.capture(Launch(["--version"]))
+            if match := re.search(r"\d+(?:\.\d+)+(?:-\w+)?", printed.stdout or printed.stderr):
+                return match[0]
+        return None
+    finally:
+        await driver.close()
+
+
+async def login(spec: AgentSpec, options: Options) -> Login:
+    driver = await prepare(spec, options)
+    probe = asyncio.ensure_future(driver.logged_in())
+    try:
+        await asyncio.wait([probe, driver.lost], timeout=PROBE_LIMIT, return_when=asyncio.FIRST_COMPLETED)
+        if not probe.done() and driver.lost.done():
+            raise driver.lost.result()
+        answer = probe.result() if probe.done() else None
+        return "unknown" if answer is None else "ready" if answer else "missing"
+    except NotAuthenticated:
+        return "missing"
+    except (TackroomError, OSError, *DRIFT):
+        return "unknown"
+    finally:
+        probe.cancel()
+        await asyncio.gather(probe, return_exceptions=True)
+        await driver.close()

@@ -1,0 +1,237 @@
+"""What a turn reports: its events and its result. Every event has a stable JSON form, tagged by `type`."""
+
+from collections.abc import Awaitable, Callable, Generator
+from typing import Any, Generic, Literal, Self, TypeAlias, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+OutputT_co = TypeVar("OutputT_co", covariant=True)
+
+ToolKind: TypeAlias = Literal["read", "edit", "shell", "search", "fetch", "mcp", "subagent", "other"]
+ToolStatus: TypeAlias = Literal["completed", "failed", "denied", "cancelled"]
+StopReason: TypeAlias = Literal["done", "cancelled", "max_tokens", "max_turns", "refusal", "denied"]
+
+
+class Usage(Struct, frozen=True):
+    """What one turn consumed. A figure that the agent does not give for the whole turn is `None`.
+
+    `input_tokens` includes the cached ones, and `output_tokens` includes reasoning.
+    """
+
+    input_tokens: int | None = None
+    cached_tokens: int | None = None
+    cache_write_tokens: int | None = None
+    output_tokens: int | None = None
+    model_calls: int | None = None
+    cost_usd: float | None = None
+
+    def __add__(self, other: "Usage") -> "Usage":
+        if not isinstance(other, Usage):
+            return NotImplemented
+        pairs = zip(msgspec.structs.astuple(self), msgspec.structs.astuple(other), strict=True)
+        return Usage(*(None if a is None or b is None else a + b for a, b in pairs))
+
+    def __radd__(self, other: Literal[0]) -> Self:
+        """Lets `sum` start from its usual 0."""
+        return self if other == 0 else NotImplemented
+
+
+class _Event(Struct, frozen=True, tag_field="type"):
+    pass
+
+
+class TextDelta(_Event, frozen=True, tag="text_delta", gc=False):
+    """More of the agent's message. `parent_id`, here and on other events, is the tool call of a subagent."""
+
+    text: str
+    parent_id: str | None = None
+
+
+class ThinkingDelta(_Event, frozen=True, tag="thinking_delta", gc=False):
+    """More of the agent's reasoning."""
+
+    text: str
+    parent_id: str | None = None
+
+
+class ToolCall(_Event, frozen=True, tag="tool_call"):
+    """The agent starts a tool. `paths` are absolute, and an MCP server's tool is named `server/tool`."""
+
+    id: str
+    kind: ToolKind
+    name: str
+    title: str
+    input: dict[str, Any] = {}
+    paths: list[str] = []
+    parent_id: str | None = None
+
+
+class ToolUpdate(_Event, frozen=True, tag="tool_update"):
+    """More output from a running tool."""
+
+    id: str
+    output: str
+    parent_id: str | None = None
+
+
+class ToolResult(_Event, frozen=True, tag="tool_result"):
+    """A tool has ended. `diff` is a unified diff of what it edited."""
+
+    id: str
+    status: ToolStatus
+    output: str = ""
+    diff: str | None = None
+    parent_id: str | None = None
+
+
+class PlanStep(Struct, frozen=True):
+    """One line of a `Plan`."""
+
+    text: str
+    status: Literal["pending", "in_progress", "completed"] = "pending"
+
+
+class Plan(_Event, frozen=True, tag="plan"):
+    """The agent's whole to-do list, sent again whenever it changes."""
+
+    steps: list[PlanStep]
+    parent_id: str | None = None
+
+
+class _Sent:
+    """An answer is sent at once, so that code with no event loop can give it too. Awaiting it is optional."""
+
+    def __await__(self) -> Generator[None, None, None]:
+        yield from ()
+
+
+class PermissionRequest(_Event, frozen=True, tag="permission_request", dict=True):
+    """The agent wants to use a tool. Under `permissions="ask"` it waits for `allow` or `deny`."""
+
+    id: str
+    tool_call_id: str
+    kind: ToolKind
+    title: str
+    command: str | None = None
+    paths: list[str] = []
+    diff: str | None = None
+    input: dict[str, Any] = {}
+    name: str = ""
+    parent_id: str | None = None
+
+    def allow(self) -> Awaitable[None]:
+        """Allow it, once. Does nothing if the request has its answer already."""
+        return self._answer(True, "")
+
+    def deny(self, reason: str = "") -> Awaitable[None]:
+        """Refuse it. The agent is told the reason where its protocol has room for one."""
+        return self._answer(False, reason)
+
+    def _answer(self, allowed: bool, reason: str) -> Awaitable[None]:
+        if reply := self.__dict__.pop("reply", None):
+            reply(allowed, reason)
+        return _Sent()
+
+
+def expect_answer(request: PermissionRequest, reply: Callable[[bool, str], object]) -> None:
+    """Route the request's `allow` and `deny` to `reply`. This is no field, so it stays out of the JSON form."""
+    request.__dict__["reply"] = reply
+
+
+class Question(_Event, frozen=True, tag="question"):
+    """The agent asks its user something. `on_question` answers with text, or a list of options if `multiple`."""
+
+    id: str
+    text: str
+    options: list[str] = []
+    multiple: bool = False
+    parent_id: str | None = None
+
+
+class UsageUpdate(_Event, frozen=True, tag="usage_update"):
+    """The turn's usage so far, and how many tokens of the context window are in use."""
+
+    usage: Usage
+    context_used: int | None = None
+    context_size: int | None = None
+
+
+class Retry(_Event, frozen=True, tag="retry"):
+    """A model call failed with this HTTP `status`, and the agent tries again in `delay` seconds."""
+
+    reason: str
+    attempt: int | None = None
+    delay: float | None = None
+    status: int | None = None
+
+
+class Notice(_Event, frozen=True, tag="notice"):
+    """Something worth showing that is no part of the answer."""
+
+    text: str
+    level: Literal["info", "warning"] = "info"
+
+
+class Handoff(_Event, frozen=True, tag="handoff"):
+    """The turn moves to the next agent of a failover chain. `usage` is what it has consumed so far."""
+
+    from_agent: str
+    to_agent: str
+    cause: str
+    usage: Usage
+
+
+class Unknown(_Event, frozen=True, tag="unknown"):
+    """A message that this version does not understand, as the agent sent it."""
+
+    raw: Any
+
+
+class Result(Struct, Generic[OutputT_co], frozen=True, kw_only=True):
+    """How a turn ended. `text` is the main agent's last message, and `duration` is in seconds."""
+
+    text: str
+    output: OutputT_co
+    stop_reason: StopReason
+    denied: list[PermissionRequest] = []
+    usage: Usage = Usage()
+    duration: float = 0.0
+    changed_files: list[str] | None = None
+    session_id: str | None = None
+    agent: str
+    model: str | None = None
+
+
+class Done(_Event, frozen=True, tag="done"):
+    """The last event of a turn that did not fail."""
+
+    result: Result[Any]
+
+
+Event: TypeAlias = (
+    TextDelta
+    | ThinkingDelta
+    | ToolCall
+    | ToolUpdate
+    | ToolResult
+    | Plan
+    | PermissionRequest
+    | Question
+    | UsageUpdate
+    | Retry
+    | Notice
+    | Handoff
+    | Unknown
+    | Done
+)
+
+
+def _plain(value: Any) -> Any:
+    from pydantic_core import to_jsonable_python
+
+    return to_jsonable_python(value, by_alias=True, fallback=str)
+
+
+#: The JSON form of an event or a result, whatever type its `output` has.
+to_json: Callable[[object], bytes] = msgspec.json.Encoder(enc_hook=_plain).encode

@@ -1,0 +1,1 @@
+"""Decides permission requests, the same way whichever agent sent them."""

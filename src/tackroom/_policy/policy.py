@@ -1,0 +1,110 @@
+"""The caller's `permissions`, applied to one request."""
+
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+from typing import Literal
+from urllib.parse import urlsplit
+
+from .._events import PermissionRequest
+from .._options import Options
+from .._permissions import Approver, Decision, split_rule, unwrap
+from .paths import Workspace
+
+ALLOWED = Decision(True)
+#: A read in `cwd`, which every policy allows. Most agents never ask for it, so the caller is not shown it.
+ROUTINE = Decision(True)
+
+_READS = ("read", "search")
+_BY_PATH = (*_READS, "edit")
+
+
+class Policy:
+    def __init__(self, options: Options, project_files: Iterable[str]) -> None:
+        layers, self._otherwise = unwrap(options.permissions)
+        self._allow = [rule for layer in layers for rule in layer.allow]
+        self._deny = [rule for layer in layers for rule in layer.deny]
+        self._kinds = options.allowed_tools
+        self._workspace = Workspace(options.cwd, project_files)
+
+    def judge(self, request: PermissionRequest) -> Decision | Approver | Literal["ask"]:
+        """The decision, or who must make it."""
+        try:
+            return self._judge(request)
+        except (ValueError, OSError):  # A NUL in a path, a malformed URL.
+            return Decision(False, "The request could not be checked.")
+
+    def _judge(self, request: PermissionRequest) -> Decision | Approver | Literal["ask"]:
+        if self._kinds is not None and request.kind != "mcp" and request.kind not in self._kinds:
+            return Decision(False, f"Tools of the kind {request.kind!r} are not available in this session.")
+        for rule in self._deny:
+            if any(self._may_match(pattern, request) for pattern in _patterns([rule], request)):
+                return Decision(False, f"The rule {rule!r} forbids this.")
+        if request.kind in _READS and request.paths and all(map(self._workspace.contains, request.paths)):
+            return ROUTINE
+        if self._otherwise == "allow" or (self._otherwise == "edit" and request.kind in _READS):
+            return ALLOWED
+        if self._allows(request, _patterns(self._allow, request)):
+            return ALLOWED
+        if callable(self._otherwise) or self._otherwise == "ask":
+            return self._otherwise
+        return Decision(False, "This session's permissions do not allow it.")
+
+    def _allows(self, request: PermissionRequest, rules: list[str | None]) -> bool:
+        if None in rules:
+            return True
+        patterns = [pattern for pattern in rules if pattern]
+        if request.kind in _BY_PATH:
+            return bool(request.paths) and all(self._allows_path(request, path, patterns) for path in request.paths)
+        if request.kind == "shell" and patterns and request.command:
+            from . import shell
+
+            return shell.allowed(request.command, patterns)
+        return request.kind != "shell" and any(_names(pattern, request) for pattern in patterns)
+
+    def _allows_path(self, request: PermissionRequest, path: str, patterns: list[str]) -> bool:
+        guarded = self._workspace.protected(path) if request.kind == "edit" else []
+        if self._otherwise == "edit" and not guarded and self._workspace.contains(path):
+            return True
+        # No wildcard reaches a protected file: the rule has to name it.
+        return any(
+            self._workspace.surely_matches(pattern, path) and all(name in pattern.casefold() for name in guarded)
+            for pattern in patterns
+        )
+
+    def _may_match(self, pattern: str | None, request: PermissionRequest) -> bool:
+        """What we cannot see might be anything, so a deny rule covers it."""
+        if pattern is None:
+            return True
+        if request.kind in _BY_PATH:
+            below = request.kind == "search"
+            return not request.paths or any(
+                self._workspace.may_match(pattern, p, or_below=below) for p in request.paths
+            )
+        if request.kind == "shell":
+            from . import shell
+
+            return not request.command or shell.may_run(request.command, pattern)
+        return _names(pattern, request) is not False
+
+
+def _patterns(rules: Iterable[str], request: PermissionRequest) -> list[str | None]:
+    """The patterns of the rules for this kind of request. A rule about reading covers searching too."""
+    kinds = _READS if request.kind == "search" else (request.kind,)
+    return [pattern for kind, pattern in map(split_rule, rules) if kind in kinds]
+
+
+def _names(pattern: str, request: PermissionRequest) -> bool | None:
+    """Whether the pattern matches a fetch's URL or another tool's name; `None` if the request does not show it."""
+    if request.kind != "fetch":
+        return fnmatchcase(request.name, pattern) if request.name else None
+    address = request.input.get("url")
+    if not isinstance(address, str) or "\\" in address or not (url := urlsplit(address)).hostname:
+        return None
+    host = url.hostname.rstrip(".")
+    if "://" not in pattern:
+        return fnmatchcase(host, pattern.lower())
+    wanted = urlsplit(pattern)
+    if ".." in url.path.lower().replace("%2e", ".").split("/"):
+        return None
+    same_server = url.scheme == wanted.scheme and fnmatchcase(host, wanted.hostname or "") and url.port == wanted.port
+    return same_server and fnmatchcase(url.path or "/", wanted.path or "/")

@@ -1,0 +1,107 @@
+"""What a shell command line would run, and whether a rule's pattern covers it."""
+
+import os
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+import tree_sitter_bash
+from tree_sitter import Language, Node, Parser
+
+#: A longer command, or one wrapped more deeply in `sh -c`, counts as one that we cannot read.
+LONGEST = 100_000
+DEEPEST = 4
+
+_BASH = Language(tree_sitter_bash.language())
+_LITERAL = {"word", "number", "raw_string", "string", "string_content", "concatenation", "command_name", '"'}
+_PLAIN = _LITERAL | {"program", "list", "pipeline", "command", "redirected_statement", "&&", "||", "|", ";"}
+_HARMLESS_REDIRECT = re.compile(rb"[12]?>&[12]|[12&]?>>? ?/dev/null")
+# Where the grammar and bash have been seen to split words differently, or may.
+_DOUBTFUL = re.compile(r"\\\s|[\x00-\x08\x0b-\x1f\x7f]|[^\S \t\n]")
+_WRAPPERS = {
+    *("bash", "sh", "zsh", "dash", "eval", "exec", "command", "builtin", "env", "sudo", "doas", "xargs", "find"),
+    *("nice", "nohup", "setsid", "stdbuf", "time", "timeout", "watch", "busybox"),
+}
+
+
+class Parsed(NamedTuple):
+    #: The words of each simple command, however deep it stands.
+    commands: list[list[str]]
+    #: Whether each program's name is written out, so that a deny rule can be checked.
+    visible: bool
+    #: Whether it is nothing but those commands: no substitution, variable, redirection or control flow.
+    plain: bool
+
+
+def _walk(root: Node) -> Iterator[Node]:
+    stack = [root]
+    while stack:
+        node = stack.pop()
+        if not (node.type == "file_redirect" and _HARMLESS_REDIRECT.fullmatch(node.text or b"")):
+            yield node
+            stack.extend(reversed(node.children))
+
+
+def parse(line: str) -> Parsed:
+    if len(line) > LONGEST or _DOUBTFUL.search(line):
+        return Parsed([], False, False)
+    root = Parser(_BASH).parse(line.encode(errors="replace")).root_node
+    commands, visible, plain = [], not root.has_error, True
+    for node in _walk(root):
+        plain = plain and node.type in _PLAIN
+        # The grammar leaves some expansions inside a word, where bash still carries them out.
+        if node.type in ("word", "string_content") and re.search(rb"[$`]", node.text or b""):
+            plain = False
+        if node.type == "command" and (name := node.child_by_field_name("name")):
+            literal = all(part.type in _LITERAL for part in _walk(name))
+            visible = visible and literal and not re.search(rb"[*?{]|.\[", name.text or b"")
+            words = (name, *node.children_by_field_name("argument"))
+            commands.append([_unquote((word.text or b"").decode()) for word in words])
+    return Parsed(commands, visible, plain and visible and bool(commands))
+
+
+def _unquote(word: str) -> str:
+    try:
+        return " ".join(shlex.split(word))
+    except ValueError:
+        return word
+
+
+def matches(pattern: str, words: Sequence[str]) -> bool:
+    """The pattern is matched word by word, and a final `*` also covers any words after it."""
+    try:
+        wanted = shlex.split(pattern)
+    except ValueError:
+        return False
+    if wanted[-1] == "*":
+        wanted.pop()
+        words = words[: len(wanted)]
+    elif wanted[-1].endswith("*") and "/" not in wanted[-1]:
+        words = words[: len(wanted)]
+    return len(words) == len(wanted) and all(
+        word == want or (fnmatchcase(word, want) and ".." not in re.split(r"[/{},]", word))
+        for word, want in zip(words, wanted, strict=True)
+    )
+
+
+def allowed(line: str, patterns: Sequence[str]) -> bool:
+    parsed = parse(line)
+    return parsed.plain and all(any(matches(pattern, words) for pattern in patterns) for words in parsed.commands)
+
+
+def may_run(line: str, pattern: str, depth: int = 0) -> bool:
+    """Whether the line might run what the pattern describes, also through `env`, `xargs` or `sh -c`."""
+    parsed = parse(line)
+    if not parsed.visible or depth > DEEPEST:
+        return True
+    for words in parsed.commands:
+        wrapper = os.path.basename(words[0]) in _WRAPPERS
+        for start in range(len(words) if wrapper else 1):
+            rest = words[start : start + 100]
+            if matches(pattern, rest) or matches(pattern, [os.path.basename(rest[0]), *rest[1:]]):
+                return True
+            if start and re.search(r"[\s;&|$`]", rest[0]) and may_run(rest[0], pattern, depth + 1):
+                return True
+    return False

@@ -1,0 +1,1 @@
+"""Child processes that cannot outlive us, and the lines they print. Nothing here knows an agent."""

@@ -1,0 +1,65 @@
+"""From bytes to lines, and from a damaged line to JSON. No I/O."""
+
+import re
+import sys
+from typing import Any
+
+import msgspec
+
+from .._errors import ProtocolError
+
+MAX_LINE = 128 * 2**20
+
+_ESCAPE = rb"\x1b\][^\x07\x1b]*+(?:\x07|\x1b\\)|\x1b\[[0-?]*+[ -/]*+[@-~]"
+_LEADING_ESCAPES = re.compile(rb"(?:%s|\xef\xbb\xbf|\s)*+" % _ESCAPE)
+_TRAILING_ESCAPES = re.compile(rb"(?:%s|\s)*+" % _ESCAPE)
+# An escaped backslash and a whole pair are matched only so that they are passed over.
+_SURROGATES = re.compile(r"\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|(\\ud[89a-f]\w\w)", re.IGNORECASE)
+
+
+class Lines:
+    """Splits a stream at LF alone, since U+2028 may stand in a JSON string. It takes linear time."""
+
+    def __init__(self, limit: int = MAX_LINE) -> None:
+        self._limit = limit
+        self._start = bytearray()
+
+    def feed(self, data: bytes) -> list[bytes]:
+        lines = data.split(b"\n")
+        start = self._start
+        if len(start) + len(lines[0]) > self._limit:
+            start.clear()
+            raise ProtocolError(f"The agent sent a line over the limit of {self._limit // 2**20} MiB.")
+        rest = lines.pop()
+        if lines and start:
+            start += lines[0]
+            lines[0] = bytes(start)
+            start.clear()
+        start += rest
+        return lines
+
+    def unfinished(self) -> bytes:
+        """What came after the last newline."""
+        return bytes(self._start)
+
+
+def decode(line: bytes) -> Any:
+    """The JSON on a line, or `None`. Terminal escapes around it are dropped, and broken characters replaced."""
+    try:
+        try:
+            return msgspec.json.decode(line)
+        except ValueError:
+            return msgspec.json.decode(_repair(line))
+    except ValueError:
+        return None
+    except RecursionError:
+        raise ProtocolError(f"The agent sent JSON nested past the limit of {sys.getrecursionlimit()} levels.") from None
+
+
+def _repair(line: bytes) -> str:
+    start = _LEADING_ESCAPES.match(line).end()  # type: ignore[union-attr]
+    end = line.find(b"\x1b", start)  # JSON never holds a bare ESC.
+    if end < 0 or not _TRAILING_ESCAPES.fullmatch(line, end):
+        end = len(line)
+    text = line[start:end].decode(errors="replace")
+    return _SURROGATES.sub(lambda match: "\ufffd" if match[1] else match[0], text)

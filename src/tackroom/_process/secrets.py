@@ -1,0 +1,36 @@
+"""Keeps keys out of errors and recordings."""
+
+import re
+from collections.abc import Iterable, Mapping
+
+import msgspec
+
+MASK = "***"
+#: Anything shorter is a word like "true" or "none", and masking it would garble ordinary text.
+SHORTEST = 6
+_SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSW|CREDENTIAL|AUTHORIZATION|COOKIE|(?:^|_)(?:PAT|AUTH)$", re.IGNORECASE)
+
+
+def is_secret(name: str) -> bool:
+    return _SECRET_NAME.search(name) is not None
+
+
+class Secrets:
+    """The values that must not be shown."""
+
+    def __init__(self) -> None:
+        self._values: list[str] = []
+
+    def add(self, values: Iterable[str]) -> None:
+        found = {part for value in values for part in (value, value.removeprefix("Bearer ")) if len(part) >= SHORTEST}
+        found |= {msgspec.json.encode(value.encode(errors="replace").decode())[1:-1].decode() for value in found}
+        self._values = sorted(found.union(self._values), key=len, reverse=True)
+
+    def add_named(self, variables: Mapping[str, str]) -> None:
+        """Add the values whose names suggest a secret. A number is a limit, such as MAX_OUTPUT_TOKENS."""
+        self.add(value for name, value in variables.items() if is_secret(name) and not value.isdigit())
+
+    def mask(self, text: str) -> str:
+        for value in self._values:
+            text = text.replace(value, MASK)
+        return text

@@ -1,0 +1,1 @@
+"""One translator for each wire protocol, on a shared `Driver` that owns the process."""

@@ -1,0 +1,276 @@
+"""The base of every protocol: it owns the process, and turns its output into messages."""
+
+import asyncio
+import contextlib
+import logging
+import shutil
+import tempfile
+from collections.abc import Coroutine, Mapping, Sequence
+from datetime import datetime
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import msgspec
+from msgspec import Struct
+
+from .._errors import AgentExited, NotInstalled, ProtocolError, TackroomError, Unsupported
+from .._events import Unknown
+from .._options import Image, Options
+from .._process import framing
+from .._process.process import Captured, Process, capture
+from .._process.secrets import Secrets
+from . import failures
+from .recording import Recording
+from .sink import IDLE, Sink
+
+log = logging.getLogger("tackroom")
+
+Json: TypeAlias = dict[str, Any]
+Parts: TypeAlias = Sequence[str | Image]
+
+#: What reading a message of an unexpected shape raises. Drivers index freely, and drift becomes an `Unknown` event.
+DRIFT = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError)
+
+
+class Launch(Struct, frozen=True):
+    """How to start the agent. A variable set to `None` is removed; `command` replaces the program that was found."""
+
+    args: Sequence[str] = ()
+    env: Mapping[str, str | None] = {}
+    command: Sequence[str] | None = None
+
+
+class Setup(Struct, frozen=True, kw_only=True):
+    """What a driver is given. `command` starts the program that was found, and `login` is the command that logs in."""
+
+    id: str
+    name: str
+    login: str
+    transport: str
+    command: Sequence[str]
+    env: Mapping[str, str]
+    options: Options
+    secrets: Secrets
+    recording: Recording | None = None
+
+
+class Driver:
+    """One conversation with one agent. A subclass translates its protocol, and reports to `self.turn`.
+
+    The session calls `open`, then `prompt` for each turn, and `close`. It also keeps every time limit and notices
+    the process's death, so a subclass simply awaits the replies that it needs.
+    """
+
+    def __init__(self, setup: Setup) -> None:
+        self.setup = setup
+        self.options = setup.options
+        self.turn: Sink = IDLE
+        #: The agent's own id for the conversation, and the model in use. Set them as soon as they are known.
+        self.session_id: str | None = None
+        self.model = setup.options.model
+        self.process: Process | None = None
+        #: Resolves to the cause when this driver can take no more turns.
+        self.lost: asyncio.Future[TackroomError] = asyncio.get_running_loop().create_future()
+        self._lines = framing.Lines()
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    # What a subclass provides.
+
+    def launch(self) -> Launch:
+        """The arguments and variables for `self.options`. Secrets go in variables or in `write_file`, never in args."""
+        return Launch()
+
+    async def open(self) -> None:
+        """Start the agent, and create, resume or fork its conversation."""
+        await self.spawn(self.launch())
+
+    async def prompt(self, parts: Parts, schema: Json | None) -> None:
+        """Begin a turn, which lasts until `self.turn.end` or `fail`. `schema` is given where `output` is native."""
+        raise NotImplementedError
+
+    async def cancel(self) -> None:
+        """Ask the agent to end the turn. If it does not, the session ends the process."""
+        raise NotImplementedError
+
+    async def steer(self, text: str) -> None:
+        raise Unsupported(f"{self.setup.name} cannot be steered.", options=["steer"])
+
+    async def set_model(self, model: str) -> None:
+        raise Unsupported(f"{self.setup.name} cannot change its model.", options=["set_model"])
+
+    async def models(self) -> list[str]:
+        raise Unsupported(f"{self.setup.name} cannot list its models.", options=["models"])
+
+    async def logged_in(self) -> bool | None:
+        """Probe the login, in place of `open`, with no model call and no browser. `None` is "cannot tell"."""
+        return None
+
+    def handle_fast(self, line: bytes) -> bool:
+        """Take a streamed delta through a typed decoder. Any other line may raise `ValueError` or return false."""
+        return False
+
+    def handle(self, message: Json) -> None:
+        """Translate one message. This runs in the order of the stream, so end the turn here and not in a task."""
+        raise NotImplementedError
+
+    def exited(self, process: Process) -> None:
+        """The process has ended, and all its output has been handled."""
+        self.abandon(self.explain_exit(process))
+
+    def explain_exit(self, process: Process) -> TackroomError:
+        name, code = self.setup.name, process.exit_code or 0
+        if process.failure:
+            return NotInstalled(
+                f"Cannot start {name} ({self.setup.command[0]}): {process.failure.strerror}. Reinstall it."
+            )
+        stderr = self.setup.secrets.mask(process.stderr)
+        how = f"was killed by signal {-code}" if code < 0 else f"exited with code {code}"
+        last = " ".join(line.strip() for line in stderr.strip().splitlines()[-3:])[-500:].rstrip(".")
+        said = f": {last}" if last else ""
+        return AgentExited(
+            f"{name} {how} before it had finished{said}. Try again, or check it with `tackroom doctor`.",
+            exit_code=code,
+            stderr=stderr,
+        )
+
+    # What a subclass uses.
+
+    @cached_property
+    def scratch(self) -> Path:
+        """A folder that only this user can read. It is removed with the session, even if we are killed."""
+        folder = Path(tempfile.mkdtemp(prefix="tackroom-"))
+        (folder / "tmp").mkdir()
+        return folder
+
+    def write_file(self, name: str, content: str | bytes | Json) -> Path:
+        """Put transient config in `scratch`. A dict is written as JSON."""
+        path = self.scratch / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if isinstance(content, dict):
+            content = msgspec.json.encode(content)
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    def failure(self, detail: str, status: int | None = None, reset_at: datetime | None = None) -> TackroomError:
+        """The typed error for a failed model call."""
+        return failures.classify(self.setup.name, self.setup.login, self.setup.secrets.mask(detail), status, reset_at)
+
+    async def spawn(self, launch: Launch) -> None:
+        argv, env = self._command(launch)
+        self._lines = framing.Lines()
+        self.process = process = Process(self._receive, lambda: self._ended(process))
+        if recording := self.setup.recording:
+            recording.begin(self.setup.id, self.setup.transport, self.options.cwd)
+        log.debug("starting %s: %s", self.setup.id, argv[0])
+        try:
+            await process.start(argv, cwd=self.options.cwd, env=env, scratch=self.scratch)
+        except OSError as error:
+            raise AgentExited(f"Cannot start {self.setup.name}: {error}.") from error
+
+    async def capture(self, launch: Launch) -> Captured:
+        """Run one of the agent's other commands to its end."""
+        argv, env = self._command(launch)
+        return await capture(argv, cwd=self.options.cwd, env=env, scratch=self.scratch)
+
+    def send(self, message: Json) -> None:
+        if recording := self.setup.recording:
+            recording.write({"to_agent": message})
+        if self.process:
+            self.process.write(msgspec.json.encode(message) + b"\n")
+
+    def background(self, work: Coroutine[Any, Any, object]) -> None:
+        """Run `work` until it ends or the driver closes. If it raises, the turn that started it fails."""
+        turn = self.turn
+
+        async def supervised() -> None:
+            try:
+                await work
+            except TackroomError as error:
+                turn.fail(error)
+            except Exception as error:
+                self.abandon(self.unreadable(error))
+
+        task = asyncio.create_task(supervised())
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        task.add_done_callback(lambda _: work.close())  # It may have been cancelled before its first step.
+
+    def unreadable(self, cause: Exception) -> ProtocolError:
+        error = ProtocolError(f"Cannot follow {self.setup.name}'s reply ({cause!r}). Check it with `tackroom verify`.")
+        error.__cause__ = cause
+        return error
+
+    def abandon(self, error: TackroomError) -> None:
+        """Give up on this process, and fail the turn if one is running."""
+        if not self.lost.done():
+            self.lost.set_result(error)
+        if self.process:
+            self.process.kill()
+        self.turn.fail(error)
+
+    async def close(self) -> None:
+        try:
+            if self.process:
+                await self.process.stop()
+            for task in self._tasks:
+                task.cancel()
+            await asyncio.gather(*self._tasks, return_exceptions=True)
+        finally:
+            if "scratch" in self.__dict__:
+                shutil.rmtree(self.scratch, ignore_errors=True)
+
+    def _command(self, launch: Launch) -> tuple[list[str], dict[str, str]]:
+        # Agents leave files in the temporary folder, so each gets one that goes when it does.
+        temporary = {} if "TMPDIR" in self.options.env else {"TMPDIR": str(self.scratch / "tmp")}
+        merged = {**self.setup.env, **temporary, **launch.env}
+        env = {name: value for name, value in merged.items() if value is not None}
+        self.setup.secrets.add_named(env)
+        return [*(launch.command or self.setup.command), *launch.args], env
+
+    def _receive(self, data: bytes) -> None:
+        if self.lost.done():
+            return
+        try:
+            lines = self._lines.feed(data)
+            if self.setup.recording:
+                for line in lines:
+                    self._receive_slowly(line)
+            else:
+                handle_fast = self.handle_fast
+                for line in lines:
+                    try:
+                        if handle_fast(line):
+                            continue
+                    except (ValueError, RecursionError):
+                        pass
+                    self._receive_slowly(line)
+        except TackroomError as error:
+            self.abandon(error)
+        self.turn.flush(len(data))
+
+    def _receive_slowly(self, line: bytes) -> None:
+        message = framing.decode(line)
+        if not isinstance(message, dict):
+            if self.process and line.strip():
+                self.process.note(line + b"\n")
+            return
+        if recording := self.setup.recording:
+            recording.write({"from_agent": message})
+        try:
+            with contextlib.suppress(ValueError, RecursionError):
+                # A line that needed repair, or is being recorded, may still be a delta.
+                if self.handle_fast(msgspec.json.encode(message)):
+                    return
+            self.handle(message)
+        except DRIFT as error:
+            log.debug("%s sent a message of an unknown shape: %s", self.setup.id, type(error).__name__)
+            self.turn.emit(Unknown(message))
+
+    def _ended(self, process: Process) -> None:
+        log.debug("%s ended with %s", self.setup.id, process.exit_code)
+        if self._lines.unfinished():
+            self._receive(b"\n")
+        if recording := self.setup.recording:
+            recording.write({"exit": process.exit_code})
+        self.exited(process)

@@ -1,0 +1,1 @@
+"""Sessions and their turns, on whichever driver an agent has."""

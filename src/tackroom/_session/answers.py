@@ -1,0 +1,92 @@
+"""The answers that we owe an agent during a turn: to its permission requests and its questions."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Callable, Coroutine, Sequence
+from typing import Any, TypeVar
+
+from .._callbacks import call
+from .._events import PermissionRequest, Question, expect_answer
+from .._permissions import CANCELLED, Approver, Decision, Deny
+from .watchdog import Watchdog
+
+T = TypeVar("T")
+log = logging.getLogger("tackroom")
+
+REFUSED = "The user refused it."
+
+
+class Answers:
+    def __init__(self, watchdog: Watchdog) -> None:
+        self._watchdog = watchdog
+        self._loop = asyncio.get_running_loop()
+        self._owed: dict[asyncio.Future[Any], object] = {}
+
+    def from_reader(self, request: PermissionRequest) -> asyncio.Future[Decision]:
+        """Wait for the event's own `allow` or `deny`, which may be called on any thread."""
+        answer = self._owe(CANCELLED)
+
+        def reply(allowed: bool, reason: str) -> None:
+            decision = Decision(allowed, "" if allowed else reason or REFUSED)
+            with contextlib.suppress(RuntimeError):  # The loop has closed, and the turn with it.
+                self._loop.call_soon_threadsafe(_settle, answer, decision)
+
+        expect_answer(request, reply)
+        return answer
+
+    def from_function(self, approver: Approver, request: PermissionRequest) -> asyncio.Future[Decision]:
+        async def decide() -> Decision:
+            verdict = await call(approver, request)
+            if verdict is True:
+                return Decision(True)
+            return Decision(False, (verdict.reason if isinstance(verdict, Deny) else "") or REFUSED)
+
+        return self._work_out(decide(), CANCELLED, Decision(False, "The permission check failed."))
+
+    def to_question(
+        self, answerer: Callable[[Question], Any], question: Question
+    ) -> asyncio.Future[Sequence[str] | None]:
+        async def answer() -> Sequence[str] | None:
+            given = await call(answerer, question)
+            return None if given is None else [given] if isinstance(given, str) else [str(each) for each in given]
+
+        return self._work_out(answer(), None, None)
+
+    def withdraw(self) -> None:
+        """The turn is ending: tell the agent so, and cancel the caller's functions."""
+        for answer, fallback in list(self._owed.items()):
+            _settle(answer, fallback)
+
+    def _owe(self, if_cancelled: T) -> asyncio.Future[T]:
+        answer: asyncio.Future[T] = self._loop.create_future()
+        self._owed[answer] = if_cancelled
+        self._watchdog.hold()
+        answer.add_done_callback(self._paid)
+        return answer
+
+    def _paid(self, answer: asyncio.Future[Any]) -> None:
+        del self._owed[answer]
+        self._watchdog.release()
+
+    def _work_out(self, work: Coroutine[Any, Any, T], if_cancelled: T, if_raised: T) -> asyncio.Future[T]:
+        answer = self._owe(if_cancelled)
+        task = self._loop.create_task(work)
+
+        def finished(_: object) -> None:
+            if task.cancelled():
+                _settle(answer, if_raised)
+            elif error := task.exception():
+                log.warning("a permission or question function raised, so the agent is refused", exc_info=error)
+                _settle(answer, if_raised)
+            else:
+                _settle(answer, task.result())
+
+        task.add_done_callback(finished)
+        answer.add_done_callback(lambda _: task.cancel())
+        return answer
+
+
+def _settle(answer: asyncio.Future[T], value: T) -> None:
+    if not answer.done():
+        answer.set_result(value)

@@ -1,0 +1,42 @@
+"""The front door: `session`, and `run` and `stream` for a single turn."""
+
+from typing import Any, TypeVar, Unpack, overload
+
+from .._events import Result
+from .._options import AgentChoice, Prompt, SessionOptions
+from .session import Session
+from .turn import Turn
+
+T = TypeVar("T")
+
+
+def session(agent: AgentChoice, **options: Unpack[SessionOptions]) -> Session:
+    """A conversation of several turns. The options are checked here, and the agent starts when you enter it."""
+    return Session(agent, options)
+
+
+@overload
+def stream(agent: AgentChoice, prompt: Prompt, *, output: type[T], **options: Unpack[SessionOptions]) -> Turn[T]: ...
+@overload
+def stream(
+    agent: AgentChoice, prompt: Prompt, *, output: Any = None, **options: Unpack[SessionOptions]
+) -> Turn[Any]: ...
+def stream(agent: AgentChoice, prompt: Prompt, *, output: Any = None, **options: Unpack[SessionOptions]) -> Turn[Any]:
+    """One turn in a session of its own, to enter with `async with`. The agent ends with the block."""
+    return Session(agent, options)._turn(prompt, output, then_close=True)
+
+
+@overload
+async def run(
+    agent: AgentChoice, prompt: Prompt, *, output: type[T], **options: Unpack[SessionOptions]
+) -> Result[T]: ...
+@overload
+async def run(
+    agent: AgentChoice, prompt: Prompt, *, output: Any = None, **options: Unpack[SessionOptions]
+) -> Result[Any]: ...
+async def run(
+    agent: AgentChoice, prompt: Prompt, *, output: Any = None, **options: Unpack[SessionOptions]
+) -> Result[Any]:
+    """Start the agent, take one turn to its end, and end the agent."""
+    opened = Session(agent, options)
+    return await opened._finish(opened._turn(prompt, output, then_close=True))

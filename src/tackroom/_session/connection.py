@@ -1,0 +1,152 @@
+"""One agent of a session: its process, started again if it is lost, and the server for the caller's tools."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from msgspec.structs import replace
+
+from .._agents import registry
+from .._agents.prepare import prepare
+from .._errors import AgentStalled, TackroomError, TurnTimeout
+from .._events import Usage
+from .._options import TOOL_SERVER
+from .._process.secrets import Secrets
+from .._protocols.driver import DRIFT, Driver, Json, Parts
+from .._protocols.recording import Recording
+from .choice import Choice
+from .exchange import Exchange
+from .feed import Feed
+from .prompts import preamble
+
+if TYPE_CHECKING:
+    from .._policy.policy import Policy
+    from .._tools.server import ToolServer
+
+T = TypeVar("T")
+
+
+class Connection:
+    def __init__(self, choice: Choice, secrets: Secrets, recording: Recording | None) -> None:
+        self.choice = choice
+        self.driver: Driver | None = None
+        self.exchange: Exchange | None = None
+        self._secrets, self._recording = secrets, recording
+        self._tools: ToolServer | None = None
+        self._preamble = preamble(choice.options, choice.capabilities)
+        self._options = replace(
+            choice.options,
+            instructions=choice.options.instructions if choice.capabilities.instructions == "native" else None,
+            subagents=choice.options.subagents if choice.capabilities.subagents == "native" else {},
+        )
+        self._prompted = False
+
+    @property
+    def session_id(self) -> str | None:
+        own = (self.driver and self.driver.session_id) or self._options.resume
+        return f"{self.choice.spec.id}:{own}" if own else None
+
+    @property
+    def model(self) -> str | None:
+        return self.driver.model if self.driver else self._options.model
+
+    @cached_property
+    def _policy(self) -> "Policy":
+        from .._policy.policy import Policy
+
+        # The workspace may be opened with another agent next, so every agent's settings are guarded.
+        specs = [self.choice.spec, *map(registry.lookup, registry.BUILT_IN)]
+        return Policy(self._options, [name for spec in specs for name in spec.project_files])
+
+    async def ready(self) -> Driver:
+        """The driver, opened. One that was lost is replaced, and its conversation resumed."""
+        if old := self.driver:
+            if not old.lost.done():
+                return old
+            await old.close()
+            if self._prompted and old.session_id:
+                if not self.choice.capabilities.resume:
+                    raise old.lost.result()
+                self._options = replace(self._options, resume=old.session_id, fork=None)
+        if self._options.tools and self._tools is None:
+            from .._tools.server import ToolServer
+
+            self._tools = ToolServer(self._options.tools, lambda: self.exchange)
+            servers = {**self._options.mcp_servers, TOOL_SERVER: await self._tools.start()}
+            self._options = replace(self._options, mcp_servers=servers)
+        self.driver = driver = await prepare(self.choice.spec, self._options, self._secrets, self._recording)
+        try:
+            await self.wait_for(driver, driver.open())
+        except BaseException as error:
+            driver.abandon(error if isinstance(error, TackroomError) else AgentStalled("Its start was interrupted."))
+            raise
+        return driver
+
+    async def wait_for(self, driver: Driver, work: Awaitable[T]) -> T:
+        """Await one of the driver's methods, but not past its death or the time limits."""
+        idle, total = self._options.idle_timeout, self._options.timeout
+        limit = min((seconds for seconds in (idle, total) if seconds), default=None)
+        task = asyncio.ensure_future(work)
+        try:
+            await asyncio.wait([task, driver.lost], timeout=limit, return_when=asyncio.FIRST_COMPLETED)
+            if task.done():
+                return task.result()
+        except DRIFT as error:
+            if isinstance(error, TackroomError):
+                raise
+            raise driver.unreadable(error) from error
+        finally:
+            task.cancel()
+        if not driver.lost.done():
+            kind, option = (AgentStalled, "idle_timeout") if limit == idle else (TurnTimeout, "timeout")
+            name = self.choice.spec.name
+            driver.abandon(kind(f"{name} did not answer in {limit:g} s. Raise `{option}`, or run `tackroom doctor`."))
+        raise driver.lost.result()
+
+    async def set_model(self, model: str) -> None:
+        driver = await self.ready()
+        await self.wait_for(driver, driver.set_model(model))
+        driver.model = model
+        self._options = replace(self._options, model=model)
+
+    def begin(
+        self,
+        driver: Driver,
+        feed: Feed,
+        parts: Parts,
+        schema: Json | None,
+        *,
+        time_left: float | None,
+        can_fail_over: bool,
+        check_budget: Callable[[Usage], TackroomError | None],
+    ) -> Exchange:
+        driver.turn = self.exchange = exchange = Exchange(
+            driver,
+            feed,
+            lambda: self._policy,
+            time_left=time_left,
+            can_fail_over=can_fail_over,
+            check_budget=check_budget,
+        )
+        if driver.lost.done():
+            exchange.fail(driver.lost.result())
+        else:
+            driver.background(driver.prompt([*self._preamble, *parts], schema))
+            self._prompted = True
+            exchange.finished.add_done_callback(self._introduced)
+        return exchange
+
+    def _introduced(self, _: Any) -> None:
+        """An agent may forget a prompt that failed or was cancelled, so the preamble goes with each until one lands."""
+        if self.exchange and not self.exchange.error and self.exchange.stop_reason != "cancelled":
+            self._preamble = []
+
+    async def close(self) -> None:
+        try:
+            if self.driver:
+                await self.driver.close()
+        finally:
+            if tools := self._tools:
+                self._tools = None
+                await tools.close()

@@ -1,0 +1,302 @@
+"""One prompt to one agent process. A turn has several where its answer is repaired or it fails over.
+
+    running --end, fail---------------------------------> finished
+    running --cancel, abort--> cancelling --end, fail---> finished
+                               cancelling --no reply----> finished, and the process is ended
+
+While cancelling, the outcome is fixed already: the abort's error, or else the stop reason "cancelled".
+"""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+from msgspec.structs import asdict, replace
+
+from .._errors import AgentStalled, TackroomError, TurnTimeout
+from .._events import (
+    Event,
+    PermissionRequest,
+    Question,
+    Retry,
+    StopReason,
+    TextDelta,
+    ThinkingDelta,
+    ToolCall,
+    ToolResult,
+    ToolUpdate,
+    Usage,
+    UsageUpdate,
+)
+from .._options import TOOL_SERVER
+from .._permissions import CANCELLED, Decision
+from .._protocols import failures
+from .._protocols.driver import Driver
+from .._protocols.sink import IDLE, Sink, settled
+from .answers import Answers
+from .feed import BACKLOG, Feed
+from .watchdog import Watchdog
+
+if TYPE_CHECKING:
+    from .._policy.policy import Policy
+
+#: Seconds that an agent gets to honour a cancel before its process is ended.
+CANCEL_GRACE = 5.0
+#: A retry after a rate limit that is further away than this many seconds is not waited for.
+LONGEST_WAIT = 60.0
+
+
+class Exchange(Sink):
+    def __init__(
+        self,
+        driver: Driver,
+        feed: Feed,
+        policy: "Callable[[], Policy]",
+        *,
+        time_left: float | None,
+        can_fail_over: bool,
+        check_budget: Callable[[Usage], TackroomError | None],
+    ) -> None:
+        self.running = True
+        self.finished: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self.stop_reason: StopReason = "cancelled"
+        self.error: TackroomError | None = None
+        self.output: Any = None
+        self.used = Usage()
+        #: The seconds that counted towards the turn's `timeout`.
+        self.clocked = 0.0
+        self.denied: list[PermissionRequest] = []
+        #: The title and the outcome of each tool call, for a handoff.
+        self.actions: list[tuple[str, ToolResult]] = []
+        self.watchdog = Watchdog(driver.options.idle_timeout, time_left, self._stalled, self._late)
+
+        self._driver, self._feed, self._policy = driver, feed, policy
+        self._can_fail_over, self._check_budget = can_fail_over, check_budget
+        self._loop = asyncio.get_running_loop()
+        self._began = self._loop.time()
+        self._append = feed.events.append
+        self._answers = Answers(self.watchdog)
+        self._message: list[str] = []
+        self._narration: list[str] = []
+        self._muted = False
+        self._open: dict[str, ToolCall] = {}
+        self._echoes: set[str] = set()
+        self._refused: set[str] = set()
+        self._ended_on_refusal = False
+        self._grace: asyncio.TimerHandle | None = None
+
+    def answer(self) -> str:
+        """The last message. A turn that was cut short keeps its latest words, even if a tool call followed them."""
+        cut_short = self.error is not None or self.stop_reason == "cancelled"
+        return "".join(self._message or (self._narration if cut_short else ()))
+
+    def text(self, text: str) -> None:
+        if text and not self._muted:
+            self._message.append(text)
+            self._append(TextDelta(text))
+
+    def thinking(self, text: str) -> None:
+        if text and not self._muted:
+            self._append(ThinkingDelta(text))
+
+    def new_message(self) -> None:
+        if self._message and self.running:
+            self._narration, self._message = self._message, []
+
+    def emit(self, event: Event) -> None:
+        if not self.running:
+            return
+        event = _checked(event)
+        match event:
+            case ToolCall():
+                self._tool_call(event)
+            case ToolResult():
+                self._tool_result(event)
+            case TextDelta(text, None):
+                self.text(text)
+            case ToolUpdate() if event.id not in self._open:
+                pass
+            case _ if not self._muted:
+                self._append(event)
+        self._feed.wake()
+        if isinstance(event, Retry) and self._hopeless(event):
+            self.abort(
+                self._driver.failure(event.reason, event.status, failures.after(event.delay) if event.delay else None)
+            )
+
+    def usage(self, usage: Usage | None, context_used: int | None = None, context_size: int | None = None) -> None:
+        if self.running:
+            update = _checked(UsageUpdate(_checked(usage or self.used), context_used, context_size))
+            self.used = update.usage
+            self.emit(update)
+            if error := self._check_budget(self.used):
+                self.abort(error)
+
+    def ask(self, request: PermissionRequest) -> asyncio.Future[Decision]:
+        from .._policy.policy import ROUTINE
+
+        request = _checked(request)
+        if not self.running or self.cancelling:
+            return settled(CANCELLED)
+        if self._is_callers(request):
+            return settled(Decision(True))
+        if request.tool_call_id not in self._open:
+            call = request.tool_call_id, request.kind, request.name, request.title, request.input, request.paths
+            self._tool_call(ToolCall(*call, request.parent_id))
+        verdict = self._policy().judge(request)
+        if isinstance(verdict, Decision):
+            answer = settled(verdict)
+            self._note(request, verdict)
+        else:
+            answer = (
+                self._answers.from_function(verdict, request)
+                if callable(verdict)
+                else self._answers.from_reader(request)
+            )
+            answer.add_done_callback(lambda _: answer.cancelled() or self._note(request, answer.result()))  # type: ignore[func-returns-value]
+        if verdict is not ROUTINE:
+            self._feed.put(request)
+        return answer
+
+    def question(self, question: Question) -> asyncio.Future[Sequence[str] | None]:
+        self.emit(question)
+        answerer = self._driver.options.on_question
+        if answerer is None or not self.running or self.cancelling:
+            return settled(None)
+        return self._answers.to_question(answerer, question)
+
+    @contextlib.contextmanager
+    def owing(self) -> Iterator[None]:
+        """Stops the clocks while one of the caller's tools runs."""
+        self.watchdog.hold()
+        try:
+            yield
+        finally:
+            self.watchdog.release()
+
+    def end(self, reason: StopReason = "done", output: Any = None) -> None:
+        if self.running and not self.cancelling:
+            self.stop_reason = "denied" if reason == "done" and self._ended_on_refusal and not self._message else reason
+            self.output = output
+        self._finish()
+
+    def fail(self, error: TackroomError) -> None:
+        if self.running and not self.cancelling:
+            self.error = error
+        self._finish()
+
+    def abort(self, error: TackroomError) -> None:
+        if self.running and not self.cancelling:
+            self.error = error
+            self.cancel()
+
+    def cancel(self) -> None:
+        if not self.running or self.cancelling:
+            return
+        self.cancelling = True
+        self.watchdog.stop()
+        self._driver.background(self._driver.cancel())
+        self._answers.withdraw()
+        self._grace = self._loop.call_later(CANCEL_GRACE, self._deaf)
+        self._read_on()
+
+    def flush(self, size: int) -> None:
+        self.watchdog.touch()
+        feed = self._feed
+        if not feed.events:
+            return
+        feed.backlog += size
+        feed.wake()
+        if feed.backlog <= BACKLOG:
+            return
+        if self.cancelling:
+            self._muted = True  # The end of the turn is somewhere behind all this, and nobody is reading.
+        elif process := self._driver.process:
+            process.pause()
+            self.watchdog.listening = False
+            feed.on_drained = self._read_on
+
+    def _read_on(self) -> None:
+        self._feed.on_drained = None
+        self.watchdog.listening = True
+        self.watchdog.touch()
+        if self._driver.process:
+            self._driver.process.resume()
+
+    def _is_callers(self, call: ToolCall | PermissionRequest) -> bool:
+        return bool(self._driver.options.tools) and call.kind == "mcp" and call.name.startswith(f"{TOOL_SERVER}/")
+
+    def _tool_call(self, call: ToolCall) -> None:
+        if call.id in self._open or call.id in self._echoes:
+            return
+        if call.parent_id is None:
+            self.new_message()
+            self._ended_on_refusal = False
+        if self._is_callers(call):
+            self._echoes.add(call.id)  # The tool server reports this call itself, with the real arguments.
+        else:
+            self._open[call.id] = call
+            self._append(call)
+
+    def _tool_result(self, result: ToolResult) -> None:
+        self._echoes.discard(result.id)
+        if call := self._open.pop(result.id, None):
+            if result.id in self._refused:
+                self._refused.remove(result.id)
+                result = replace(result, status="denied", diff=None)
+            elif self.cancelling:
+                result = replace(result, status="cancelled")  # Several agents report a killed command as completed.
+            self.actions.append((call.title, replace(result, output=result.output[:200])))
+            self._append(replace(result, parent_id=call.parent_id))
+
+    def _note(self, request: PermissionRequest, decision: Decision) -> None:
+        if not decision.allowed and not decision.cancelled:
+            self.denied.append(request)
+            self._refused.add(request.tool_call_id)
+            self._ended_on_refusal = True
+
+    def _hopeless(self, retry: Retry) -> bool:
+        if retry.status in (402, 429):
+            return self._can_fail_over or (retry.delay or 0) > LONGEST_WAIT
+        return retry.status in (401, 403)
+
+    def _stalled(self) -> None:
+        name, seconds = self._driver.setup.name, self._driver.options.idle_timeout
+        message = f"{name} was silent for {seconds:g} s and was ended. Raise `idle_timeout` if its work takes longer."
+        self._driver.abandon(AgentStalled(message))
+
+    def _late(self) -> None:
+        name, seconds = self._driver.setup.name, self._driver.options.timeout
+        self.abort(TurnTimeout(f"{name} did not finish in {seconds:g} s. Raise `timeout`, or ask for less."))
+
+    def _deaf(self) -> None:
+        self._driver.abandon(
+            AgentStalled(f"{self._driver.setup.name} ignored a cancel and was ended. Start a new session.")
+        )
+
+    def _finish(self) -> None:
+        if not self.running:
+            return
+        for id in list(self._open):
+            self._tool_result(ToolResult(id, "failed" if self.error else "cancelled"))
+        self.running = False
+        self._muted = True
+        self._driver.turn = IDLE
+        self.clocked = self.watchdog.spent
+        self.watchdog.stop()
+        self._answers.withdraw()
+        if self._grace:
+            self._grace.cancel()
+        self._read_on()
+        if self.cancelling and self._driver.process:
+            # Some agents kill a command's shell and leave what that had started.
+            self._driver.process.end_orphans(self._loop.time() - self._began)
+        self._feed.wake()
+        self.finished.set_result(None)
+
+
+def _checked(event: Any) -> Any:
+    """Drivers copy values straight from the agent's JSON. One of the wrong type must not reach the caller."""
+    return msgspec.convert(asdict(event), type(event))

@@ -1,0 +1,40 @@
+"""The events that wait between a driver and the caller."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable
+
+from .._events import Event
+
+#: Past this many unread bytes we stop reading, and the agent waits on its pipe.
+BACKLOG = 2**20
+
+
+class Feed:
+    """A driver appends to `events` directly and wakes the reader once for each batch, which keeps events cheap."""
+
+    def __init__(self) -> None:
+        self.events: deque[Event] = deque()
+        self.backlog = 0
+        #: Called when the reader has caught up.
+        self.on_drained: Callable[[], None] | None = None
+        self._waiter: asyncio.Future[None] | None = None
+
+    def put(self, event: Event) -> None:
+        self.events.append(event)
+        self.wake()
+
+    def wake(self) -> None:
+        if self._waiter is not None and not self._waiter.done():
+            self._waiter.set_result(None)
+
+    async def wait(self) -> None:
+        """Called with `events` empty."""
+        self.backlog = 0
+        if resume := self.on_drained:
+            self.on_drained = None
+            resume()
+        if self._waiter is not None and not self._waiter.done():
+            raise RuntimeError("Another task is reading this turn already.")
+        self._waiter = asyncio.get_running_loop().create_future()
+        await self._waiter
