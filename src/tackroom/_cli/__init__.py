@@ -1,0 +1,78 @@
+"""The `tackroom` command. Each subcommand is the `command` of the module named for it, loaded only when it runs."""
+
+from importlib import import_module
+from typing import Any
+
+import click
+
+#: The one-line helps are here, so that `--help` loads no subcommand.
+SECTIONS = {
+    "Work with an agent": {
+        "run": "Give an agent one prompt, and print its answer.",
+        "chat": "Talk with an agent.",
+        "review": "Review a change.",
+        "triage": "Triage an issue.",
+        "plan": "Break a goal into tasks.",
+    },
+    "Work with a team": {
+        "board": "Show the task board, or change it.",
+        "team": "Let several agents work through the board.",
+    },
+    "Serve": {
+        "serve": "Start the HTTP API and the web page.",
+        "acp": "Be an editor's agent, over the Agent Client Protocol.",
+    },
+    "Set up": {
+        "doctor": "Show which agents are installed and logged in.",
+        "demo": "Watch a real agent work, with no account.",
+        "verify": "Check an agent's capabilities on your copy of it.",
+        "trust": "Accept this project's tackroom.toml.",
+    },
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [name for section in SECTIONS.values() for name in section]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.list_commands(ctx):
+            return None
+        command: click.Command = import_module(f"{__name__}.{cmd_name}").command
+        return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if not ctx.resilient_parsing and args[0] not in self.list_commands(ctx) and not args[0].startswith("-"):
+            from ._failures import no_such_command
+
+            raise no_such_command(args[0], self.list_commands(ctx))
+        return super().resolve_command(ctx, args)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, section in SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(6), text) for name, text in section.items()])
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (Exception, KeyboardInterrupt) as error:
+            from ._failures import report
+
+            if (code := report(error, ctx.invoked_subcommand)) is None:
+                raise
+            ctx.exit(code)
+
+
+@click.group("tackroom", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="tackroom", message="tackroom %(version)s")
+def main() -> None:
+    """One command for every coding agent on this machine.
+
+    \b
+      tackroom doctor
+      tackroom run "Explain this repo"
+      git diff | tackroom run -a codex "Review this"
+    """

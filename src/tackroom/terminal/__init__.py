@@ -1,0 +1,1 @@
+"""Shows a turn on a terminal."""
