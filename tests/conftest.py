@@ -4,6 +4,7 @@ import os
 import shutil
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -25,11 +26,30 @@ VARIABLES = {
 }
 
 
+class SharedFixtures:
+    """A fixture that outlives a test gets the session's folders, also when a running test is the first to ask."""
+
+    environment = None
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_fixture_setup(self, fixturedef):
+        if fixturedef.scope == "function" or not self.environment or self.environment["HOME"] == os.environ["HOME"]:
+            return (yield)
+        tempdir = mock.patch("tempfile.tempdir", self.environment["TMPDIR"])
+        with mock.patch.dict(os.environ, self.environment, clear=True), tempdir:
+            return (yield)
+
+
+def pytest_configure(config):
+    config.pluginmanager.register(SharedFixtures())
+
+
 @pytest.fixture(scope="session", autouse=True)
 def isolated_session(tmp_path_factory):
     """Covers the fixtures that outlive one test."""
     tmp_path_factory.getbasetemp()  # Chosen now, or it would lie in a TMPDIR that is about to be removed.
     with isolation(VARIABLES) as folders:
+        SharedFixtures.environment = dict(os.environ)
         yield folders
 
 

@@ -23,7 +23,7 @@ def model(api, server):
         from pydantic_ai.models.google import GoogleModel
         from pydantic_ai.providers.google import GoogleProvider
 
-        return GoogleModel("gemini-2.5-pro", provider=GoogleProvider(base_url=server.url, api_key="key"))
+        return GoogleModel("gemini-scripted", provider=GoogleProvider(base_url=server.url, api_key="key"))
     from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
     from pydantic_ai.providers.openai import OpenAIProvider
 

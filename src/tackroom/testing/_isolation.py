@@ -47,6 +47,7 @@ def isolation(variables: Mapping[str, str], keep: Sequence[str] = ()) -> Iterato
     environment, tempdir = dict(os.environ), tempfile.tempdir
     with tempfile.TemporaryDirectory(prefix="isolated-", ignore_cleanup_errors=True) as folder:
         root = Path(folder).resolve()
+        root.chmod(0o711)  # A server that drops root's rights, as PostgreSQL must, can still reach its folder.
         home, tmp = root / "home", root / "tmp"
         home.mkdir()
         tmp.mkdir()

@@ -91,6 +91,7 @@ class ModelServer:
         """Drop whatever is left of the script, and play this one."""
         with self._lock:
             self._script = Script(script)
+            self._releases = threading.Semaphore(0)
 
     def release(self) -> None:
         """Let one reply past its `Hold`, now or when it gets there."""
