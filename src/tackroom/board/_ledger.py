@@ -13,7 +13,7 @@ from tackroom.board._board import Board
 from tackroom.board._database import Writer
 from tackroom.board._error import BoardError
 from tackroom.board._member import Member
-from tackroom.board._records import Attempt, Profile, Request, Run, Task
+from tackroom.board._records import Attempt, Profile, Request, Run, Task, Worker
 from tackroom.board._schema import attempts, runs, workers
 
 _OPEN = attempts.c.ended_at.is_(None)
@@ -27,6 +27,7 @@ class Ledger:
         self.worker = worker
         self.database = board._database
         self._is_live = sa.and_(workers.c.id == worker, workers.c.state == "live")
+        self._is_alone = ~sa.exists().where(workers.c.id != worker, workers.c.state == "live")
 
     def join(self, host: str, pid: int, lease: float, members: Iterable[Profile]) -> None:
         with self.database.write() as writer:
@@ -46,9 +47,12 @@ class Ledger:
             until = writer.now + timedelta(seconds=lease)
             return bool(writer.execute(workers.update().where(self._is_live), {"lease_until": until}).rowcount)
 
-    def leave(self) -> None:
+    def leave(self, *, for_good: bool = True) -> None:
+        """Say that this worker's agents have all ended. The last worker to leave for good stops the run."""
         with self.database.write() as writer:
             self._end_workers(writer, workers.c.id == self.worker, "left")
+            if for_good:
+                self._update_runs(writer, self._is_alone, "stopped", "It was stopped.")
 
     def abandoned(self, dead: Sequence[str] = ()) -> list[Attempt]:
         """Give up the workers whose lease has lapsed, and those in `dead`. Lists the attempts that now have none."""
@@ -58,28 +62,30 @@ class Ledger:
             absent = sa.select(workers.c.id).where(workers.c.state != "live")
             return writer.records(Attempt, attempts, _OPEN, attempts.c.worker.in_(absent))
 
-    def state_of(self, worker: str | None) -> sa.Row[Any] | None:
+    def worker_of(self, attempt: Attempt) -> Worker:
         with self.database.read() as reader:
-            return reader.execute(workers.select().where(workers.c.id == worker)).first()
+            return reader.records(Worker, workers, workers.c.id == attempt.worker)[0]
 
-    def start_run(self, goal: str | None, branch: str) -> int:
+    def start_run(self, goal: str | None, branch: str, checkout: str | None) -> Run:
+        goal = None if goal is None else limits.text("goal", goal, required=True)
         with self.database.write() as writer:
+            self._update_runs(writer, self._is_alone, "stopped", "Its workers died.")
             if going := writer.scalar(sa.select(runs.c.id).where(runs.c.ended_at.is_(None))):
                 raise BoardError("one_owner", f"Run {going} is going on: join it with `tackroom team worker`")
             status = "running" if goal is None else "planning"
-            goal = None if goal is None else limits.text("goal", goal, required=True)
-            values = {"goal": goal, "branch": branch, "worker": self.worker, "status": status}
+            values = {"goal": goal, "branch": branch, "checkout": checkout, "worker": self.worker, "status": status}
             run_id = writer.insert(runs, started_at=writer.now, **values)
-            writer.emit("run_changed", None, run=run_id, status=status)
-            return run_id
+            writer.emit("run_started", None, run=run_id, status=status, worker=self.worker)
+            return writer.records(Run, runs, runs.c.id == run_id)[0]
 
-    def update_run(self, run_id: int, status: str, summary: str | None = None) -> None:
+    def update_run(self, run_id: int | None, status: str, summary: str | None = None) -> None:
         with self.database.write() as writer:
             self._update_runs(writer, runs.c.id == run_id, status, summary)
 
-    def latest_run(self) -> Run | None:
+    def run(self, run_id: int | None = None) -> Run | None:
+        """That run, or the one that is going on."""
         with self.database.read() as reader:
-            found = reader.records(Run, runs, runs.c.id == sa.select(sa.func.max(runs.c.id)).scalar_subquery())
+            found = reader.records(Run, runs, runs.c.ended_at.is_(None) if run_id is None else runs.c.id == run_id)
             return found[0] if found else None
 
     def has_ready_task(self, member: str) -> bool:
@@ -89,7 +95,7 @@ class Ledger:
     def claim(self, member: str) -> Attempt | None:
         """Start a task for `member`, unless some worker is already running one for it."""
         with self.database.write() as writer:
-            self.check_lease(writer)
+            self.check_lease()
             if writer.records(Attempt, attempts, _OPEN, attempts.c.member == member, attempts.c.worker.is_not(None)):
                 return None
             task = self.board.member(member).claim()
@@ -98,7 +104,7 @@ class Ledger:
     def take(self, task_id: int, job: str) -> Attempt | None:
         """This worker's attempt at a job, taken over if its worker is gone. None when the job is over."""
         with self.database.write() as writer:
-            self.check_lease(writer)
+            self.check_lease()
             found = writer.records(Attempt, attempts, _OPEN, attempts.c.task_id == task_id, attempts.c.job == job)
             if not found or found[0].worker == self.worker:
                 return found[0] if found else None
@@ -112,6 +118,10 @@ class Ledger:
             writer.execute(schema.members.update().where(schema.members.c.name == member), {"resting_until": until})
             writer.emit("member_resting", member, until=until.isoformat())
 
+    def bench(self, member: str, reason: str) -> None:
+        with self.database.write() as writer:
+            writer.emit("member_benched", member, worker=self.worker, reason=reason)
+
     def spent(self, run_id: int | None) -> tuple[int, float]:
         """The tokens and dollars known to have been used in a run: a floor, where `Board.spend` says unknown."""
         spend = schema.spend
@@ -120,9 +130,17 @@ class Ledger:
             tokens, cost = reader.execute(query.where(spend.c.run_id == run_id)).one()
             return int(tokens or 0), cost or 0.0
 
-    def check_lease(self, writer: Writer) -> None:
-        if not writer.scalar(sa.select(sa.exists().where(self._is_live))):
-            raise BoardError("stale_attempt", f"Worker {self.worker} has lost its lease")
+    def finished(self, run_id: int | None) -> int:
+        """How many tasks workers have finished since a run began."""
+        began = sa.select(runs.c.started_at).where(runs.c.id == run_id).scalar_subquery()
+        theirs = attempts.c.outcome == "done", attempts.c.worker.is_not(None), attempts.c.ended_at >= began
+        with self.database.read() as reader:
+            return int(reader.scalar(sa.select(sa.func.count()).where(*theirs)))
+
+    def check_lease(self) -> None:
+        with self.database.read() as reader:
+            if not reader.scalar(sa.select(sa.exists().where(self._is_live))):
+                raise BoardError("stale_attempt", f"Worker {self.worker} has lost its lease")
 
     def _adopt(self, writer: Writer, task: Task, job: str) -> Attempt:
         this = rows.is_attempt(task.id, task.attempt)
@@ -136,13 +154,9 @@ class Ledger:
             writer.execute(attempts.update().where(_OPEN, attempts.c.worker == worker), {"holds": None})
             rows.withdraw_requests(writer, schema.requests.c.worker == worker)
             writer.emit(f"worker_{state}", None, worker=worker)
-            # A run outlives the worker that began it, for as long as another carries it on.
-            others = sa.exists().where(workers.c.state == "live", workers.c.id != self.worker)
+            # Past planning, a run outlives the worker that began it.
             unplanned = sa.and_(runs.c.worker == worker, runs.c.status == "planning")
-            if state == "left":
-                self._update_runs(writer, sa.or_(unplanned, ~others), "stopped", "It was stopped.")
-            else:
-                self._update_runs(writer, unplanned, "stopped", "Its worker died while planning.")
+            self._update_runs(writer, unplanned, "stopped", "It was stopped while planning.")
 
     def _update_runs(self, writer: Writer, which: sa.ColumnElement[bool], status: str, summary: str | None) -> None:
         ended_at = None if status == "running" else writer.now
@@ -164,16 +178,18 @@ class Desk:
 
     def note(self, **values: str | None) -> None:
         """Set the attempt's stage, branch, worktree or session id, or let go of what it holds."""
-        if self._attempt:
-            with self.member._write() as writer:
-                writer.execute(attempts.update().where(rows.is_attempt(*self._attempt)), values)
-                stage = {"stage": values["stage"]} if "stage" in values else {}
-                writer.emit("attempt_changed", self.member.name, self.task_id, attempt=self.number, **stage)
+        assert self._attempt
+        this = rows.is_attempt(*self._attempt)
+        with self.member._write() as writer:
+            self.ledger.check_lease()
+            old = writer.execute(attempts.select().where(this)).one()
+            if changed := {name: value for name, value in values.items() if getattr(old, name) != value}:
+                writer.execute(attempts.update().where(this), changed)
+                writer.emit("attempt_changed", self.member.name, self.task_id, attempt=self.number, **changed)
 
     def hold(self, what: str, stage: str) -> bool:
         """Take something that only one attempt may have at a time, if it is free."""
         with self.member._write() as writer:
-            self.ledger.check_lease(writer)
             if writer.records(Attempt, attempts, _OPEN, attempts.c.holds == what, attempts.c.task_id != self.task_id):
                 return False
             self.note(holds=what, stage=stage)
@@ -186,6 +202,7 @@ class Desk:
             self.member.move(self._attempt[0], "todo" if problem is None else "backlog")
             rows.update(writer, self._attempt[0], problem=problem and limits.recorded(problem, limits.MAX_TEXT))
             writer.execute(attempts.update().where(rows.is_attempt(*self._attempt)), {"outcome": outcome})
+            writer.emit("attempt_ended", self.member.name, self.task_id, attempt=self.number, outcome=outcome)
 
     def record_check(
         self, commit: str, merged: bool, command: str, exit_code: int | None, output: str, duration: float

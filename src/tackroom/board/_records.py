@@ -172,6 +172,7 @@ class Run(Struct, frozen=True):
     id: int
     goal: str | None
     branch: str
+    checkout: str | None  # the one repository that holds the branch, or None where a remote does
     worker: str
     status: Literal["planning", "running", "done", "incomplete", "stopped"]
     summary: str | None

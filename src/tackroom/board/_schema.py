@@ -216,6 +216,7 @@ runs = _table(
     _id(),
     _optional("goal"),
     _required("branch"),
+    _optional("checkout"),
     _required("worker"),
     _required("status"),
     _optional("summary"),

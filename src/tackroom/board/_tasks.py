@@ -74,7 +74,7 @@ def most_urgent(reader: Reader, member: str) -> int | None:
 
 def insert(writer: Writer, member: str, column: Column, labels: Iterable[str], **values: Any) -> int:
     row = {"key": uuid.uuid4().hex, "created_by": member, "created_at": writer.now, "updated_at": writer.now} | values
-    task_id = writer.insert(tasks, lane=column, position=_edge(writer, column), blockers=0, attempt=0, **row)
+    task_id = writer.insert(tasks, lane=column, position=_end_of(writer, column), blockers=0, attempt=0, **row)
     _resize(writer, column, +1)
     add_labels(writer, task_id, labels)
     writer.emit("task_added", member, task_id, title=values["title"], column=column)
@@ -118,7 +118,7 @@ def move(writer: Writer, task: Task, to: Column, member: str, before: int | None
         open_attempt(writer, task, member)
     if to not in ACTIVE and task.column in ACTIVE:
         end_attempt(writer, task, to if to in ("done", "cancelled") else "released")
-    if to in ("backlog", "todo") and task.column in (*ACTIVE, "done"):
+    if to in ("backlog", "todo") and task.column not in ("backlog", "todo"):
         values["owner"] = ""
     update(writer, task.id, **values)
     _resize(writer, task.column, -1)
@@ -156,7 +156,8 @@ def withdraw_requests(writer: Writer, which: sa.ColumnElement[bool]) -> None:
 def place(writer: Writer, column: Column, before: int | None) -> int:
     """A free position in `column`: just above the task `before`, or where new arrivals go."""
     if before is None:
-        return _edge(writer, column)
+        # Work queues up at the bottom, and finished work shows the latest first.
+        return _start_of(writer, column) if column in ("done", "cancelled") else _end_of(writer, column)
     if get(writer, before).column != column:
         raise BoardError("invalid", f"Task #{before} is not in {column}, so nothing can go before it there")
     below: int = writer.scalar(sa.select(tasks.c.position).where(tasks.c.id == before))
@@ -171,10 +172,12 @@ def place(writer: Writer, column: Column, before: int | None) -> int:
     return (above + below) // 2
 
 
-def _edge(writer: Writer, column: Column) -> int:
-    # Work queues up at the bottom, and finished work shows the latest first.
-    extreme, step = (sa.func.min, -_GAP) if column in ("done", "cancelled") else (sa.func.max, _GAP)
-    return (writer.scalar(sa.select(extreme(tasks.c.position)).where(tasks.c.lane == column)) or 0) + step
+def _end_of(writer: Writer, column: Column) -> int:
+    return (writer.scalar(sa.select(sa.func.max(tasks.c.position)).where(tasks.c.lane == column)) or 0) + _GAP
+
+
+def _start_of(writer: Writer, column: Column) -> int:
+    return (writer.scalar(sa.select(sa.func.min(tasks.c.position)).where(tasks.c.lane == column)) or 0) - _GAP
 
 
 def _resize(writer: Writer, column: Column, change: int) -> None:

@@ -35,6 +35,7 @@ def upgrade() -> None:
         sa.Column("id", sa.Integer(), nullable=False),
         sa.Column("goal", sa.Text()),
         sa.Column("branch", sa.Text(), nullable=False),
+        sa.Column("checkout", sa.Text()),
         sa.Column("worker", sa.Text(), nullable=False),
         sa.Column("status", sa.Text(), nullable=False),
         sa.Column("summary", sa.Text()),
