@@ -1,0 +1,1 @@
+"""Python functions served to an agent over loopback MCP, and typed answers."""
