@@ -1,0 +1,116 @@
+"""Conversations on disk, as numbered events. Every reader has only a cursor, so a slow one costs no memory."""
+
+import os
+import sqlite3
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from .._errors import InvalidInput
+
+FORMAT = 1
+_APPLICATION = int.from_bytes(b"TkRm")
+_SCHEMA = f"""
+BEGIN IMMEDIATE;
+CREATE TABLE IF NOT EXISTS conversations (id TEXT PRIMARY KEY, updated_at TEXT NOT NULL, data BLOB NOT NULL);
+CREATE TABLE IF NOT EXISTS events (
+    conversation TEXT NOT NULL, id INTEGER NOT NULL, data BLOB NOT NULL, PRIMARY KEY (conversation, id)
+);
+PRAGMA application_id = {_APPLICATION};
+PRAGMA user_version = {FORMAT};
+COMMIT;
+"""
+#: One read returns about this many bytes, or one event if that is larger.
+PAGE = 256 * 1024
+
+
+class Conversation(Struct, kw_only=True):
+    """A stored conversation. `session_id` is the agent's, and `running` says whether a turn is under way."""
+
+    id: str
+    agent: str
+    cwd: str
+    permissions: str
+    effort: str | None = None
+    instructions: str | None = None
+    title: str = ""
+    session_id: str | None = None
+    running: bool = False
+    updated_at: datetime = msgspec.field(default_factory=lambda: datetime.now(UTC))
+
+
+class Store:
+    """Calls block, but only briefly: a commit in WAL mode does not wait for the disk."""
+
+    def __init__(self, path: Path, *, exclusive: bool = False) -> None:
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+            os.close(os.open(path, os.O_CREAT | os.O_RDONLY, 0o600))
+            self._db = sqlite3.connect(path, timeout=0.5 if exclusive else 30, check_same_thread=False)
+        except (OSError, sqlite3.Error) as error:
+            raise InvalidInput(f"Cannot keep conversations in {path}: {error}.") from None
+        try:
+            self._prepare(path, exclusive)
+        except BaseException as error:
+            self._db.close()
+            if not isinstance(error, sqlite3.Error):
+                raise
+            cause = "another server is using it" if error.sqlite_errorcode == sqlite3.SQLITE_BUSY else error
+            raise InvalidInput(f"Cannot keep conversations in {path}: {cause}. Choose another file.") from None
+
+    def _prepare(self, path: Path, exclusive: bool) -> None:
+        if exclusive:
+            self._db.execute("PRAGMA locking_mode = EXCLUSIVE")
+        owner, version, tables = self._db.execute(
+            "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
+        ).fetchone()
+        if tables and owner != _APPLICATION:
+            raise InvalidInput(f"{path} is some other database. Choose another file for the conversations.")
+        if version > FORMAT:
+            raise InvalidInput(f"{path} was written by a newer Tackroom (format {version}). Upgrade to open it.")
+        self._db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;" + _SCHEMA)
+
+    def close(self) -> None:
+        self._db.close()
+
+    def save(self, conversation: Conversation) -> None:
+        conversation.updated_at = datetime.now(UTC)
+        row = (conversation.id, conversation.updated_at.isoformat(), msgspec.json.encode(conversation))
+        with self._db:
+            self._db.execute("INSERT OR REPLACE INTO conversations VALUES (?, ?, ?)", row)
+
+    def get(self, id: str) -> Conversation | None:
+        row = self._db.execute("SELECT data FROM conversations WHERE id = ?", (id,)).fetchone()
+        return msgspec.json.decode(row[0], type=Conversation) if row else None
+
+    def latest(self, limit: int = -1, offset: int = 0) -> list[Conversation]:
+        rows = self._db.execute("SELECT data FROM conversations ORDER BY updated_at DESC LIMIT ? OFFSET ?", (limit, offset))
+        return [msgspec.json.decode(data, type=Conversation) for (data,) in rows]
+
+    def delete(self, id: str) -> None:
+        with self._db:
+            self._db.execute("DELETE FROM events WHERE conversation = ?", (id,))
+            self._db.execute("DELETE FROM conversations WHERE id = ?", (id,))
+
+    def last_event(self, id: str) -> int:
+        return self._db.execute("SELECT max(id) FROM events WHERE conversation = ?", (id,)).fetchone()[0] or 0
+
+    def append(self, id: str, events: Sequence[bytes]) -> None:
+        """Add events, in their JSON form. They are numbered from 1 with no gap."""
+        rows = ((id, number, data) for number, data in enumerate(events, self.last_event(id) + 1))
+        with self._db:
+            self._db.executemany("INSERT INTO events VALUES (?, ?, ?)", rows)
+
+    def page(self, id: str, after: int) -> list[tuple[int, bytes]]:
+        """The next events, with their numbers."""
+        rows, size = [], 0
+        cursor = self._db.execute("SELECT id, data FROM events WHERE conversation = ? AND id > ? ORDER BY id", (id, after))
+        for row in cursor:
+            rows.append(row)
+            if (size := size + len(row[1])) > PAGE:
+                break
+        cursor.close()
+        return rows
