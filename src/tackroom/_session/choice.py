@@ -15,6 +15,8 @@ from .._permissions import split_rule, unwrap
 from .checking import check_options
 
 AUTO = "auto"
+#: A private option that maps ids to options. The command gives "auto" the config file's `[agents.ID]` tables with it.
+BY_AGENT = "_by_agent"
 #: The options that need the feature of the same name whenever they are set.
 _NEEDS_FEATURE = (
     *("model", "effort", "instructions", "endpoint", "tools", "mcp_servers", "subagents", "resume", "fork"),
@@ -114,7 +116,8 @@ def _owner_first(
 
 
 def _choose(name: str | AcpAgent, given: dict[str, Any]) -> Choice | Auto:
-    options = check_options(given)
+    by_agent = given.pop(BY_AGENT, {})
+    options = check_options(given | by_agent.get(name, {}))
     if name != AUTO:
         return _fit(registry.lookup(name), options)
     if options.binary:
@@ -122,7 +125,8 @@ def _choose(name: str | AcpAgent, given: dict[str, Any]) -> Choice | Auto:
     candidates, refused = [], set()
     for id in registry.BUILT_IN:
         try:
-            candidates.append(_fit(registry.lookup(id), options))
+            own = check_options(given | by_agent[id]) if id in by_agent else options
+            candidates.append(_fit(registry.lookup(id), own))
         except Unsupported as error:
             refused.update(error.options)
     if not candidates:

@@ -1,0 +1,169 @@
+"""Merges flags, variables, the project's file and the user's into the agents and options of a session."""
+
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, cast
+
+from .._agents import registry
+from .._config import files, trust
+from .._errors import InvalidInput, suggestion
+from .._events import PermissionRequest
+from .._options import AcpAgent, AgentConfig, Endpoint, Options
+from .._permissions import Approver, Decision, Preset, Rules
+from .._policy.policy import Policy
+from .._session.checking import check_options
+from .._session.choice import AUTO, BY_AGENT, capabilities
+from ._failures import warn
+
+_PERMISSION_KEYS = ("permissions", "allow", "deny")
+
+
+def load(cwd: Path) -> list[files.Config]:
+    """The files that apply, weakest first."""
+    configs = [user] if (user := files.read(files.user_file())) else []
+    if (path := files.project_file(cwd)) and (project := files.read(path)):
+        if (ignored := trust.needing_trust(project)) and not trust.is_trusted(project):
+            warn(f"Ignoring {', '.join(ignored)} in {path}. Read the file, then accept it with `tackroom trust`.")
+            project = trust.harmless_part(project)
+        configs.append(project)
+    return [checked(config) for config in configs]
+
+
+def checked(config: files.Config) -> files.Config:
+    """Makes the checks that need to know the agents, which the reader of the file does not."""
+    for id in list(config.agents):
+        table = config.agents[id]
+        if id.lower() in (AUTO, *registry.BUILT_IN):
+            if "command" in table:
+                problem = "This id is built in. Set `binary` to move its program, or give your agent another id."
+                raise config.mistake(("agents", id, "command"), problem)
+            config.agents[id.lower()] = config.agents.pop(id)
+        elif "command" not in table and id not in (known := registry.ids()):
+            raise config.mistake(("agents", id), f"An agent of your own needs a `command`. {suggestion(id, known)}")
+    for at, table in [((), config.settings), *((("agents", id), table) for id, table in config.agents.items())]:
+        for key in table.keys() & {"subagents", "env", "mcp_servers"}:
+            try:
+                check_options({key: table[key]})
+            except InvalidInput as error:
+                raise config.mistake((*at, key), str(error)) from None
+    return config
+
+
+def _id(name: str) -> str:
+    id = name.strip().partition(":")[0]
+    return id.lower() if id.lower() in (AUTO, *registry.BUILT_IN) else id
+
+
+class Chosen:
+    """What the user chose. `tackroom.session(chosen.agent(), **chosen.options)` opens it."""
+
+    def __init__(self, flags: dict[str, Any], *, permissions: bool) -> None:
+        self._flags = {key: value for key, value in flags.items() if value is not None and value != ()}
+        self.cwd = check_options({"cwd": self._flags.pop("cwd", None)}).cwd
+        self.options: dict[str, Any] = {"cwd": self.cwd}
+        self.options |= {key: self._flags.pop(key) for key in ("resume", "fork") if key in self._flags}
+        self._with_permissions = permissions
+        self._named = [name for names in self._flags.pop("agent", ()) for name in names.split(",")]
+        self._configs = load(self.cwd)
+
+    @property
+    def names(self) -> list[str]:
+        """The failover chain, as it was written."""
+        if self._named:
+            return self._named
+        filed = next((c.settings["agent"] for c in reversed(self._configs) if "agent" in c.settings), [AUTO])
+        owner, colon, _ = (self.options.get("resume") or self.options.get("fork") or "").partition(":")
+        return [owner] if colon and owner not in map(_id, filed) else list(map(_id, filed))
+
+    def agent(
+        self,
+        names: Sequence[str] = (),
+        *,
+        default: Preset = "deny",
+        approve: Approver | None = None,
+        on_question: Callable[..., Any] | None = None,
+    ) -> list[AgentConfig]:
+        """The chain, each link with its own options. `names` replaces the agents that the user chose.
+
+        `default` is the policy where none is set, and `approve` stands in for "ask". An agent that cannot ask gets
+        "deny" in place of a default of "ask", and one that has no questions gets no `on_question`.
+        """
+
+        def options(id: str, model: str) -> dict[str, Any]:
+            merged = self._merged(id, model)
+            can = capabilities(self._program(id), transport=merged.get("transport"))
+            policy, allow, deny = (merged.pop(key, None) for key in _PERMISSION_KEYS)
+            merged.pop("command", None)
+            if self._with_permissions:
+                policy = policy or ("deny" if default == "ask" and not can.ask else default)
+                policy = approve if policy == "ask" and approve else policy
+                merged["permissions"] = Rules(allow, deny, policy) if allow or deny else policy
+            if on_question and can.questions:
+                merged["on_question"] = on_question
+            if "endpoint" in merged:
+                merged["endpoint"] = Endpoint(merged["endpoint"], os.environ.get("TACKROOM_API_KEY") or None)
+            return merged
+
+        chain = []
+        for name in names or self.names:
+            id, model = _id(name), name.strip().partition(":")[2]
+            if id != AUTO:
+                chain.append(AgentConfig(cast(str, self._program(id)), **options(id, model)))
+                continue
+            if "binary" in self._flags:
+                raise InvalidInput("--binary is one agent's program. Name that agent with -a.")
+            each: dict[str, dict[str, Any]] = {}
+            for built_in in registry.BUILT_IN:
+                if self._flags.get("transport") in (None, *registry.lookup(built_in).transports):
+                    each[built_in] = options(built_in, model)
+            shared: dict[str, Any] = {BY_AGENT: each, "transport": self._flags.get("transport")}
+            chain.append(AgentConfig(AUTO, **shared))
+        return chain
+
+    def asks(self, names: Sequence[str] = ()) -> bool:
+        """Whether the user set the policy "ask"."""
+        return any(self._merged(_id(name), "").get("permissions") == "ask" for name in names or self.names)
+
+    def forbidding(self, request: PermissionRequest, id: str) -> str | None:
+        """The setting that refuses this request whatever is allowed, if there is one."""
+        merged = self._merged(id, "")
+        if request.kind not in ("mcp", *merged.get("allowed_tools", [request.kind])):
+            return "`allowed_tools`"
+        for rule in merged["deny"]:
+            policy = Policy(Options(cwd=self.cwd, permissions=Rules(deny=[rule], otherwise="allow")), ())
+            if isinstance(verdict := policy.judge(request), Decision) and not verdict.allowed:
+                return f"the deny rule {rule!r}"
+        return None
+
+    def ids(self) -> list[str]:
+        return list(dict.fromkeys([*registry.ids(), *(id for config in self._configs for id in config.agents)]))
+
+    def forget(self, *flags: str) -> None:
+        """Drop flags that no longer apply, such as the model once the agent has changed."""
+        for flag in flags:
+            self._flags.pop(flag, None)
+            self.options.pop(flag, None)
+
+    def _program(self, id: str) -> str | AcpAgent:
+        commands = [config.agents[id]["command"] for config in self._configs if "command" in config.agents.get(id, ())]
+        return AcpAgent(commands[-1], id=id) if commands else id
+
+    def _merged(self, id: str, model: str) -> dict[str, Any]:
+        layers = []
+        for config in self._configs:
+            top = dict(config.settings)
+            named = {_id(name): name.partition(":")[2] for name in top.pop("agent", ())}
+            if named and id not in named and AUTO not in named:  # They were meant for the file's own agent.
+                top = {key: value for key, value in top.items() if key not in ("model", "effort")}
+            layers += [top, config.agents.get(id, {}), {"model": named[id]} if named.get(id) else {}]
+        layers += [self._flags, {"model": model} if model else {}]
+
+        merged: dict[str, Any] = {}
+        for layer in layers:
+            # A stronger layer's policy drops the weaker ones' allow rules, but no deny rule is ever dropped.
+            allow = [*([] if "permissions" in layer else merged.get("allow", [])), *layer.get("allow", [])]
+            deny = [*merged.get("deny", []), *layer.get("deny", [])]
+            env = {"env": merged.get("env", {}) | layer["env"]} if "env" in layer else {}
+            merged |= layer | env | {"allow": allow, "deny": deny}
+        return merged

@@ -1,0 +1,72 @@
+"""What `run` and `chat` share around a turn: who approves, Ctrl-C, and the report of what was refused."""
+
+import asyncio
+import contextlib
+import shlex
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from .._events import PermissionRequest, Result
+from .._options import AgentConfig
+from .._session.turn import Turn
+from ..terminal import Terminal, _keyboard, _lines, _standing
+from ..terminal._text import one_line
+from ._defaults import Chosen
+from ._interrupts import first_ctrl_c
+
+#: Why a turn that raised no error still has no complete answer.
+CUT_SHORT = {
+    "max_tokens": "The answer was cut off at the model's limit of tokens. Ask for less, or resume the session.",
+    "max_turns": "The agent stopped at its limit of steps. Resume the session to let it go on.",
+    "refusal": "The model declined to answer. Try other words, or another model.",
+}
+
+
+def agents_for(chosen: Chosen, terminal: Terminal, names: Sequence[str] = ()) -> list[AgentConfig]:
+    if _keyboard.present():
+        return chosen.agent(names, default="ask", approve=terminal.approve, on_question=terminal.answer)
+
+    chain = chosen.agent(names)
+    if chosen.asks(names):
+        raise click.UsageError("The policy `ask` needs a terminal. Pass --permissions or --allow to decide ahead.")
+    return chain
+
+
+@contextlib.contextmanager
+def cancellable(turn: Turn[Any], terminal: Terminal) -> Iterator[None]:
+    """The first Ctrl-C cancels the turn."""
+    cancels = []
+
+    def cancel() -> None:
+        terminal._cancelling()
+        cancels.append(asyncio.ensure_future(turn.cancel()))
+
+    with first_ctrl_c(cancel):
+        yield
+
+
+def _flags_for(request: PermissionRequest, cwd: Path) -> str:
+    rules = _standing.rules_for(request, cwd) or [request.kind]
+    if rules == [_standing.ALL_EDITS]:
+        return "--permissions edit"
+    return shlex.join(word for rule in rules for word in ("--allow", rule))
+
+
+def report_refusals(result: Result[Any] | None, chosen: Chosen, terminal: Terminal) -> None:
+    """Those that the user gave by hand need no explaining."""
+    lines = []
+    for request in result.denied if result else ():
+        if request.id in terminal._asked:
+            continue
+        what = one_line(_lines.subject(request, chosen.cwd))
+        what = what if len(what) <= 100 else what[:99] + "…"
+        if rule := chosen.forbidding(request, result.agent if result else ""):
+            remedy = f"It is ruled out by {rule}."
+        else:
+            remedy = f"To allow it: {_flags_for(request, chosen.cwd)}"
+        lines.append(f"{request.kind} `{what}`. {one_line(remedy)}")
+    for line in dict.fromkeys(lines):
+        click.echo(f"{click.style('Refused:', fg='yellow', bold=True)} {line}", err=True)

@@ -1,0 +1,112 @@
+"""`tackroom run`."""
+
+import json
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from .._errors import InvalidInput, RateLimited, TackroomError
+from .._events import Result, to_json
+from .._session.api import stream
+from .._session.turn import Turn
+from ..terminal import Terminal
+from ..terminal._text import one_line
+from ._agent_options import Chosen, agent_options
+from ._failures import INTERRUPTED
+from ._interrupts import run_async
+from ._stdin import piped_text
+from ._turns import CUT_SHORT, agents_for, cancellable, report_refusals
+
+LARGEST_SCHEMA = 2**20
+# JSON may hold these controls unescaped, and some terminals obey them.
+_C1 = re.compile(rb"\xc2[\x80-\x9f]")
+
+
+@click.command("run")
+@click.argument("words", metavar="[PROMPT]", nargs=-1)
+@agent_options(permissions=True, resume=True)
+@click.option(
+    "--schema",
+    metavar="FILE",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="A JSON Schema for the answer, which is then printed as JSON.",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print each event as a line of JSON.")
+def command(words: tuple[str, ...], chosen: Chosen, schema: Path | None, as_json: bool) -> None:
+    """Give an agent one prompt, and print its answer.
+
+    The answer goes to stdout and progress to stderr. Piped input joins the prompt. On a terminal you are asked before
+    the agent changes anything; elsewhere it is refused, unless --permissions or --allow says otherwise.
+
+    \b
+      tackroom run "Explain this repo"
+      git diff | tackroom run "Review this"
+      tackroom run --permissions edit --allow 'shell:pytest *' "Fix the test"
+    """
+    terminal = Terminal(chosen.cwd)
+    try:
+        agents = agents_for(chosen, terminal)
+        output = _read_schema(schema) if schema else None
+        turn = stream(agents, _prompt(words), output=output, **chosen.options)
+        result = run_async(_take(turn, terminal, as_json=as_json, print_answer=schema is None))
+    except TackroomError as error:
+        report_refusals(error.partial, chosen, terminal)
+        if as_json:
+            _print_json(_error_event(error))
+        raise
+    if schema and not as_json and result.stop_reason != "cancelled":
+        _print_json(result.output)
+    if result.session_id and sys.stderr.isatty() and not as_json:
+        click.secho(f"Continue with --resume {one_line(result.session_id)}", dim=True, err=True)
+    report_refusals(result, chosen, terminal)
+    if result.stop_reason == "cancelled":
+        raise click.exceptions.Exit(INTERRUPTED)
+    if result.stop_reason in CUT_SHORT:
+        raise click.ClickException(CUT_SHORT[result.stop_reason])
+
+
+async def _take(turn: Turn[Any], terminal: Terminal, *, as_json: bool, print_answer: bool) -> Result[Any]:
+    with cancellable(turn, terminal):
+        if not as_json:
+            return await terminal.show(turn, print_answer=print_answer)
+        async with turn:
+            async for event in turn:
+                _print_json(event)
+        return turn.result
+
+
+def _prompt(words: tuple[str, ...]) -> str:
+    typed = " ".join(words[:-1] if words[-1:] == ("-",) else words)
+    piped = piped_text(expected=not words or words[-1] == "-")
+    if not typed.strip() and not piped.strip():
+        raise InvalidInput('The prompt is empty. Say what the agent should do: tackroom run "Explain this repo"')
+    return "\n\n".join(part for part in (typed, piped) if part.strip())
+
+
+def _read_schema(path: Path) -> dict[str, Any]:
+    with path.open("rb") as file:
+        data = file.read(LARGEST_SCHEMA + 1)
+    if len(data) > LARGEST_SCHEMA:
+        raise InvalidInput(f"{path} is over the limit of 1 MiB for a schema.")
+    try:
+        schema = json.loads(data)
+    except json.JSONDecodeError as error:
+        raise InvalidInput(f"{path}, line {error.lineno}: not valid JSON ({error.msg}).") from None
+    except (UnicodeError, RecursionError):
+        raise InvalidInput(f"{path} is not JSON that can be read. Save it as UTF-8.") from None
+    if not isinstance(schema, dict):
+        raise InvalidInput(f'{path} must hold a JSON Schema, which is an object such as {{"type": "object"}}.')
+    return schema
+
+
+def _error_event(error: TackroomError) -> dict[str, Any]:
+    event = {"type": "error", "error": type(error).__name__, "message": str(error), "agent": error.agent}
+    return event | {"partial": error.partial} | ({"reset_at": error.reset_at} if isinstance(error, RateLimited) else {})
+
+
+def _print_json(value: object) -> None:
+    sys.stdout.buffer.write(_C1.sub(lambda found: rb"\u%04x" % found[0][1], to_json(value)) + b"\n")
+    sys.stdout.buffer.flush()
