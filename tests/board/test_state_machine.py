@@ -88,6 +88,8 @@ def test_the_board_agrees_with_the_model(board):
     def step():
         """Returns what the model expects, and the same step on the board."""
         task_id = chance.choice(list(model.cards))
+        if chance.random() < 0.5:  # or few tasks would get as far as a review
+            task_id = chance.choice([i for i, card in model.cards.items() if card.column in ACTIVE] or [task_id])
         card = model.cards[task_id]
         who = chance.choice([*NAMES, card.owner or "ada"])
         member, commit = board.member(who), chance.choice(["aaa", "bbb"])

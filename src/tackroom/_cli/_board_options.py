@@ -2,15 +2,11 @@
 
 import functools
 import getpass
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Any
 
 import click
 import msgspec
-
-if TYPE_CHECKING:
-    from tackroom.board import Board
 
 board_option = click.option(
     "--board",
@@ -32,18 +28,6 @@ def person(name: str | None) -> str:
     return name or getpass.getuser()
 
 
-@contextmanager
-def opened(location: str | None) -> Iterator["Board"]:
-    """The board, with its refusals as the command's errors."""
-    from tackroom.board import Board, BoardError
-
-    try:
-        with Board(location) as board:
-            yield board
-    except BoardError as error:
-        raise click.ClickException(str(error)) from None
-
-
 def on_board(function: Callable[..., tuple[object, Any]]) -> Callable[..., None]:
     """Makes a command of a function that takes a board and a member, and returns its data and how that looks."""
 
@@ -52,7 +36,9 @@ def on_board(function: Callable[..., tuple[object, Any]]) -> Callable[..., None]
     @json_option
     @functools.wraps(function)
     def command(location: str | None, name: str | None, as_json: bool, **arguments: Any) -> None:
-        with opened(location) as board:
+        from ..board import Board
+
+        with Board(location) as board:
             data, view = function(board, board.member(person(name)), **arguments)
         if as_json:
             click.echo(msgspec.json.encode(data))
@@ -64,17 +50,18 @@ def on_board(function: Callable[..., tuple[object, Any]]) -> Callable[..., None]
     return command
 
 
-class TaskId(click.ParamType):
+class TaskId(click.types.IntParamType):
     """A number, with or without the # that views show."""
 
     name = "task"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
-        return int(click.INT.convert(str(value).removeprefix("#"), param, ctx))
+        number: Any = str(value).removeprefix("#")
+        return super().convert(number, param, ctx)
 
 
 class Word(click.Choice[str]):
     """A choice in any letter case, with a hyphen or a space for an underscore."""
 
-    def normalize_choice(self, choice: str, ctx: click.Context | None) -> str:
-        return choice.lower().replace("-", "_").replace(" ", "_")
+    def normalize_choice(self, choice: object, ctx: click.Context | None) -> str:
+        return str(choice).lower().replace("-", "_").replace(" ", "_")

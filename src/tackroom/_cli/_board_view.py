@@ -1,6 +1,5 @@
 """The board on a terminal. Whatever someone wrote goes through `plain`, so it is never markup or an escape code."""
 
-import re
 from collections.abc import Sequence
 from datetime import datetime
 
@@ -10,7 +9,9 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from tackroom.board import Board, Lane, Message, Request, Task
+from .._team.transcript import joined
+from ..board import Board, Lane, Message, Request, Task
+from ..terminal._text import printable, spelled_out
 
 COLOURS = {
     "backlog": "bright_black",
@@ -21,12 +22,11 @@ COLOURS = {
     "cancelled": "bright_black",
 }
 _PRIORITY_STYLES = {"urgent": "bold red", "high": "red", "low": "dim"}
-_CONTROL = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _CARD_WIDTH = 18
 
 
 def plain(text: str, style: str = "") -> Text:
-    return Text(_CONTROL.sub("\ufffd", text.replace("\r\n", "\n")), style)
+    return Text(printable(text), style)
 
 
 def column_name(column: str) -> Text:
@@ -41,17 +41,17 @@ def outcome(verb: str, task: Task) -> Text:
     return Text.assemble(f"{verb} ", headline(task), "  (", column_name(task.column), ")")
 
 
-def _facts(task: Task) -> Text:
-    facts = [plain(f"@{task.owner}", "cyan")] if task.owner else []
+def facts(task: Task) -> Text:
+    found = [plain(f"@{task.owner}", "cyan")] if task.owner else []
     if task.priority != "normal":
-        facts.append(Text(task.priority, _PRIORITY_STYLES[task.priority]))
+        found.append(Text(task.priority, _PRIORITY_STYLES[task.priority]))
     if task.blocked_by and task.column in ("backlog", "todo"):
-        facts.append(Text("after " + " ".join(f"#{other}" for other in task.blocked_by), "yellow"))
+        found.append(Text("after " + " ".join(f"#{other}" for other in task.blocked_by), "yellow"))
     if task.approved_by and task.column == "review":
-        facts.append(Text("approved", "green"))
+        found.append(Text("approved", "green"))
     if task.problem:
-        facts.append(Text("stuck", "bold red"))
-    return Text(" ").join([*facts, *(plain(f"+{label}", "dim") for label in task.labels)])
+        found.append(Text("stuck", "bold red"))
+    return Text(" ").join([*found, *(plain(f"+{label}", "dim") for label in task.labels)])
 
 
 class Kanban:
@@ -81,13 +81,13 @@ class Kanban:
         return Text.assemble(column_name(lane.column), (f" {lane.count:,}", "not bold dim"))
 
     def _cards(self, lane: Lane, separator: str) -> list[Text]:
-        cards = [Text(separator).join(filter(None, [headline(task), _facts(task)])) for task in lane.tasks]
+        cards = [Text(separator).join(filter(None, [headline(task), facts(task)])) for task in lane.tasks]
         hidden = lane.count - len(cards)
         return [*cards, Text(f"and {hidden:,} more", "dim")] if hidden else cards
 
 
 def listing(tasks: Sequence[Task]) -> Text:
-    lines = [Text("  ").join(filter(None, [headline(task), column_name(task.column), _facts(task)])) for task in tasks]
+    lines = [Text("  ").join(filter(None, [headline(task), column_name(task.column), facts(task)])) for task in tasks]
     return Text("\n").join(lines) if lines else Text("No task matches.")
 
 
@@ -101,7 +101,7 @@ def _said(who: str, what: str, at: datetime, text: str = "", style: str = "") ->
 def task_page(board: Board, task: Task) -> RenderableType:
     parts: list[RenderableType] = [
         Text.assemble(headline(task), style="bold"),
-        Text.assemble(column_name(task.column), "  ", _facts(task)),
+        Text.assemble(column_name(task.column), "  ", facts(task)),
     ]
     if task.commit:
         parts.append(plain(f"commit {task.commit}", "dim"))
@@ -126,7 +126,7 @@ def task_page(board: Board, task: Task) -> RenderableType:
 
 def transcript(board: Board, task_id: int) -> Text:
     lines = []
-    for entry in board.transcript(task_id):
+    for entry in joined(board.transcript(task_id)):
         match entry.data:
             case {"type": "prompt", "text": text}:
                 lines += [plain(f"\nTo {entry.member} (attempt {entry.attempt})", "bold cyan"), plain(text, "dim")]
@@ -156,7 +156,7 @@ def request(waiting: Request) -> Text:
     ]
     detail = waiting.detail
     shown = [detail.get("command"), *detail.get("paths", ()), detail.get("diff"), *detail.get("options", ())]
-    lines += [plain(f"  {line}") for part in shown if part for line in part.split("\n")]
+    lines += [Text(f"  {spelled_out(line)}") for part in shown if part for line in part.split("\n")]
     reply = "--allow | --deny [REASON]" if waiting.kind == "permission" else "TEXT | --deny"
     return Text("\n").join([*lines, Text(f"  tackroom board answer {waiting.id} {reply}", "dim")])
 

@@ -5,11 +5,11 @@ from typing import Any, BinaryIO
 
 import click
 
-from tackroom._cli import _board_view as view
-from tackroom._cli._board_options import TaskId, Word, board_option, json_option, member_option, on_board, opened
-from tackroom.board import COLUMNS, PRIORITIES, Board, Column, Member
-from tackroom.board._limits import MAX_ATTACHMENT
-from tackroom.board._tools import details, serve_stdio
+from ..board import COLUMNS, PRIORITIES, Board, Column, Member
+from ..board._limits import MAX_ATTACHMENT
+from ..board._tools import details, serve_stdio
+from . import _board_view as view
+from ._board_options import TaskId, Word, board_option, json_option, member_option, on_board
 
 Shown = tuple[object, Any]
 
@@ -26,7 +26,7 @@ _after = click.option("--after", type=TaskId(), multiple=True, help="A task to w
 @json_option
 @click.option("--limit", type=click.IntRange(0), default=20, show_default=True, help="Tasks to show in a column.")
 @click.pass_context
-def command(context: click.Context, limit: int, **shared: Any) -> None:
+def command(context: click.Context, /, limit: int, **shared: Any) -> None:
     """Show the task board, or change it."""
     if context.invoked_subcommand:  # the shared options work before the subcommand too
         given = {name: value for name, value in shared.items() if value}
@@ -166,7 +166,7 @@ def attach(board: Board, me: Member, task_id: int, file: BinaryIO) -> Shown:
 @board_option
 def download(attachment_id: int, file: BinaryIO, location: str | None) -> None:
     """Save an attachment as FILE, or with -, print it."""
-    with opened(location) as board:
+    with Board(location) as board:
         content = board.read_attachment(attachment_id)
     file.write(content)
 
@@ -220,9 +220,9 @@ def answer(board: Board, me: Member, request_id: int, text: str, allow: bool, de
 @click.option("--json", is_flag=True, expose_value=False, hidden=True)
 def export(file: BinaryIO, location: str | None) -> None:
     """Write every task as JSON, to FILE or standard output."""
-    from tackroom.board._exchange import export_tasks
+    from ..board._exchange import export_tasks
 
-    with opened(location) as board:
+    with Board(location) as board:
         content = export_tasks(board)
     file.write(content)
 
@@ -232,7 +232,7 @@ def export(file: BinaryIO, location: str | None) -> None:
 @on_board
 def import_(board: Board, me: Member, file: BinaryIO) -> Shown:
     """Add the tasks of an export, or of `gh issue list --json`, that are not here yet. FILE can be -."""
-    from tackroom.board._exchange import MAX_FILE, import_tasks
+    from ..board._exchange import MAX_FILE, import_tasks
 
     result = import_tasks(board, me.name, file.read(MAX_FILE + 1))
     return result, f"Tasks added: {len(result.added):,}. Already on the board: {result.skipped:,}."
@@ -245,5 +245,5 @@ def mcp(location: str | None, name: str | None) -> None:
     """Serve the board as MCP tools on standard input and output, as the member given by --as."""
     if not name:  # the default, your login, would let the agent act as you
         raise click.UsageError("Say who the client is on the board, with --as NAME.")
-    with opened(location) as board:
+    with Board(location) as board:
         serve_stdio(board, board.member(name))

@@ -1,9 +1,9 @@
 """A task board on SQLite or PostgreSQL, which enforces its own rules and knows no agent."""
 
-from tackroom.board._board import Board
-from tackroom.board._error import BoardError
-from tackroom.board._member import Member
-from tackroom.board._records import (
+from ._board import Board
+from ._error import BoardError
+from ._member import Member
+from ._records import (
     COLUMNS,
     PRIORITIES,
     Attachment,

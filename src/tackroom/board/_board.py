@@ -8,14 +8,14 @@ from typing import Any, Self, TypeVar
 import sqlalchemy as sa
 from msgspec import Struct
 
-from tackroom.board import _limits as limits
-from tackroom.board import _schema as schema
-from tackroom.board import _tasks as rows
-from tackroom.board._database import Database
-from tackroom.board._error import BoardError
-from tackroom.board._location import default_location
-from tackroom.board._member import Member
-from tackroom.board._records import (
+from . import _limits as limits
+from . import _schema as schema
+from . import _tasks as rows
+from ._database import Database
+from ._error import BoardError
+from ._location import default_location
+from ._member import Member
+from ._records import (
     COLUMNS,
     Attachment,
     Attempt,

@@ -12,8 +12,8 @@ from typing import Any, TypeVar
 import sqlalchemy as sa
 from msgspec import Struct
 
-from tackroom.board import _schema as schema
-from tackroom.board._error import BoardError
+from . import _schema as schema
+from ._error import BoardError
 
 _Record = TypeVar("_Record", bound=Struct)
 

@@ -13,15 +13,15 @@ import msgspec
 import sqlalchemy as sa
 from msgspec import Struct
 
-from tackroom.board import _limits as limits
-from tackroom.board import _schema as schema
-from tackroom.board import _tasks as rows
-from tackroom.board._board import Board
-from tackroom.board._database import Writer
-from tackroom.board._error import BoardError
-from tackroom.board._records import PRIORITIES, Column, Priority
-from tackroom.board._rules import ACTIVE
-from tackroom.board._schema import tasks
+from . import _limits as limits
+from . import _schema as schema
+from . import _tasks as rows
+from ._board import Board
+from ._database import Writer
+from ._error import BoardError
+from ._records import PRIORITIES, Column, Priority
+from ._rules import ACTIVE
+from ._schema import tasks
 
 FORMAT, VERSION = "tackroom-board", 1
 MAX_FILE = 512 * 1024 * 1024
@@ -105,7 +105,7 @@ class Imported(Struct):
 def export_tasks(board: Board) -> bytes:
     """Every task, column by column in order, with its comments, reviews and attachments."""
     with board._database.read() as reader:
-        keys = {row.id: row.key for row in reader.execute(sa.select(tasks.c["id", "key"]))}
+        keys = {row.id: row.key for row in reader.execute(sa.select(tasks.c.id, tasks.c.key))}
 
         def by_task(kind: type[Struct], table: sa.Table) -> dict[int, list[Any]]:
             grouped = defaultdict(list)
@@ -135,7 +135,7 @@ def import_tasks(board: Board, member: str, content: bytes) -> Imported:
     records, from_github = _parse(content)
     _check_dependencies(records)
     with board.member(member)._write() as writer:
-        existing = writer.execute(sa.select(tasks.c["id", "key", "title"])).all()
+        existing = writer.execute(sa.select(tasks.c.id, tasks.c.key, tasks.c.title)).all()
         ids = {row.key: row.id for row in existing}
         # An issue imported once by number and once by URL is still one issue.
         issues = {_issue_identity(row.key, row.title): row.key for row in existing} if from_github else {}

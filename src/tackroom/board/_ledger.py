@@ -6,15 +6,15 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from tackroom.board import _limits as limits
-from tackroom.board import _schema as schema
-from tackroom.board import _tasks as rows
-from tackroom.board._board import Board
-from tackroom.board._database import Writer
-from tackroom.board._error import BoardError
-from tackroom.board._member import Member
-from tackroom.board._records import Attempt, Profile, Request, Run, Task, Worker
-from tackroom.board._schema import attempts, runs, workers
+from . import _limits as limits
+from . import _schema as schema
+from . import _tasks as rows
+from ._board import Board
+from ._database import Writer
+from ._error import BoardError
+from ._member import Member
+from ._records import Attempt, Profile, Request, Run, Task, Worker
+from ._schema import attempts, runs, workers
 
 _OPEN = attempts.c.ended_at.is_(None)
 
@@ -99,7 +99,7 @@ class Ledger:
             if writer.records(Attempt, attempts, _OPEN, attempts.c.member == member, attempts.c.worker.is_not(None)):
                 return None
             task = self.board.member(member).claim()
-            return task and self._adopt(writer, task, job=f"{self.database.uid}-{task.id}-{task.attempt}")
+            return self._adopt(writer, task, f"{self.database.uid}-{task.id}-{task.attempt}") if task else None
 
     def take(self, task_id: int, job: str) -> Attempt | None:
         """This worker's attempt at a job, taken over if its worker is gone. None when the job is over."""
@@ -135,7 +135,7 @@ class Ledger:
         began = sa.select(runs.c.started_at).where(runs.c.id == run_id).scalar_subquery()
         theirs = attempts.c.outcome == "done", attempts.c.worker.is_not(None), attempts.c.ended_at >= began
         with self.database.read() as reader:
-            return int(reader.scalar(sa.select(sa.func.count()).where(*theirs)))
+            return reader.scalar(sa.select(sa.func.count()).where(*theirs)) or 0
 
     def check_lease(self) -> None:
         with self.database.read() as reader:
@@ -173,7 +173,7 @@ class Desk:
         self.ledger = ledger
         self.task_id = attempt.task_id if attempt else None
         self.number = attempt.number if attempt else None
-        self._attempt = attempt and (attempt.task_id, attempt.number)
+        self._attempt = (attempt.task_id, attempt.number) if attempt else None
         self.member = Member(ledger.database, name, self._attempt)
 
     def note(self, **values: str | None) -> None:
@@ -209,9 +209,13 @@ class Desk:
     ) -> None:
         with self.member._write() as writer:
             values = {"commit": commit, "merged": merged, "command": command, "exit_code": exit_code}
-            values |= {"output": limits.recorded(output), "duration": duration, "at": writer.now}  # type: ignore[dict-item]
+            values |= {"output": limits.recorded(output), "duration": duration, "at": writer.now}
             check_id = writer.insert(schema.checks, task_id=self.task_id, attempt=self.number, **values)
             writer.emit("check_finished", self.member.name, self.task_id, check=check_id, passed=exit_code == 0)
+
+    def record_conflict(self, files: Sequence[str]) -> None:
+        with self.member._write() as writer:
+            writer.emit("merge_conflicted", self.member.name, self.task_id, files=files)
 
     def record_transcript(self, entries: Sequence[dict[str, Any]]) -> None:
         with self.member._write() as writer:

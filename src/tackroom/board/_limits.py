@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import TypeVar
 
-from tackroom.board._error import BoardError
+from ._error import BoardError
 
 MAX_TITLE = 200
 MAX_TEXT = 100_000

@@ -6,13 +6,13 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from tackroom.board import _limits as limits
-from tackroom.board import _rules as rules
-from tackroom.board import _schema as schema
-from tackroom.board import _tasks as rows
-from tackroom.board._database import Database, Writer
-from tackroom.board._error import BoardError
-from tackroom.board._records import COLUMNS, PRIORITIES, Attachment, Column, Comment, Message, Priority, Request, Task
+from . import _limits as limits
+from . import _rules as rules
+from . import _schema as schema
+from . import _tasks as rows
+from ._database import Database, Writer
+from ._error import BoardError
+from ._records import COLUMNS, PRIORITIES, Attachment, Column, Comment, Message, Priority, Request, Task
 
 _STARTING: tuple[Column, ...] = ("backlog", "todo")
 

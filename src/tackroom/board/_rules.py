@@ -10,8 +10,8 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
-from tackroom.board._error import BoardError
-from tackroom.board._records import Column, Task
+from ._error import BoardError
+from ._records import Column, Task
 
 ACTIVE: tuple[Column, ...] = ("in_progress", "review")
 

@@ -7,13 +7,13 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from tackroom.board import _limits as limits
-from tackroom.board import _schema as schema
-from tackroom.board._database import Reader, Writer
-from tackroom.board._error import BoardError
-from tackroom.board._records import PRIORITIES, Column, Task
-from tackroom.board._rules import ACTIVE
-from tackroom.board._schema import attempts, dependencies, tasks
+from . import _limits as limits
+from . import _schema as schema
+from ._database import Reader, Writer
+from ._error import BoardError
+from ._records import PRIORITIES, Column, Task
+from ._rules import ACTIVE
+from ._schema import attempts, dependencies, tasks
 
 _GAP = 1 << 16  # between neighbours' positions, so that a drag rarely renumbers anything
 _BATCH = 5_000  # ids in one query, well below either database's limit on parameters
@@ -94,7 +94,7 @@ def set_dependencies(writer: Writer, task_id: int, after: Iterable[int]) -> None
     wanted = {limits.identifier("task", other) for other in after}
     if len(wanted) > limits.MAX_DEPENDENCIES:
         raise BoardError("limit", f"A task can depend on {limits.MAX_DEPENDENCIES} others, not {len(wanted)}")
-    lanes = {row.id: row.lane for row in writer.execute(sa.select(tasks.c["id", "lane"]).where(tasks.c.id.in_(wanted)))}
+    lanes = {row.id: row.lane for row in writer.execute(sa.select(tasks.c.id, tasks.c.lane).where(tasks.c.id.in_(wanted)))}
     if missing := wanted - lanes.keys():
         raise BoardError("not_found", f"There is no task #{min(missing)} to depend on")
     waiting = sa.select(sa.cast(task_id, sa.Integer).label("id")).cte(recursive=True)

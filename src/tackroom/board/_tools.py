@@ -6,10 +6,10 @@ from typing import Any, Literal
 
 import msgspec
 
-from tackroom.board._board import Board
-from tackroom.board._error import BoardError
-from tackroom.board._member import Member
-from tackroom.board._records import Column, Priority, Task
+from ._board import Board
+from ._error import BoardError
+from ._member import Member
+from ._records import Column, Priority, Task
 
 
 def details(board: Board, task_id: int) -> dict[str, Any]:

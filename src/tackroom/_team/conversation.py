@@ -1,0 +1,165 @@
+"""One member's agent, wired to the board: its transcript, inbox, spend, and what it asks of a person."""
+
+import asyncio
+import contextlib
+import json
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from .._errors import InvalidInput, SessionNotFound, TackroomError
+from .._events import Notice, PermissionRequest, Question, Result, ToolResult, Usage, UsageUpdate, to_json
+from .._permissions import Deny
+from .._session.session import Session
+from .._session.turn import Turn
+from ..board import Request
+from ..board._ledger import Desk
+from ..board._tools import board_tools
+from . import prompts
+from .config import Seat
+from .crew import Crew, tokens
+from .seating import all_can, session_options
+from .transcript import Transcript
+
+#: How often one prompt is followed up, because its turn was cut short or messages came meanwhile.
+FOLLOW_UPS = 5
+_POLL_SECONDS = 0.25
+# The team itself claims, moves and records reviews, and passes messages on.
+_BOARD_TOOLS = ("list_tasks", "show_task", "comment_on_task", "attach_text", "read_attachment", "send_message")
+
+
+class Conversation:
+    def __init__(self, crew: Crew, seat: Seat, desk: Desk, cwd: Path, tools: Sequence[Callable[..., str]] = ()) -> None:
+        self._crew, self._seat, self._desk = crew, seat, desk
+        self._transcript = Transcript()
+        self._session: Session | None = None
+        self._noted_id: str | None = None
+        self._options = session_options(seat, cwd, self._ask_permission)
+        if all_can(seat, self._options, "questions"):
+            self._options["on_question"] = self._ask_question
+        if all_can(seat, self._options, "tools"):
+            on_board = board_tools(crew.board, desk.member)
+            self._options["tools"] = [*(on_board[name] for name in _BOARD_TOOLS), *tools]
+        #: A session to continue, and what to say first to an agent that cannot.
+        self.resume: str | None = None
+        self.briefing = ""
+        #: Set whenever a tool has run, which may have changed files.
+        self.acted = asyncio.Event()
+
+    async def say(self, prompt: str, output: Any = None) -> Result[Any]:
+        """Prompt the agent, and keep it going until it has finished and has had its messages."""
+        for _ in range(1 + FOLLOW_UPS):
+            result = await self._say_once(prompt, output)
+            if result.stop_reason != "done":
+                prompt = prompts.GO_ON
+            elif await asyncio.to_thread(self._desk.member.inbox):
+                prompt = ""
+            else:
+                break
+        return result
+
+    async def aclose(self) -> None:
+        session, self._session = self._session, None
+        if session:
+            await session.close()
+
+    async def _say_once(self, prompt: str, output: Any) -> Result[Any]:
+        if spent := await asyncio.to_thread(self._crew.over_budget):
+            raise spent
+        if resume := self.resume:
+            self.resume = None
+            with contextlib.suppress(SessionNotFound, InvalidInput):
+                if all_can(self._seat, self._options, "resume"):
+                    self._session = await Session(self._seat.agents, self._options | {"resume": resume})
+                    result = await self._turn(self._session, f"{prompts.RESUMED}\n\n{prompt}", output)
+                    self.briefing = ""
+                    return result
+            await self.aclose()
+        self._session = self._session or await Session(self._seat.agents, self._options)
+        briefing, self.briefing = self.briefing, ""
+        return await self._turn(self._session, prompt, output, briefing)
+
+    async def _turn(self, session: Session, prompt: str, output: Any, briefing: str = "") -> Result[Any]:
+        crew, name = self._crew, self._desk.member.name
+        received = await asyncio.to_thread(self._desk.member.inbox)
+        prompt = "\n\n".join(filter(None, [prompt, prompts.messages(received)])) or prompts.GO_ON
+        if briefing:  # kept out of the transcript, from which the next briefing is made
+            self._transcript.add(Notice("A new conversation takes over, and is told what has happened so far."))
+        self._transcript.prompt(prompt)
+        await self._flush(session)
+        ended = asyncio.Event()
+        try:
+            async with session.stream(f"{briefing}\n\n{prompt}".lstrip(), output=output) as turn:
+                await asyncio.to_thread(self._desk.member.mark_read, [message.id for message in received])
+                attendant = asyncio.create_task(self._attend(session, turn, ended))
+                try:
+                    await self._read(turn)
+                finally:
+                    ended.set()
+                    await attendant
+            crew.in_flight[name] = turn.result.usage
+            return turn.result
+        except TackroomError as error:
+            self._transcript.add(Notice(str(error), "warning"))
+            if error.partial and tokens(error.partial.usage):
+                crew.in_flight[name] = error.partial.usage
+            raise
+        finally:
+            if usage := crew.in_flight.pop(name, None):
+                await asyncio.to_thread(self._desk.record_spend, crew.run_id, tokens(usage), usage.cost_usd)
+            await self._flush(session)
+
+    async def _read(self, turn: Turn[Any]) -> None:
+        async for event in turn:
+            self._transcript.add(event)
+            if isinstance(event, UsageUpdate) and event.usage != Usage():
+                self._crew.in_flight[self._desk.member.name] = event.usage
+            elif isinstance(event, ToolResult):
+                self.acted.set()
+
+    async def _attend(self, session: Session, turn: Turn[Any], ended: asyncio.Event) -> None:
+        """While the turn runs: keep the board up to date, pass messages on, and hold the team to its budget."""
+        try:
+            while not await is_set_within(ended, _POLL_SECONDS):
+                await self._flush(session)
+                if spent := await asyncio.to_thread(self._crew.over_budget):
+                    raise spent
+                if session.capabilities.steer and (received := await asyncio.to_thread(self._desk.member.inbox)):
+                    with contextlib.suppress(TackroomError):  # the turn has just ended: they go in the next prompt
+                        await turn.steer(prompts.messages(received))
+                        self._transcript.prompt(prompts.messages(received))
+                        await asyncio.to_thread(self._desk.member.mark_read, [message.id for message in received])
+        except Exception:
+            await turn.cancel()
+            raise
+
+    async def _flush(self, session: Session) -> None:
+        if self._seat.role == "build" and session.id and session.id != self._noted_id:
+            self._noted_id = session.id
+            await asyncio.to_thread(self._desk.note, session_id=session.id)
+        if entries := self._transcript.take():
+            await asyncio.to_thread(self._desk.record_transcript, entries)
+
+    async def _ask_permission(self, request: PermissionRequest) -> bool | Deny:
+        closed = await self._wait_for_a_person("permission", request.title, request)
+        return closed.status == "allowed" or Deny(closed.answer or "")
+
+    async def _ask_question(self, question: Question) -> str | None:
+        closed = await self._wait_for_a_person("question", question.text, question)
+        return closed.answer if closed.status == "answered" else None
+
+    async def _wait_for_a_person(self, kind: str, title: str, event: PermissionRequest | Question) -> Request:
+        request_id = await asyncio.to_thread(self._desk.ask, kind, title, json.loads(to_json(event)))
+        try:
+            while (request := await asyncio.to_thread(self._desk.request, request_id)).status == "waiting":
+                await asyncio.sleep(_POLL_SECONDS)
+            return request
+        finally:
+            await asyncio.to_thread(self._desk.withdraw, request_id)
+
+
+async def is_set_within(event: asyncio.Event, seconds: float) -> bool:
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
+    return event.is_set()

@@ -1,0 +1,86 @@
+"""What all the jobs of one worker share: the board, the repository, who can work, and the budget."""
+
+import asyncio
+import os
+import socket
+from datetime import UTC, datetime, timedelta
+
+from .._errors import BudgetExceeded, NotAuthenticated, NotInstalled, RateLimited, TackroomError, Unsupported
+from .._events import Usage
+from ..board import Worker
+from ..board._ledger import Ledger
+from .config import Role, Seat, Team
+from .git import Repository
+
+#: Errors that another try on this machine would only meet again.
+UNUSABLE = (NotInstalled, NotAuthenticated, Unsupported)
+#: How long a member rests when its agent does not say when the limit resets, and the least that it rests.
+USUAL_REST, LEAST_REST = timedelta(minutes=5), timedelta(seconds=5)
+
+
+class TeamBudgetSpent(BudgetExceeded):
+    """The run's budget, as opposed to one session's."""
+
+
+def tokens(usage: Usage) -> int | None:
+    known = usage.input_tokens is not None and usage.output_tokens is not None
+    return (usage.input_tokens or 0) + (usage.output_tokens or 0) if known else None
+
+
+def has_exited(worker: Worker) -> bool:
+    """Whether the worker's process is known to be gone. Of another machine's, only its lease can tell."""
+    if worker.host != socket.gethostname() or os.name == "nt":  # where signal 0 would be Ctrl-C
+        return False
+    try:
+        os.kill(worker.pid, 0)
+    except ProcessLookupError:
+        return True
+    except PermissionError:
+        pass
+    return False
+
+
+class Crew:
+    def __init__(self, team: Team, ledger: Ledger, repository: Repository) -> None:
+        self.team = team
+        self.ledger = ledger
+        self.board = ledger.board
+        self.repository = repository
+        self.run_id: int | None = None
+        #: The members whose agents cannot run here, and why.
+        self.benched: dict[str, TackroomError] = {}
+        #: What the turns that are running have used so far, by member.
+        self.in_flight: dict[str, Usage] = {}
+
+    def usable(self, role: Role) -> list[Seat]:
+        return [seat for seat in self.team.seats(role) if seat.name not in self.benched]
+
+    def awake(self, role: Role) -> list[Seat]:
+        now = datetime.now(UTC)
+        resting = {member.name for member in self.board.members() if (member.resting_until or now) > now}
+        return [seat for seat in self.usable(role) if seat.name not in resting]
+
+    async def excuse(self, seat: Seat, error: TackroomError) -> bool:
+        """Rest or bench a member, if the error is its agent's trouble and not its task's."""
+        if isinstance(error, RateLimited):
+            now = datetime.now(UTC)
+            await asyncio.to_thread(
+                self.ledger.rest, seat.name, max(error.reset_at or now + USUAL_REST, now + LEAST_REST)
+            )
+        elif isinstance(error, UNUSABLE):
+            self.benched[seat.name] = error
+            await asyncio.to_thread(self.ledger.bench, seat.name, str(error))
+        return isinstance(error, (RateLimited, *UNUSABLE))
+
+    def over_budget(self) -> TeamBudgetSpent | None:
+        team = self.team
+        if team.token_budget is None and team.cost_budget_usd is None:
+            return None
+        used, cost = self.ledger.spent(self.run_id)
+        for usage in list(self.in_flight.values()):
+            used, cost = used + (tokens(usage) or 0), cost + (usage.cost_usd or 0)
+        if team.token_budget is not None and used >= team.token_budget:
+            return TeamBudgetSpent(f"The team has used {used:,} tokens, and its budget is {team.token_budget:,}.")
+        if team.cost_budget_usd is not None and cost >= team.cost_budget_usd:
+            return TeamBudgetSpent(f"The team has spent ${cost:.4f}, and its budget is ${team.cost_budget_usd:g}.")
+        return None

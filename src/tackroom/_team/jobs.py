@@ -1,0 +1,91 @@
+"""The jobs that one worker holds, and running their stages so that they can be stopped at any moment."""
+
+import asyncio
+from typing import NoReturn
+
+from ..board import Attempt, BoardError
+from . import workplace
+from .crew import Crew
+from .flow import Progress, Stage
+from .job import OVER, Job
+
+
+class Jobs:
+    def __init__(self, crew: Crew) -> None:
+        self._crew = crew
+        self.limit = crew.team.concurrency or len(crew.team.seats("build"))
+        self._room = asyncio.Semaphore(self.limit)
+        #: Every job that is here or on its way, by id. None until it has room and an attempt.
+        self.held: dict[str, Job | None] = {}
+        self._running: dict[str, asyncio.Task[Progress]] = {}
+        self._stopped = False
+        #: What no job can go on after, such as a board that cannot be reached.
+        self.failure: Exception | None = None
+
+    async def run_stage(self, task_id: int, job_id: str, stage: Stage, progress: Progress) -> Progress:
+        """A workflow's step. When this worker cannot finish it, it never returns, and so stays to be taken over."""
+        if self._stopped:
+            await _never()
+        work = self._running[job_id] = asyncio.create_task(self._run(task_id, job_id, stage, progress))
+        await asyncio.wait([work])
+        del self._running[job_id]
+        error = None if work.cancelled() else work.exception()
+        if self._stopped:
+            await _never()
+        if error is None and not work.cancelled():
+            return work.result()
+        try:
+            if error and not (isinstance(error, BoardError) and error.rule == "stale_attempt"):
+                raise error
+            # Either a person has taken the task away, which ends the job, or our lease has lapsed, which must not.
+            await asyncio.to_thread(self._crew.ledger.check_lease)
+        except Exception as failure:
+            self.failure = failure
+            await _never()
+        return OVER
+
+    async def interrupt_stale(self) -> None:
+        """Stop the agents and checks of tasks that a person has moved away."""
+        ours = [(job, self._running.get(job_id)) for job_id, job in self.held.items() if job]
+        going = {_key(attempt) for attempt in await asyncio.to_thread(self._crew.board.attempts)} if ours else set()
+        for job, work in ours:
+            if work and _key(job.attempt) not in going and not work.cancelling():
+                work.cancel()
+
+    async def stop(self) -> None:
+        self._stopped = True
+        running = list(self._running.values())
+        for work in running:
+            work.cancel()
+        await asyncio.gather(*running, return_exceptions=True)
+        await asyncio.gather(*(job.close() for job in self.held.values() if job))
+
+    async def _run(self, task_id: int, job_id: str, stage: Stage, progress: Progress) -> Progress:
+        job = self.held.setdefault(job_id, None)
+        if stage == "close":
+            self.held[job_id] = None
+            try:
+                if job:
+                    await job.close()
+                    self._room.release()
+                await workplace.clear_up(self._crew, task_id)
+            finally:
+                del self.held[job_id]
+            return OVER
+        if job is None:
+            await self._room.acquire()
+            attempt = await asyncio.to_thread(self._crew.ledger.take, task_id, job_id)
+            if attempt is None:
+                self._room.release()
+                return OVER
+            job = self.held[job_id] = Job(self._crew, attempt)
+        return await job.run(stage, progress)
+
+
+def _key(attempt: Attempt) -> tuple[int, int]:
+    return attempt.task_id, attempt.number
+
+
+async def _never() -> NoReturn:
+    while True:
+        await asyncio.sleep(3600)

@@ -1,0 +1,54 @@
+"""The file that `tackroom team init` writes."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+from .._agents.status import Status
+from .._errors import NotInstalled
+from .._session.choice import capabilities
+
+#: A file at the repository's root, and the command that usually tests such a project.
+_CHECKS = {
+    "Cargo.toml": "cargo test",
+    "go.mod": "go test ./...",
+    "pytest.ini": "pytest -q",
+    "pyproject.toml": "pytest -q",
+    "package.json": "npm test",
+}
+
+
+def starting_file(found: Sequence[Status], folder: Path) -> str:
+    """A team of the installed agents, those that are logged in first, with another agent to review if there is one."""
+    installed = [status for status in found if status.installed and capabilities(status.id).edit]
+    logged_in = [status for status in installed if status.login != "missing"]
+    agents = [status.id for status in sorted(logged_in or installed, key=lambda status: status.login != "ready")]
+    if not agents:
+        raise NotInstalled("No agent that can build is installed. `tackroom doctor` shows how to get one.")
+    builders = agents[:2]
+    checks = [command for name, command in _CHECKS.items() if (folder / name).exists()][:1]
+    can_ask = all(capabilities(agent).ask for agent in builders)
+    allow = [f"shell:{' '.join(command.split()[: 1 if 'pytest' in command else 2])} *" for command in checks if can_ask]
+    return f"""\
+# Start this team with: tackroom team run --goal "What you want"
+
+# These must pass on each task, and again once it is merged. They run what agents wrote, with your rights.
+checks = {json.dumps(checks)}
+branch = "tackroom/team"  # where finished work is merged
+# token_budget = 5_000_000
+
+[members.planner]
+role = "plan"
+agent = "{agents[0]}"
+
+[members.builder]
+role = "build"
+agent = {json.dumps(builders)}  # a later agent takes over when one meets a rate limit
+permissions = "edit"  # "ask" leaves each request on the board for you
+allow = {json.dumps(allow)}
+count = 2
+
+[members.reviewer]
+role = "review"
+agent = "{builders[-1]}"
+"""

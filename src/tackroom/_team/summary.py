@@ -1,0 +1,42 @@
+"""How a run ended."""
+
+from ..board import Board, Task
+from .crew import Crew
+
+_LISTED = 50
+
+
+def summarise(crew: Crew) -> tuple[bool, str]:
+    """Whether everything is done, and the account of it. What people have left in the backlog is not the team's."""
+    board, branch = crew.board, crew.team.branch
+    unfinished = [task for task in board.tasks(column="backlog") if task.problem]
+    unfinished += [task for column in ("todo", "in_progress", "review") for task in board.tasks(column=column)]
+    done = crew.ledger.finished(crew.run_id)
+    if not done and not unfinished:
+        return True, "There was nothing to do. Give a --goal, or add tasks with `tackroom board add`."
+    total = done + len(unfinished)
+    lines = [
+        f"{done} of {total} {'task' if total == 1 else 'tasks'} done" + (f", on the branch {branch}." if done else ".")
+    ]
+    if unfinished:
+        lines += [str(spent)] if (spent := crew.over_budget()) else []
+        lines += [f"{name} cannot run: {error}" for name, error in crew.benched.items()]
+    for task in unfinished[:_LISTED]:
+        lines += [f"#{task.id} {task.title}", *(f"    {line}" for line in _why(board, task))]
+    if len(unfinished) > _LISTED:
+        lines.append(f"And {len(unfinished) - _LISTED:,} more.")
+    if any(task.problem for task in unfinished):
+        lines.append("To try one again: tackroom board move TASK todo")
+    return not unfinished, "\n".join(lines)
+
+
+def _why(board: Board, task: Task) -> list[str]:
+    if task.problem:
+        reason = task.problem.splitlines()
+        lines = reason if len(reason) <= 8 else [reason[0], "...", *reason[-6:]]
+    elif task.blocked_by:
+        lines = ["It waits for " + ", ".join(f"#{other}" for other in task.blocked_by) + "."]
+    else:
+        lines = [f"It is in {task.column}" + (f", with {task.owner}." if task.owner else ".")]
+    branches = [attempt.branch for attempt in board.attempts(task.id) if attempt.branch]
+    return [*lines, f"Its work so far is on the branch {branches[-1]}."] if branches else lines

@@ -1,0 +1,66 @@
+"""A turn's events as transcript entries, and a transcript as the briefing for whoever takes over."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from .._events import Event, TextDelta, ThinkingDelta, ToolResult, ToolUpdate, Unknown, UsageUpdate, to_json
+from .._session.handoff import History
+from ..board import TranscriptEntry
+from ..board._limits import MAX_TEXT, recorded
+
+
+class Transcript:
+    """The entries that have yet to be written to the board."""
+
+    def __init__(self) -> None:
+        self._entries: list[dict[str, Any]] = []
+
+    def prompt(self, text: str) -> None:
+        self._entries.append({"type": "prompt", "text": text})
+
+    def add(self, event: Event) -> None:
+        if isinstance(event, ToolUpdate | UsageUpdate | Unknown):
+            return
+        entry = json.loads(to_json(event))
+        if isinstance(event, ToolResult):
+            entry["output"] = recorded(event.output, MAX_TEXT)
+        if isinstance(event, TextDelta | ThinkingDelta) and self._entries:
+            last = self._entries[-1]
+            if last["type"] == entry["type"] and last["parent_id"] == event.parent_id:
+                last["text"] += event.text
+                return
+        self._entries.append(entry)
+
+    def take(self) -> list[dict[str, Any]]:
+        entries, self._entries = self._entries, []
+        return entries
+
+
+def joined(entries: Sequence[TranscriptEntry]) -> list[TranscriptEntry]:
+    """With each message in one piece: the board gets it in several, as it streams."""
+    whole: list[TranscriptEntry] = []
+    for entry in entries:
+        if whole and entry.data.get("type") == whole[-1].data.get("type") == "text_delta":
+            text = whole.pop().data["text"] + entry.data["text"]
+            entry = msgspec.structs.replace(entry, data=entry.data | {"text": text})
+        whole.append(entry)
+    return whole
+
+
+def briefing(entries: Sequence[TranscriptEntry], changed_files: Sequence[str]) -> str:
+    """The handoff that a failover chain would give, from what the board has kept."""
+    history, titles = History(), {}
+    for entry in joined(entries):
+        match entry.data:
+            case {"type": "prompt", "text": text}:
+                history.add([text], [], "")
+            case {"type": "text_delta", "text": text}:
+                history.add([], [], text)
+            case {"type": "tool_call", "id": call, "title": title}:
+                titles[call] = title
+            case {"type": "tool_result", "id": call}:
+                history.add([], [(titles.get(call, ""), msgspec.convert(entry.data, ToolResult))], "")
+    return "".join(history.briefing(changed_files))
