@@ -16,12 +16,11 @@ USER_CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 CACHE = Path(os.environ.get("TACKROOM_DEV_CACHE") or USER_CACHE / "tackroom-dev")
 AGENTS = CACHE / "agents/node_modules/.bin"
 NODE = shutil.which("node", path=CACHE / "node/bin") or shutil.which("node")
-PATH = [Path(sys.executable).parent, CACHE / "node/bin", os.environ["PATH"], CACHE / "postgres/bin"]
+PATH = [Path(sys.executable).parent, CACHE / "node/bin", os.environ["PATH"], CACHE / "postgres/bin", CACHE / "bin"]
 VARIABLES = {
     "PATH": os.pathsep.join(map(str, PATH)),
     "TACKROOM_AGENT_PATH": "",
     "TACKROOM_DEV_CACHE": str(CACHE),
-    "PLAYWRIGHT_BROWSERS_PATH": os.environ.get("PLAYWRIGHT_BROWSERS_PATH") or str(USER_CACHE / "ms-playwright"),
     "PYDANTIC_AI_NO_VERSION_CHECK": "1",
 }
 
