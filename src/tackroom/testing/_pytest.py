@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import asyncio
 import os
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -57,8 +59,11 @@ def real_agent(agent_folders: list[str], no_leftovers: None) -> Callable[[str], 
 
     def require(agent: str) -> str:
         os.environ[discovery.ONLY] = os.pathsep.join(agent_folders)
+        spec = registry.lookup(agent.partition(":")[0])
         try:
-            discovery.find(registry.lookup(agent.partition(":")[0]), os.environ)
+            finding_node = discovery.command_for(spec, discovery.find(spec, os.environ), os.environ)
+            with ThreadPoolExecutor() as thread:  # The test may be async, and have a loop running on this one.
+                thread.submit(asyncio.run, finding_node).result()
         except NotInstalled as error:
             # Someone's own machine may lack an agent, but in CI that must not hide a test.
             if os.environ.get("CI") == "true":

@@ -1,0 +1,41 @@
+import subprocess
+
+import pytest
+from click.testing import CliRunner
+from msgspec.structs import replace
+
+from tackroom._agents import codex
+from tackroom._capabilities import Capabilities, native
+from tackroom._cli import main
+from tackroom.testing._conformance import CHECKS
+
+
+def row(output, claim):
+    return next(line.split(maxsplit=2)[1:] for line in output.splitlines() if line.startswith(f"{claim} "))
+
+
+@pytest.mark.real
+def test_it_tells_a_true_claim_from_a_false_one(real_agent, monkeypatch):
+    # `codex exec` sends each message whole, so the claim that it streams is false.
+    transport = codex.AGENT.transports["exec"]
+    boasting = replace(transport, capabilities=Capabilities(**{**transport.capabilities, "streaming": native()}))
+    monkeypatch.setattr(codex, "AGENT", replace(codex.AGENT, transports={"exec": boasting}))
+    monkeypatch.setattr("tackroom._cli.verify.CHECKS", [CHECKS[0], CHECKS[-1]])
+
+    result = CliRunner().invoke(main, ["verify", real_agent("codex")])
+
+    assert result.exit_code == 1, result.output
+    assert row(result.stdout, "instructions")[1].strip() == "holds"
+    assert row(result.stdout, "ask")[1].strip() == "refused"
+    assert row(result.stdout, "streaming")[1].startswith("FAILED: no text came")
+    assert "Did not hold: streaming." in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "said"),
+    [([], 3, "No agent is installed"), (["claud"], 2, "Did you mean 'claude'"), (["pi"], 3, "npm install")],
+)
+def test_nothing_to_check(arguments, code, said):
+    done = subprocess.run(["tackroom", "verify", *arguments], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (code, "")
+    assert said in done.stderr
