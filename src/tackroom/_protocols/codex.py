@@ -1,0 +1,277 @@
+"""Codex's app-server protocol."""
+
+import base64
+import re
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from .._errors import InvalidInput, SessionNotFound, TackroomError
+from .._events import (
+    Notice,
+    Plan,
+    PlanStep,
+    Retry,
+    TextDelta,
+    ThinkingDelta,
+    ToolCall,
+    ToolResult,
+    ToolUpdate,
+    Unknown,
+    Usage,
+)
+from .._options import Image
+from . import codex_items
+from .codex_approvals import CodexApprovals
+from .driver import Json, Parts, Setup
+from .jsonrpc import RpcError
+
+#: Notifications that say nothing which another does not.
+QUIET = (
+    *("thread/started", "thread/status/changed", "thread/settings/updated", "thread/name/updated", "thread/closed"),
+    *("thread/goal/cleared", "thread/readState/changed", "thread/queue/changed", "thread/compacted", "skills/changed"),
+    *("turn/diff/updated", "serverRequest/resolved", "remoteControl/status/changed", "account/updated"),
+    *("item/commandExecution/terminalInteraction", "item/fileChange/outputDelta", "item/mcpToolCall/progress"),
+    *("hook/started", "hook/completed", "app/list/updated", "deprecationNotice", "configWarning"),
+)
+_QUIET_ITEMS = ("userMessage", "hookPrompt", "functionCallOutput", "sleep", "plan")
+_THINKING = ("item/reasoning/summaryTextDelta", "item/reasoning/textDelta")
+_STATUSES = {"unauthorized": 401, "rateLimitExceeded": 429, "usageLimitExceeded": 429}
+_TOKENS = ("inputTokens", "cachedInputTokens", "cacheWriteInputTokens", "outputTokens")
+_NOTHING = Usage(0, 0, 0, 0, 0)
+
+
+class _Delta(Struct, rename="camel", gc=False):
+    thread_id: str
+    delta: str
+
+
+class _Streamed(Struct, gc=False):
+    method: Literal["item/agentMessage/delta"]
+    params: _Delta
+
+
+_decode_streamed = msgspec.json.Decoder(_Streamed).decode
+
+
+class CodexDriver(CodexApprovals):
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        #: The running turn of each thread: ours, and its subagents'. It is `None` until Codex has started it.
+        self._running: dict[str, str | None] = {}
+        self._outcome: Json | None = None
+        self._steering: list[str] = []
+        #: The threads whose present message or reasoning came in deltas. Codex then sends it again, whole.
+        self._streamed: set[str] = set()
+        self._reports: dict[str, str] = {}
+        self._totals: dict[str, Json] = {}
+        self._used = _NOTHING
+        self._reset_at: datetime | None = None
+
+    async def thread_settings(self) -> Json:
+        """What starting, resuming or forking the thread carries."""
+        return {}
+
+    def turn_settings(self, schema: Json | None) -> Json:
+        return {}
+
+    async def greet(self) -> None:
+        await self.spawn(self.launch())
+        client = {"name": "tackroom", "version": "1"}
+        await self.request("initialize", {"clientInfo": client, "capabilities": {"experimentalApi": True}})
+        self.notify("initialized", {})
+
+    async def open(self) -> None:
+        await self.greet()
+        method, params = "thread/start", await self.thread_settings()
+        if earlier := self.options.resume or self.options.fork:
+            method = "thread/resume" if self.options.resume else "thread/fork"
+            params |= {"threadId": earlier, "excludeTurns": True}
+        opened = await self.request(method, params)
+        self.session_id, self.model = opened["thread"]["id"], opened.get("model", self.model)
+
+    async def prompt(self, parts: Parts, schema: Json | None) -> None:
+        assert self.session_id
+        self._running, self._outcome, self._used = {self.session_id: None}, None, _NOTHING
+        for leftovers in (self.calls, self._steering, self._streamed):
+            leftovers.clear()
+        params = {"threadId": self.session_id, "input": [_input(part) for part in parts], "model": self.model}
+        self.call("turn/start", params | self.turn_settings(schema), lambda _: None, self.turn.fail)
+
+    async def steer(self, text: str) -> None:
+        # On a busy thread `turn/start` joins the running turn, and unlike `turn/steer` it needs no turn id.
+        await self.request("turn/start", {"threadId": self.session_id, "input": [_input(text)]})
+
+    async def cancel(self) -> None:
+        for thread, turn in self._running.items():
+            if turn:  # The others are interrupted as they start.
+                self._interrupt(thread, turn)
+
+    async def set_model(self, model: str) -> None:
+        """Each turn names its model."""
+
+    async def models(self) -> list[str]:
+        page = await self.request("model/list", {"limit": 1000})
+        return [model["id"] for model in page["data"]]
+
+    def explain(self, method: str, error: RpcError) -> TackroomError:
+        name, earlier = self.setup.name, self.options.resume or self.options.fork
+        if method in ("thread/resume", "thread/fork"):
+            if re.search(r"no rollout|not found|invalid (?:thread|session) id", error.message):
+                return SessionNotFound(f"{name} has no session {earlier}. Check the id, or start a new session.")
+            if "active writer" in error.message:
+                return InvalidInput(f"{name}'s session {earlier} is open elsewhere. Close it there, or use `fork`.")
+        if "input_too_large" in str(error.data):
+            return InvalidInput(f"{name} refused the prompt: {error.message.rstrip('.')}. Shorten it.")
+        return super().explain(method, RpcError(error.code, self.setup.secrets.mask(error.message)))
+
+    def handle_fast(self, line: bytes) -> bool:
+        params = _decode_streamed(line).params
+        if params.thread_id != self.session_id:
+            return False
+        self._streamed.add(params.thread_id)
+        self.turn.text(params.delta)
+        return True
+
+    def on_notification(self, method: str, params: Json) -> None:
+        thread = params.get("threadId") or self.session_id or ""
+        parent_id = None if thread == self.session_id else self.parents.get(thread, thread)
+        match method:
+            case "item/agentMessage/delta":
+                self._streamed.add(thread)
+                self.turn.emit(TextDelta(params["delta"], parent_id))
+            case _ if method in _THINKING:
+                self._streamed.add(thread)
+                self.turn.emit(ThinkingDelta(params["delta"], parent_id))
+            case "item/reasoning/summaryPartAdded":
+                if params.get("summaryIndex"):
+                    self.turn.emit(ThinkingDelta("\n\n", parent_id))
+            case "item/commandExecution/outputDelta":
+                self.turn.emit(ToolUpdate(params["itemId"], params["delta"], parent_id))
+            case "item/started" | "item/completed":
+                self._item(params["item"], method == "item/completed", thread, parent_id)
+            case "turn/started":
+                self._running[thread] = params["turn"]["id"]
+                if self.turn.cancelling or not self.turn.running:
+                    self._interrupt(thread, params["turn"]["id"])
+            case "turn/completed":
+                self._completed(thread, params["turn"])
+            case "turn/plan/updated":
+                steps = [PlanStep(s["step"], s["status"].replace("inProgress", "in_progress")) for s in params["plan"]]
+                self.turn.emit(Plan(steps, parent_id))
+            case "thread/tokenUsage/updated":
+                self._usage(thread, params["turnId"], params["tokenUsage"])
+            case "account/rateLimits/updated":
+                windows = (params["rateLimits"].get(key) or {} for key in ("primary", "secondary"))
+                resets = [w["resetsAt"] for w in windows if w.get("resetsAt") and w["usedPercent"] >= 100]
+                self._reset_at = datetime.fromtimestamp(max(resets), UTC) if resets else None
+            case "error":
+                if params["willRetry"]:
+                    self._retry(params["error"])
+            case "warning":
+                self.turn.emit(Notice(params["message"], "warning"))
+            case "mcpServer/startupStatus/updated":
+                if params["status"] == "failed":
+                    self.turn.emit(Notice(f"The MCP server {params['name']!r} failed to start.", "warning"))
+            case _ if method not in QUIET:
+                super().on_notification(method, params)
+
+    def _item(self, item: Json, completed: bool, thread: str, parent_id: str | None) -> None:
+        kind = item["type"]
+        if kind in ("agentMessage", "reasoning"):
+            self._words(item, completed, thread, parent_id)
+        elif kind in ("subAgentActivity", "collabAgentToolCall"):
+            self._subagent(item, parent_id)
+        elif kind == "contextCompaction":
+            if completed:
+                self.turn.emit(Notice("The conversation was compacted."))
+        elif call := codex_items.tool_call(item, str(self.options.cwd), parent_id):
+            if completed:
+                self.calls.pop(call.id, None)
+                self.turn.emit(codex_items.tool_result(item))
+            else:
+                self.calls[call.id] = call
+                self.turn.emit(call)
+        elif kind not in _QUIET_ITEMS and completed:
+            self.turn.emit(Unknown(item))
+
+    def _words(self, item: Json, completed: bool, thread: str, parent_id: str | None) -> None:
+        fresh = completed and thread not in self._streamed
+        self._streamed.discard(thread)
+        if item["type"] == "reasoning":
+            if fresh and (text := "\n\n".join(item.get("summary") or item.get("content") or ())):
+                self.turn.emit(ThinkingDelta(text, parent_id))
+        elif not completed:
+            if parent_id is None:
+                self.turn.new_message()
+        else:
+            if parent_id:
+                self._reports[thread] = item["text"]
+            if fresh:
+                self.turn.emit(TextDelta(item["text"], parent_id))
+
+    def _subagent(self, item: Json, parent_id: str | None) -> None:
+        """The call that starts a subagent stays open until that has finished."""
+        if item.get("kind") == "started":
+            threads, task = [item["agentThreadId"]], item["agentPath"]
+        elif item.get("tool") == "spawnAgent":
+            threads, task = item["receiverThreadIds"], item.get("prompt") or ""
+        else:
+            return
+        title = f"Subagent {task[:100]}"
+        self.turn.emit(ToolCall(item["id"], "subagent", "spawn_agent", title, {"task": task}, [], parent_id))
+        if item.get("status") == "failed":
+            self.turn.emit(ToolResult(item["id"], "failed"))
+        for thread in threads:
+            if thread not in self.parents:
+                self.parents[thread] = item["id"]
+                self._running.setdefault(thread, None)
+
+    def _usage(self, thread: str, turn: str, report: Json) -> None:
+        # Codex repeats the last report on a resume, and when a call fails.
+        repeated = report["total"] == self._totals.get(thread) or turn != self._running.get(thread)
+        self._totals[thread] = report["total"]
+        if not repeated:
+            last = report["last"]
+            self._used += Usage(*(last.get(key) for key in _TOKENS), 1)
+            context = (last["totalTokens"], report.get("modelContextWindow")) if thread == self.session_id else ()
+            self.turn.usage(self._used, *context)
+
+    def _retry(self, error: Json) -> None:
+        attempt = re.search(r"(\d+)/\d+", error["message"])
+        reason = self.setup.secrets.mask(error.get("additionalDetails") or error["message"])
+        self.turn.emit(Retry(reason, int(attempt[1]) if attempt else None, None, _status(error)))
+
+    def _completed(self, thread: str, turn: Json) -> None:
+        self._running.pop(thread, None)
+        if thread == self.session_id:
+            self._outcome = turn
+        elif call_id := self.parents.get(thread):
+            status = "completed" if turn["status"] == "completed" else "failed"
+            self.turn.emit(ToolResult(call_id, status, self._reports.pop(thread, "")))
+        if self._outcome is None:
+            return
+        if self._outcome.get("status") == "failed":
+            error = self._outcome.get("error") or {"message": "the turn failed"}
+            failure = self.failure(error["message"], _status(error), self._reset_at)
+            (self.turn.abort if self._running else self.turn.fail)(failure)
+        if not self._running:
+            self.turn.end("cancelled" if self._outcome.get("status") == "interrupted" else "done")
+
+    def _interrupt(self, thread: str, turn: str) -> None:
+        self.call("turn/interrupt", {"threadId": thread, "turnId": turn}, lambda _: None, lambda _: None)
+
+
+def _status(error: Json) -> int | None:
+    info: Any = error.get("codexErrorInfo")
+    if isinstance(info, dict):
+        return next((detail.get("httpStatusCode") for detail in info.values() if isinstance(detail, dict)), None)
+    return 429 if str(info).endswith("SpendLimitExceeded") else _STATUSES.get(info)
+
+
+def _input(part: str | Image) -> Json:
+    if isinstance(part, str):
+        return {"type": "text", "text": part}
+    return {"type": "image", "url": f"data:{part.media_type};base64,{base64.b64encode(part.data).decode()}"}

@@ -1,0 +1,69 @@
+"""Our options as Codex's configuration, for any of its transports. Keys are dotted paths into `config.toml`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+
+from .._options import TOOL_SERVER, Endpoint, McpServer
+from .driver import Json
+
+PROVIDER = "tackroom"
+TOOL_TIMEOUT = 86400
+
+
+def native_command(command: Sequence[str]) -> Sequence[str]:
+    """The binary behind npm's launcher, which costs a start of Node and adds nothing that we need."""
+    script = Path(command[-1]).resolve()
+    if script.name != "codex.js":
+        return command
+    package = script.parents[1]
+    for folder in (package / "node_modules/@openai", package.parent):
+        found = [path for name in ("codex", "codex.exe") for path in folder.glob(f"codex-*/vendor/*/bin/{name}")]
+        if len(found) == 1:
+            return [str(found[0])]
+    return command
+
+
+def endpoint_config(endpoint: Endpoint, key_variable: str | None = None) -> Json:
+    """A provider of our own: the built-in one would first try a WebSocket, for seconds.
+
+    The key is part of the result, unless `key_variable` names the variable that will hold it.
+    """
+    provider: Json = {"name": PROVIDER, "base_url": f"{endpoint.url}/v1", "wire_api": "responses"}
+    provider["request_max_retries"] = 0  # These retries are silent. Those of the stream remain, and are reported.
+    if endpoint.api_key:
+        provider |= {"env_key": key_variable} if key_variable else {"experimental_bearer_token": endpoint.api_key}
+    return {
+        "model_provider": PROVIDER,
+        f"model_providers.{PROVIDER}": provider,
+        "analytics.enabled": False,
+        "features.plugins": False,
+        "features.apps": False,
+    }
+
+
+def server_config(name: str, server: McpServer) -> Json:
+    if server.url:
+        entry: Json = {"url": server.url, "http_headers": server.headers}
+    else:
+        entry = {"command": server.command, "args": server.args, "env": server.env}
+    entry["omit_tools_from"] = ["deferred", "code_mode"]  # Else the model has to search for them.
+    if name == TOOL_SERVER:
+        entry |= {"required": True, "tool_timeout_sec": TOOL_TIMEOUT, "supports_parallel_tool_calls": True}
+    entry["default_tools_approval_mode"] = "approve" if name == TOOL_SERVER else "prompt"
+    return entry
+
+
+def toml(value: object) -> str:
+    """One value, on one line."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{toml(key)} = {toml(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(toml, value)) + "]"
+    return msgspec.json.encode(value).decode().replace("\x7f", "\\u007f")
+
+
+def flags(config: Json) -> list[str]:
+    """The same as arguments, which anyone on the machine can read."""
+    return [word for key, value in config.items() for word in ("-c", f"{key}={toml(value)}")]
