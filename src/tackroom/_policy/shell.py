@@ -18,10 +18,13 @@ _BASH = Language(tree_sitter_bash.language())
 _LITERAL = {"word", "number", "raw_string", "string", "string_content", "concatenation", "command_name", '"'}
 _PLAIN = _LITERAL | {"program", "list", "pipeline", "command", "redirected_statement", "&&", "||", "|", ";"}
 _HARMLESS_REDIRECT = re.compile(rb"[12]?>&[12]|[12&]?>>? ?/dev/null")
-# Where the grammar and bash have been seen to split words differently, or may.
-_DOUBTFUL = re.compile(r"\\\s|[\x00-\x08\x0b-\x1f\x7f]|[^\S \t\n]")
+# Where the grammar and bash split words differently, or may: tree-sitter-bash 0.25 joins a line that starts with a
+# backslash to the one before.
+_DOUBTFUL = re.compile(r"\\\s|\n\s*\\|[\x00-\x08\x0b-\x1f\x7f]|[^\S \t\n]")
+_SHELLS = ("bash", "sh", "zsh", "dash")
 _WRAPPERS = {
-    *("bash", "sh", "zsh", "dash", "eval", "exec", "command", "builtin", "env", "sudo", "doas", "xargs", "find"),
+    *_SHELLS,
+    *("eval", "exec", "command", "builtin", "env", "sudo", "doas", "xargs", "find"),
     *("nice", "nohup", "setsid", "stdbuf", "time", "timeout", "watch", "busybox"),
 }
 
@@ -54,6 +57,8 @@ def parse(line: str) -> Parsed:
         # The grammar leaves some expansions inside a word, where bash still carries them out.
         if node.type in ("word", "string_content") and re.search(rb"[$`]", node.text or b""):
             plain = False
+        if node.type == "word" and b"\n" in (node.text or b""):
+            visible = False
         if node.type == "command" and (name := node.child_by_field_name("name")):
             literal = all(part.type in _LITERAL for part in _walk(name))
             visible = visible and literal and not re.search(rb"[*?{]|.\[", name.text or b"")
@@ -97,8 +102,10 @@ def may_run(line: str, pattern: str, depth: int = 0) -> bool:
     if not parsed.visible or depth > DEEPEST:
         return True
     for words in parsed.commands:
-        wrapper = os.path.basename(words[0]) in _WRAPPERS
-        for start in range(len(words) if wrapper else 1):
+        program = os.path.basename(words[0])
+        if program in _SHELLS and all(word.startswith("-") for word in words[1:]):
+            return True  # It runs whatever it is fed.
+        for start in range(len(words) if program in _WRAPPERS else 1):
             rest = words[start : start + 100]
             if matches(pattern, rest) or matches(pattern, [os.path.basename(rest[0]), *rest[1:]]):
                 return True

@@ -1,0 +1,173 @@
+import os
+
+import pytest
+
+from tackroom import InvalidInput, PermissionRequest, Rules
+from tackroom._options import Options
+from tackroom._policy.policy import Policy
+
+
+@pytest.fixture
+def repo(tmp_path):
+    for folder in ("repo/src/deep", "repo/.git", "repo/secrets", "outside/inner"):
+        (tmp_path / folder).mkdir(parents=True)
+    (tmp_path / "repo/src/out").symlink_to(tmp_path / "outside/inner")
+    (tmp_path / "repo/src/dangling").symlink_to(tmp_path / "outside/new.txt")
+    (tmp_path / "repo/src/git").symlink_to(tmp_path / "repo/.git")
+    (tmp_path / "repo/src/hidden").symlink_to(tmp_path / "repo/secrets")
+    (tmp_path / "repo/down").symlink_to(tmp_path / "repo/src/deep")
+    return tmp_path / "repo"
+
+
+@pytest.fixture
+def allows(repo):
+    def judge(permissions, kind, *paths, allowed_tools=None, **fields):
+        policy = Policy(Options(cwd=repo, permissions=permissions, allowed_tools=allowed_tools), [".claude"])
+        request = PermissionRequest("1", "1", kind, "title", paths=[os.path.join(repo, p) for p in paths], **fields)
+        verdict = policy.judge(request)
+        return getattr(verdict, "allowed", verdict)
+
+    return judge
+
+
+@pytest.mark.parametrize("preset", ["deny", "read-only", "edit", "ask", "allow"])
+def test_reads_in_cwd_work_under_every_preset(allows, preset):
+    assert allows(preset, "read", "src/a.py") is True
+    assert allows(preset, "search", ".") is True
+
+
+@pytest.mark.parametrize("path", ["../outside/x", "src/out/x", "/etc/passwd", "down/../../outside/x", "a\0b"])
+def test_deny_refuses_reads_that_leave_cwd(allows, path):
+    assert allows("deny", "read", path) is False
+
+
+def test_edit_allows_edits_inside_and_nothing_else(allows):
+    assert allows("edit", "edit", "src/a.py", "new/folder/b.py", ".gitignore")
+    assert allows("edit", "read", "/etc/passwd")
+    assert not allows("edit", "edit", "src/a.py", "../outside/b.py")
+    assert not allows("edit", "edit")
+    assert not allows("edit", "shell", command="true")
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        *("src/out/x", "src/dangling", "src/out/../x", "down/../../x", "../repo-2/x"),
+        *(".git/hooks/pre-commit", ".GIT/config", "src/git/config", "vendor/lib/.git/config"),
+        *(".claude/settings.json", "tackroom.toml", ".mcp.json"),
+    ],
+)
+@pytest.mark.parametrize("permissions", ["edit", Rules(allow=["edit:**"])])
+def test_what_counts_as_outside(allows, permissions, path):
+    assert allows(permissions, "edit", path) is False
+
+
+def test_a_rule_that_names_a_protected_file_reaches_it(allows):
+    assert allows(Rules(allow=["edit:.claude/**"]), "edit", ".claude/settings.json")
+
+
+@pytest.mark.parametrize(
+    ("pattern", "path", "expected"),
+    [
+        ("src/**", "src/deep/a.py", True),
+        ("src", "src/a.py", True),
+        ("./src/*.py", "src/a.py", True),
+        ("**/*.md", "README.md", True),
+        ("**/*.md", "src/deep/notes.md", True),
+        ("app/[id].tsx", "app/[id].tsx", True),
+        ("src/*.py", "src/deep/a.py", False),
+        ("src/**", "src/../x", False),
+        ("src/**", "src2/x", False),
+        ("src/**", "src/out/x", False),
+        ("src/out/**", "src/out/x", False),
+        ("**/*.md", "../outside/x.md", False),
+    ],
+)
+def test_path_rules(allows, pattern, path, expected):
+    assert allows(Rules(allow=[f"edit:{pattern}"]), "edit", path) is expected
+
+
+def test_deny_wins_however_the_path_is_reached(allows):
+    rules = Rules(allow=["read"], otherwise=Rules(deny=["read:secrets/**"], otherwise="allow"))
+    for path in ("secrets/key", "src/hidden/key", "src/../secrets/key", "SECRETS/key"):
+        assert not allows(rules, "read", path)
+    assert not allows(rules, "search", ".")
+    assert not allows(rules, "read")
+    assert allows(rules, "search", "src/deep")
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["pytest", "pytest -q tests/", "pytest -k 'a or b;c'", 'pytest -k "x y"', "pytest && pytest -x", "pytest 2>&1"],
+)
+def test_a_shell_rule_allows(allows, command):
+    assert allows(Rules(allow=["shell:pytest *"]), "shell", command=command)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        *("pytest; rm x", "pytest $(rm x)", "pytest > x", "pytest `rm x`", 'pytest "$(rm x)"', "pytest | sh"),
+        *("pytest\nrm x", "pytest & rm x", "pytest &", "pytest <(rm x)", "pytest <<E\n$(rm x)\nE", "pytest $X"),
+        *("A=1 pytest", "pytestx", "./pytest", "pytest 'open", "(pytest)", "pytest \\\n; rm x", "pytest\rrm x"),
+        *("pytest a#b; rm x", "pytest 2>&1 >x", "pytest >/dev/null/../x", "pytest ${X:=y}", "", None),
+    ],
+)
+def test_a_shell_rule_refuses(allows, command):
+    assert allows(Rules(allow=["shell:pytest *"]), "shell", command=command) is False
+
+
+def test_each_part_of_a_compound_command_needs_a_rule(allows):
+    rules = Rules(allow=["shell:git status", "shell:cat src/*"])
+    assert allows(rules, "shell", command="git status && cat src/a.py")
+    for command in ("git status --help", "cat src/../x", "cat src/a.py /etc/passwd", "cat src/{a,../x}"):
+        assert not allows(rules, "shell", command=command)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        *("rm x", "/bin/rm x", "true; rm x", "echo $(rm x)", "r\\m x", "'rm' x", "env A=1 rm x", "ls | xargs rm"),
+        *("bash -c 'cd a && rm x'", "$CMD x", "/bin/r? x", "if true; then rm x; fi", "A=1 rm x", "echo rm x | sh"),
+    ],
+)
+def test_a_deny_rule_sees_through_wrapping(allows, command):
+    assert allows(Rules(deny=["shell:rm *"], otherwise="allow"), "shell", command=command) is False
+
+
+def test_a_deny_rule_leaves_other_commands_alone(allows):
+    for command in ("echo rm > notes.txt", "bash scripts/test", "[ -f x ] && ls $HOME"):
+        assert allows(Rules(deny=["shell:rm *"], otherwise="allow"), "shell", command=command)
+
+
+def test_fetch_and_mcp_rules(allows):
+    rules = Rules(allow=["fetch:*.example.com", "fetch:https://example.org/docs/*", "mcp:docs/*"])
+    assert allows(rules, "fetch", input={"url": "https://api.example.com/x"})
+    assert allows(rules, "fetch", input={"url": "https://example.org/docs/a"})
+    for url in ("https://evil.test/.example.com", "https://a.example.com@evil.test/", "https://example.org/docs/../x"):
+        assert not allows(rules, "fetch", input={"url": url})
+    assert allows(rules, "mcp", name="docs/search")
+    assert not allows(rules, "mcp", name="mail/send")
+
+
+def test_otherwise_gets_the_rest(allows):
+    assert allows(Rules(allow=["shell:ls"], otherwise="ask"), "shell", command="rm x") == "ask"
+
+
+def test_allowed_tools_beats_any_policy(allows):
+    assert not allows("allow", "read", "a", allowed_tools=frozenset())
+    assert allows("allow", "mcp", name="docs/search", allowed_tools=frozenset())
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"allow": ["shel:ls"]}, "Did you mean 'shell'"),
+        ({"allow": "edit"}, "takes lists"),
+        ({"deny": ["shell:"]}, "no pattern"),
+        ({"otherwise": "readonly"}, "Did you mean 'read-only'"),
+    ],
+)
+def test_bad_rules(arguments, message):
+    with pytest.raises(InvalidInput, match=message):
+        Rules(**arguments)
