@@ -1,5 +1,6 @@
 """Merges flags, variables, the project's file and the user's into the agents and options of a session."""
 
+import copy
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -83,11 +84,14 @@ class Chosen:
         default: Preset = "deny",
         approve: Approver | None = None,
         on_question: Callable[..., Any] | None = None,
+        instead: Preset | None = None,
+        allow_rules: bool = True,
     ) -> list[AgentConfig]:
         """The chain, each link with its own options. `names` replaces the agents that the user chose.
 
         `default` is the policy where none is set, and `approve` stands in for "ask". An agent that cannot ask gets
-        "deny" in place of a default of "ask", and one that has no questions gets no `on_question`.
+        "deny" in place of a default of "ask", and one that has no questions gets no `on_question`. `instead` replaces
+        the policy that is set, and `allow_rules` keeps the allow rules with it. The deny rules always stay.
         """
 
         def options(id: str, model: str) -> dict[str, Any]:
@@ -96,7 +100,8 @@ class Chosen:
             policy, allow, deny = (merged.pop(key, None) for key in _PERMISSION_KEYS)
             merged.pop("command", None)
             if self._with_permissions:
-                policy = policy or ("deny" if default == "ask" and not can.ask else default)
+                allow = allow if allow_rules else []
+                policy = instead or policy or ("deny" if default == "ask" and not can.ask else default)
                 policy = approve if policy == "ask" and approve else policy
                 merged["permissions"] = Rules(allow, deny, policy) if allow or deny else policy
             if on_question and can.questions:
@@ -125,6 +130,10 @@ class Chosen:
         """Whether the user set the policy "ask"."""
         return any(self._merged(_id(name), "").get("permissions") == "ask" for name in names or self.names)
 
+    def preset(self) -> Preset | None:
+        """The policy that the user set for the first agent."""
+        return self._merged(_id(self.names[0]), "").get("permissions")
+
     def forbidding(self, request: PermissionRequest, id: str) -> str | None:
         """The setting that refuses this request whatever is allowed, if there is one."""
         merged = self._merged(id, "")
@@ -139,11 +148,12 @@ class Chosen:
     def ids(self) -> list[str]:
         return list(dict.fromkeys([*registry.ids(), *(id for config in self._configs for id in config.agents)]))
 
-    def forget(self, *flags: str) -> None:
-        """Drop flags that no longer apply, such as the model once the agent has changed."""
-        for flag in flags:
-            self._flags.pop(flag, None)
-            self.options.pop(flag, None)
+    def without(self, *flags: str) -> "Chosen":
+        """A copy without flags that no longer apply, such as the model once the agent has changed."""
+        other = copy.copy(self)
+        other._flags = {key: value for key, value in self._flags.items() if key not in flags}
+        other.options = {key: value for key, value in self.options.items() if key not in flags}
+        return other
 
     def _program(self, id: str) -> str | AcpAgent:
         commands = [config.agents[id]["command"] for config in self._configs if "command" in config.agents.get(id, ())]

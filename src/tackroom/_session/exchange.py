@@ -161,7 +161,9 @@ class Exchange(Sink):
         return answer
 
     def question(self, question: Question) -> asyncio.Future[Sequence[str] | None]:
-        self.emit(question)
+        question = _checked(question)
+        if self.running:
+            self._feed.put(question)
         answerer = self._driver.options.on_question
         if answerer is None or not self.running or self.cancelling:
             return settled(None)
