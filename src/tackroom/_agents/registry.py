@@ -28,7 +28,8 @@ def lookup(agent: str | AcpAgent) -> AgentSpec:
     if isinstance(agent, AcpAgent):
         from .acp import describe
 
-        return describe(agent)
+        own: Callable[[], AgentSpec] | None = getattr(agent, "_describe", None)  # The test kit's fake has one.
+        return own() if own else describe(agent)
     if agent.lower() in BUILT_IN:
         spec: AgentSpec = import_module(f"{__package__}.{agent.lower()}").AGENT
         return spec

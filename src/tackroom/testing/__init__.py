@@ -1,6 +1,8 @@
 """Test a program that uses coding agents, with no account and no network."""
 
+from ._fake.agent import FakeAgent
 from ._model_server import ModelServer
+from ._override import override
 from ._request import ModelRequest
 from ._steps import Call, Delegate, Edit, Fail, Hold, Parallel, Pause, Read, Say, Shell, Stall, Step, Think, Write
 
@@ -9,6 +11,7 @@ __all__ = [
     "Delegate",
     "Edit",
     "Fail",
+    "FakeAgent",
     "Hold",
     "ModelRequest",
     "ModelServer",
@@ -21,4 +24,5 @@ __all__ = [
     "Step",
     "Think",
     "Write",
+    "override",
 ]

@@ -1,0 +1,1 @@
+"""Agents that need nothing installed: one that plays a script, and one that replays a recording."""

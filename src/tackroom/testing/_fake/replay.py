@@ -1,0 +1,86 @@
+"""An agent made of a `record=` file: the agent's own driver talks to a process that plays the recorded side."""
+
+import json
+import sys
+from collections import deque
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from ..._agents.spec import AgentSpec, Transport
+from ..._errors import InvalidInput
+from ..._process.process import Captured
+from ..._protocols.driver import Driver, Launch, Setup
+from ..._protocols.recording import FORMAT
+from .driver import CAPABILITIES, TRANSPORT, FakeDriver
+
+
+class _Header(msgspec.Struct):
+    agent: str
+    transport: str
+    cwd: str
+
+
+class Replay:
+    """Each process that is started plays the next one of the recording."""
+
+    def __init__(self, path: Path, agent: str) -> None:
+        self._path = path
+        self._processes = deque(entries for entries in _read(path) if entries[0]["agent"] == agent)
+        if not self._processes:
+            raise InvalidInput(f"{path} holds no recording of {agent}. Make one with `record=`.")
+        self._transport = self._processes[0][0]["transport"]
+
+    def describe(self, spec: AgentSpec) -> AgentSpec:
+        recorded = {TRANSPORT: Transport(FakeDriver, CAPABILITIES), **spec.transports}.get(self._transport)
+        if recorded is None:
+            raise InvalidInput(f"{self._path} uses the transport {self._transport!r}, which {spec.name} lacks.")
+        transports = {self._transport: Transport(lambda setup: self._divert(recorded, setup), recorded.capabilities)}
+        return AgentSpec(id=spec.id, name=spec.name, programs=[sys.executable], transports=transports)
+
+    def _divert(self, transport: Transport, setup: Setup) -> Driver:
+        driver = transport.driver(setup)
+        really_spawn = driver.spawn
+
+        async def spawn(launch: Launch) -> None:
+            if not self._processes:
+                raise InvalidInput(f"All of {self._path} has been replayed. Record the program again.")
+            entries = driver.write_file("replay.json", msgspec.json.encode(self._processes.popleft()))
+            program = Path(__file__).with_name("replay_program.py")
+            words = [sys.executable, "-I", "-S", program, entries, setup.options.cwd]
+            await really_spawn(Launch(command=[str(word) for word in words]))
+
+        async def capture(launch: Launch) -> Captured:
+            return Captured(0, "", "")  # An agent's other commands are not recorded.
+
+        async def logged_in() -> bool:
+            return True
+
+        vars(driver).update(spawn=spawn, capture=capture, logged_in=logged_in)
+        return driver
+
+
+def _read(path: Path) -> list[list[dict[str, Any]]]:
+    """The entries of each process, with its header first."""
+    try:
+        lines = path.read_text("utf-8-sig", "replace").split("\n")
+    except OSError as error:
+        raise InvalidInput(f"Cannot read the recording {path}: {error.strerror}.") from None
+    processes: list[list[dict[str, Any]]] = []
+    for number, line in enumerate(lines, 1):
+        if not line.strip():
+            continue
+        try:
+            entry = msgspec.convert(json.loads(line), dict[str, Any])
+            if "tackroom_record" in entry:
+                if entry["tackroom_record"] > FORMAT:
+                    raise InvalidInput(f"{path} was recorded by a newer Tackroom. Upgrade, or record it again.")
+                msgspec.convert(entry, _Header)
+                processes.append([])
+            processes[-1].append(entry)
+        except InvalidInput:
+            raise
+        except (ValueError, TypeError, IndexError, RecursionError):
+            raise InvalidInput(f"{path}, line {number}: not part of a recording. Make one with `record=`.") from None
+    return processes
