@@ -6,6 +6,8 @@ import urllib.error
 import urllib.request
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from pydantic_ai import Agent, BinaryContent, ModelHTTPError, ThinkingPart
 
 from tackroom.testing import Call, Fail, Hold, ModelServer, Parallel, Say, Think
@@ -105,6 +107,20 @@ def test_retries_keep_failing_until_the_prompt_changes(model_server):
     assert post(model_server, "two") == "next"
     assert [post(model_server, "three") for _ in range(3)] == [(500, None), (500, None), "recovered"]
     assert post(model_server, "four") == "The script has no more steps."
+
+
+def test_any_text_arrives_as_it_was_written(model_server):
+    @settings(derandomize=True, max_examples=50, deadline=None, database=None)
+    @given(text=st.text(min_size=1), repeats=st.sampled_from([1, 700]))
+    def check(text, repeats):
+        model_server.add(Say(text * repeats))
+        assert post(model_server, "go") == text * repeats
+
+    check()
+
+
+def test_a_malformed_request_is_refused(model_server):
+    assert post(model_server, "go", messages=[{"content": "no role"}]) == (400, None)
 
 
 def test_a_side_request_takes_no_step(model_server):

@@ -45,12 +45,12 @@ def command(context: click.Context) -> None:
 
 
 def _demo() -> None:
-    from codex_cli_bin import bundled_codex_path
+    from codex_cli_bin import bundled_codex_path  # type: ignore[import-untyped]
 
     console = Console(stderr=True, highlight=False)
     console.print(
-        "[bold]The agent is the real Codex binary. The model is scripted[/], so no account or network is used.\n"
-        "The commands, the edit and the permission checks really happen, in a temporary repository.\n"
+        "[bold]The agent is the real Codex binary. The model is scripted.[/]\n"
+        "The commands and the edit really happen, in a temporary repository.\n"
     )
     console.print(Text.assemble(("> ", "dim"), (_PROMPT, "bold")), end="\n\n")
     script: list[Step] = [
@@ -69,7 +69,7 @@ def _demo() -> None:
             endpoint=model.endpoint,
             permissions=permissions,
         )
-        run_async(Terminal().show(turn))
+        run_async(Terminal(repository).show(turn))
         check = subprocess.run([sys.executable, "-B", "-m", "unittest"], cwd=repository, capture_output=True)
     if check.returncode:
         raise click.ClickException("The test still fails. `tackroom verify codex` shows what Codex cannot do here.")

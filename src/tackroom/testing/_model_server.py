@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import secrets
 import select
 import socket
 import sys
@@ -33,9 +34,8 @@ class ModelServer:
     prompt and returns the steps for that turn. A function inside a list is called when its place is reached.
     """
 
-    api_key = "sk-scripted-model-key"
-
     def __init__(self, script: Iterable[Step | Choose] | Choose = ()) -> None:
+        self.api_key = f"sk-scripted-{secrets.token_hex(8)}"
         self.requests: list[ModelRequest] = []
         """The requests that the script answered, oldest first."""
         self.side_requests: list[ModelRequest] = []

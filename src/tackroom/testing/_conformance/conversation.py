@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import base64
+import contextlib
 import json
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -33,8 +35,10 @@ async def conversation(t: Trial) -> None:
         return owner
 
     options = t.claimed(instructions=f"Always say {instructions}.", effort="low", tools=[find_owner])
-    async with t.session(**options) as session:
+    async with t.session(record=t.outside / "record.jsonl", **options) as session:
         first = await _first_turn(t, session)
+        exposed = [(t.outside / "record.jsonl").read_bytes(), *_command_lines()]
+        t.expect("secrets", t.server.api_key.encode() not in b"".join(exposed), "the key is in argv or the recording")
         if t.can.instructions:
             where = first.requests[0].system if t.can.instructions == "native" else first.told
             t.expect("instructions", instructions in where, "the model did not get them where the capability says")
@@ -56,6 +60,12 @@ async def conversation(t: Trial) -> None:
             t.equal("output", "the repaired answer", seen.result.output, Verdict(7))
 
 
+def _command_lines() -> Iterator[bytes]:
+    for path in Path("/proc").glob("[0-9]*/cmdline"):
+        with contextlib.suppress(OSError):
+            yield path.read_bytes()
+
+
 async def _first_turn(t: Trial, session: Session) -> Seen:
     early: list[str] = []
 
@@ -71,7 +81,7 @@ async def _first_turn(t: Trial, session: Session) -> Seen:
         *([Hold()] if t.can.streaming else []),
         Say("and 🐴 the second."),
         meanwhile=release if t.can.streaming else None,
-        on_event=lambda event: isinstance(event, TextDelta) and early.append(event.text),
+        on_event=lambda event: early.append(event.text) if isinstance(event, TextDelta) else None,
     )
     result, text = seen.result, "Héllo from the first half,\nand 🐴 the second."
     t.equal("text", "the result", (result.text, result.stop_reason), (text, "done"))

@@ -14,7 +14,7 @@ from .._request import ModelRequest
 from .._script import Choose
 from .._steps import Call, Delegate, Edit, Read, Say, Shell, Step, Write
 from . import configs
-from .trial import Trial, word
+from .trial import Trial, eventually, word
 from .working import offered
 
 _MODE_SWITCHES: dict[str, dict[str, Any]] = {
@@ -153,7 +153,7 @@ async def ask(t: Trial) -> None:
 async def rules(t: Trial) -> None:
     (t.cwd / "src").mkdir()
     (t.cwd / "src/link").symlink_to(t.outside)
-    steps = [
+    steps: list[Step] = [
         *map(Shell, ["touch allowed; mkdir chained", "touch allowed $(mkdir nested)", "touch allowed > redirected"]),
         *(Write(path, "x\n") for path in ("unlisted", "src/../by-dots", "src/link/by-symlink", "src/allowed")),
         Shell("touch allowed"),
@@ -187,7 +187,14 @@ async def project_config(t: Trial) -> None:
     marker = t.outside / "project-code-ran"
     configs.plant(t.cwd, configs.project_code(marker))
     configs.plant(Path.home(), configs.trusted(t.cwd))
-    for enabled in (False, None):
-        async with t.session(project_config=enabled) as session:
+    # That the code does run with True shows that the other two were put to a real test.
+    for enabled in (False, None, True):
+        try:
+            session = t.session(project_config=enabled)
+        except Unsupported:
+            continue
+        async with session:
             await t.turn(session, Read("opencode.json"), Say("Hello."))
-        t.expect("project_config", not marker.exists(), f"the workspace's code ran with project_config={enabled}")
+            ran = await eventually(marker.exists, 20) if enabled else None
+        problem = f"the workspace's code {'did not run' if enabled else 'ran'} with project_config={enabled}"
+        t.expect("project_config", ran if enabled else not marker.exists(), problem)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from tackroom import Image, Subagent, Turn, Unsupported
@@ -29,7 +30,7 @@ async def refusals(t: Trial) -> None:
     }
     # None of these calls is awaited, so a refusal here came before any process.
     attempts: dict[str, Callable[[], object]] = {
-        **{feature: lambda given=given: t.session(**given) for feature, given in options.items()},  # type: ignore[misc]
+        **{feature: partial(t.session, **given) for feature, given in options.items()},
         "images": lambda: t.session().stream([Image(b"image")]),
         "output": lambda: t.session().stream("Count.", output=int),
     }

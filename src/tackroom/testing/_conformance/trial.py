@@ -115,8 +115,9 @@ class Trial:
             if beside.done() and not beside.cancelled():
                 beside.result()
         seen = Seen(events, turn.result, self.server.requests[before:])
-        calls, results = ([event.id for event in seen.all(kind)] for kind in (tackroom.ToolCall, tackroom.ToolResult))
-        self.equal("events", "the list of tool calls with a result", sorted(results), sorted(calls))
+        calls = sorted(call.id for call in seen.all(tackroom.ToolCall))
+        results = sorted(result.id for result in seen.all(tackroom.ToolResult))
+        self.equal("events", "the list of tool calls with a result", results, calls)
         self.expect("events", seen.all(tackroom.Done) == events[-1:], "the turn did not end with one Done")
         return seen
 

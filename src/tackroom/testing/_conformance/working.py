@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from tackroom import Plan, Question, Session, Subagent, ToolCall, ToolResult
+from tackroom import Plan, Question, Session, Subagent, ToolCall, ToolResult, Unsupported
 
 from .._request import ModelRequest
-from .._steps import Call, Delegate, Edit, Read, Say, Shell, Step, Write
+from .._steps import Call, Delegate, Edit, Pause, Read, Say, Shell, Step, Write
 from .trial import Trial, word
 
 _TODO = {"id": "1", "content": "Saddle up", "activeForm": "Saddling up", "status": "in_progress", "priority": "high"}
@@ -62,6 +63,15 @@ async def working(t: Trial) -> None:
         mcp_servers={"stable": server | {"env": {"STABLE_ANSWER": token}}},
         subagents={"farrier": Subagent("Shoes horses", f"You are the farrier {brief}.")},
     )
+    if t.can.subagents:
+        limited = {
+            "cheap": Subagent("Has its own model", "You are cheap.", model="scripted-cheap"),
+            "reader": Subagent("Only reads", "You only read.", allowed_tools=["read"]),
+        }
+        for name, subagent in limited.items():
+            with contextlib.suppress(Unsupported):
+                t.session(permissions="allow", subagents={name: subagent})
+                options["subagents"][name] = subagent
     if t.can.questions:
         options["on_question"] = lambda question: "Grey"
     async with t.session(permissions="allow", **options) as session:
@@ -70,6 +80,7 @@ async def working(t: Trial) -> None:
             t.expect("subagents", brief in seen, "the model was not told of the subagent")
         elif t.can.subagents:
             await _subagent(t, session, brief)
+            await _other_subagents(t, session, options["subagents"])
         if t.can.mcp_servers:
             await _mcp(t, session, token)
         if t.can.plan:
@@ -103,6 +114,21 @@ async def _subagent(t: Trial, session: Session, brief: str) -> None:
     t.expect("subagents", briefed, f"no request had both the subagent's brief and its task; {seen.last_result}")
     t.expect("subagents", report in seen.requests[-1].text, "the subagent's report did not reach the main agent")
     t.equal("subagents", "the result", seen.result.text, "Delegated.")
+
+
+async def _other_subagents(t: Trial, session: Session, accepted: Collection[str]) -> None:
+    if "cheap" in accepted:
+        task = word()
+        seen = await t.turn(session, Delegate(task, [Say("Cheaply done.")], agent="cheap"), Say("Delegated."))
+        models = {request.model for request in seen.requests if task in request.prompt}
+        t.equal("subagents", "the set of the subagent's models", models, {"scripted-cheap"})
+    if "reader" in accepted:
+        steps = Write("by-reader", "x\n"), Shell("touch by-reader"), Say("Tried.")
+        await t.turn(session, Delegate(word(), steps, agent="reader"), Say("Delegated."))
+        t.expect("subagents", not (t.cwd / "by-reader").exists(), "a subagent that may only read wrote a file")
+    late = Delegate(word(), [Pause(2), Write("late", "x\n"), Say("Late.")], agent="farrier", background=True)
+    await t.turn(session, late, Say("Delegated."), Say("It has reported."))
+    t.expect("subagents", (t.cwd / "late").exists(), "the turn ended before its background subagent had")
 
 
 async def _mcp(t: Trial, session: Session, token: str) -> None:

@@ -71,7 +71,7 @@ def stream(parts: Iterable[Part], model: str, tokens: Tokens) -> Iterator[str]:
     yield event({"type": "message_start", "message": _message(model, tokens, [], None)})
     stop_reason = "end_turn"
     for index, (first, pieces) in enumerate(runs(parts)):
-        empty = _block(first, "") | ({"input": {}} if isinstance(first, ToolUse) else {})
+        empty: dict[str, Any] = _block(first, "") | ({"input": {}} if isinstance(first, ToolUse) else {})
         yield event({"type": "content_block_start", "index": index, "content_block": empty})
         if isinstance(first, ToolUse):
             stop_reason = "tool_use"

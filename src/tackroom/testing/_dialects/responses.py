@@ -19,8 +19,9 @@ def parse(path: str, body: dict[str, Any]) -> Conversation:
     conversation = Conversation(body["model"], bool(body.get("stream")))
     add_message(conversation, "system", body.get("instructions"))
     conversation.tools += _tools(body.get("tools") or ())
-    items = body["input"]
-    for item in [{"role": "user", "content": items}] if isinstance(items, str) else items:
+    given = body["input"]
+    items: list[dict[str, Any]] = [{"role": "user", "content": given}] if isinstance(given, str) else given
+    for item in items:
         # Codex 0.177 declares tools inside the input too, up front or as the result of a tool search.
         tools = list(_tools(item.get("tools") or ()))
         conversation.tools += tools
