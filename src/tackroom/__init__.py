@@ -48,6 +48,7 @@ if TYPE_CHECKING:
     from ._permissions import Deny, Rules
     from ._session.api import run, session, stream
     from ._session.choice import capabilities
+    from ._session.pool import Pool
     from ._session.session import Session
     from ._session.sync import SyncSession, SyncTurn, run_sync, session_sync, stream_sync
     from ._session.turn import Turn
@@ -75,6 +76,7 @@ __all__ = [
     "PermissionRequest",
     "Plan",
     "PlanStep",
+    "Pool",
     "ProtocolError",
     "Question",
     "RateLimited",
@@ -124,6 +126,7 @@ _HOMES = {
     "_permissions": "Deny Rules",
     "_session.api": "run session stream",
     "_session.choice": "capabilities",
+    "_session.pool": "Pool",
     "_session.session": "Session",
     "_session.sync": "SyncSession SyncTurn run_sync session_sync stream_sync",
     "_session.turn": "Turn",

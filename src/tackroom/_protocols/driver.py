@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 import msgspec
 from msgspec import Struct
 
-from .._errors import AgentExited, NotInstalled, ProtocolError, TackroomError, Unsupported
+from .._errors import AgentExited, InvalidInput, NotInstalled, ProtocolError, TackroomError, Unsupported
 from .._events import Unknown
 from .._options import Image, Options
 from .._process import framing
@@ -31,6 +31,7 @@ Parts: TypeAlias = Sequence[str | Image]
 
 #: What reading a message of an unexpected shape raises. Drivers index freely, and drift becomes an `Unknown` event.
 DRIFT = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError)
+CLOSED = "This session is closed. Open another, with `resume` to go on from it."
 
 
 class Launch(Struct, frozen=True):
@@ -217,6 +218,8 @@ class Driver:
                 task.cancel()
             await asyncio.gather(*self._tasks, return_exceptions=True)
         finally:
+            if not self.lost.done():  # It had no process yet, and whoever is opening it must stop.
+                self.abandon(InvalidInput(CLOSED))
             if "scratch" in self.__dict__:
                 shutil.rmtree(self.scratch, ignore_errors=True)
 
@@ -247,6 +250,8 @@ class Driver:
                     self._receive_slowly(line)
         except TackroomError as error:
             self.abandon(error)
+        except Exception as error:  # The rest of this read is lost, and the turn's end may have been in it.
+            self.abandon(self.unreadable(error))
         self.turn.flush(len(data))
 
     def _receive_slowly(self, line: bytes) -> None:

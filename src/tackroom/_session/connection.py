@@ -9,11 +9,11 @@ from msgspec.structs import replace
 
 from .._agents import registry
 from .._agents.prepare import prepare
-from .._errors import AgentStalled, TackroomError, TurnTimeout
+from .._errors import AgentStalled, InvalidInput, TackroomError, TurnTimeout
 from .._events import Usage
-from .._options import TOOL_SERVER
+from .._options import TOOL_SERVER, Options
 from .._process.secrets import Secrets
-from .._protocols.driver import DRIFT, Driver, Json, Parts
+from .._protocols.driver import CLOSED, DRIFT, Driver, Json, Parts
 from .._protocols.recording import Recording
 from .choice import Choice
 from .exchange import Exchange
@@ -41,6 +41,7 @@ class Connection:
             subagents=choice.options.subagents if choice.capabilities.subagents == "native" else {},
         )
         self._prompted = False
+        self._closed = False
 
     @property
     def session_id(self) -> str | None:
@@ -58,6 +59,9 @@ class Connection:
         # The workspace may be opened with another agent next, so every agent's settings are guarded.
         specs = [self.choice.spec, *map(registry.lookup, registry.BUILT_IN)]
         return Policy(self._options, [name for spec in specs for name in spec.project_files])
+
+    def copies_of_options(self) -> list[Options]:
+        return [self._options, *([self.driver.options] if self.driver else [])]
 
     async def ready(self) -> Driver:
         """The driver, opened. One that was lost is replaced, and its conversation resumed."""
@@ -77,6 +81,8 @@ class Connection:
             self._options = replace(self._options, mcp_servers=servers)
         self.driver = driver = await prepare(self.choice.spec, self._options, self._secrets, self._recording)
         try:
+            if self._closed:
+                raise InvalidInput(CLOSED)
             await self.wait_for(driver, driver.open())
         except BaseException as error:
             driver.abandon(error if isinstance(error, TackroomError) else AgentStalled("Its start was interrupted."))
@@ -109,6 +115,16 @@ class Connection:
         await self.wait_for(driver, driver.set_model(model))
         driver.model = model
         self._options = replace(self._options, model=model)
+
+    async def retool(self, choice: Choice) -> None:
+        """End the process, so that `ready` starts it again with the tools of `choice`."""
+        if self._prompted:
+            self.choice.require("resume")
+        await self.close()
+        if self.driver:
+            self.driver.abandon(AgentStalled("It was ended to change its tools."))
+        self.choice = choice
+        self._options = replace(self._options, tools=choice.options.tools, mcp_servers=choice.options.mcp_servers)
 
     def begin(
         self,
@@ -143,6 +159,7 @@ class Connection:
             self._preamble = []
 
     async def close(self) -> None:
+        self._closed = True
         try:
             if self.driver:
                 await self.driver.close()

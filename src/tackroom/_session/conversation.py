@@ -5,6 +5,7 @@ import asyncio
 from .._errors import AgentExited, InvalidInput, TackroomError
 from .._events import Handoff, Usage
 from .._process.secrets import Secrets
+from .._protocols.driver import CLOSED
 from .._protocols.recording import Recording
 from .budget import Budget
 from .choice import Auto, Choice
@@ -37,16 +38,17 @@ class Conversation:
 
     async def connect(self, errors: list[TackroomError], used: Usage = NOTHING_USED) -> Connection:
         """The first agent, from the current one on, that starts. `errors` has one entry for each that has failed."""
-        if self.closed:
-            raise InvalidInput("This session is closed. Open another, with `resume` to go on from it.")
-        while True:
+        while not self.closed:
             try:
                 if self.connection is None:
                     self.connection = await self._connection()
-                await self.connection.ready()
-                return self.connection
+                if not self.closed:
+                    await self.connection.ready()
+                    return self.connection
             except TackroomError as error:
-                await self.move_on(error, errors, used)
+                if not self.closed:
+                    await self.move_on(error, errors, used)
+        raise InvalidInput(CLOSED)
 
     async def move_on(self, error: TackroomError, errors: list[TackroomError], used: Usage) -> None:
         """Make the next agent the current one, or raise if this error or the chain's end rules that out."""

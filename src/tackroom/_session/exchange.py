@@ -211,7 +211,7 @@ class Exchange(Sink):
             return
         feed.backlog += size
         feed.wake()
-        if feed.backlog <= BACKLOG:
+        if feed.backlog <= (BACKLOG if self.cancelling else feed.limit):
             return
         if self.cancelling:
             self._muted = True  # The end of the turn is somewhere behind all this, and nobody is reading.

@@ -16,6 +16,7 @@ class Feed:
     def __init__(self) -> None:
         self.events: deque[Event] = deque()
         self.backlog = 0
+        self.limit: float = BACKLOG
         #: Called when the reader has caught up.
         self.on_drained: Callable[[], None] | None = None
         self._waiter: asyncio.Future[None] | None = None
@@ -27,6 +28,12 @@ class Feed:
     def wake(self) -> None:
         if self._waiter is not None and not self._waiter.done():
             self._waiter.set_result(None)
+
+    def lift_limit(self) -> None:
+        """For when the reader itself waits for something that lies behind the backlog."""
+        self.limit = float("inf")
+        if self.on_drained:
+            self.on_drained()
 
     async def wait(self) -> None:
         """Called with `events` empty."""

@@ -143,6 +143,8 @@ class Session:
             # This task has left that turn's loop to prompt again, so nobody is left to read it.
             if earlier._reader is asyncio.current_task():
                 earlier._work.cancel()
+            elif earlier._reader is None and earlier._opener is asyncio.current_task():
+                earlier._feed.lift_limit()  # It may be read only after this one, which has to wait for it.
         self._turns.add(turn)
         if turn._task:
             turn._task.add_done_callback(lambda _: self._turns.discard(turn))
@@ -157,5 +159,7 @@ class Session:
             await self._conversation.close()
             if tasks:
                 await asyncio.wait(tasks)
+            async with self._conversation.lock:  # A start that was under way may have opened more since.
+                pass
         finally:
             await self._conversation.close()

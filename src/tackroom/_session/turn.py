@@ -5,10 +5,10 @@ import inspect
 from collections.abc import Awaitable, Callable
 from typing import Any, Generic, Self
 
-from .._errors import InvalidInput
+from .._errors import InvalidInput, TackroomError
 from .._events import Done, Event, OutputT_co, Result
 from .conversation import Conversation
-from .feed import Feed
+from .feed import BACKLOG, Feed
 from .prompts import read_prompt
 from .work import Work
 
@@ -33,6 +33,7 @@ class Turn(Generic[OutputT_co]):
         self._on_event = conversation.link.options.on_event
         self._task: asyncio.Task[Result[Any]] | None = None
         self._reader: asyncio.Task[Any] | None = None
+        self._opener: asyncio.Task[Any] | None = None
         self._exhausted = False
 
     @property
@@ -59,11 +60,18 @@ class Turn(Generic[OutputT_co]):
         driver = connection.driver if connection else None
         if not (self._task and not self._task.done() and connection and driver and driver.turn.running):
             raise InvalidInput("The turn is not running, so it cannot be steered. Send the text as a new turn.")
-        await connection.wait_for(driver, driver.steer(text))
+        self._feed.lift_limit()
+        try:
+            await connection.wait_for(driver, driver.steer(text))
+        except TackroomError as error:
+            raise self._conversation.publishable(error) from error.__cause__
+        finally:
+            self._feed.limit = BACKLOG
 
     async def __aenter__(self) -> Self:
         if self._task:
             raise InvalidInput("A turn runs once. Call `stream` again for another.")
+        self._opener = asyncio.current_task()
         self._task = asyncio.create_task(self._work.run())
         self._task.add_done_callback(self._ended)
         self._on_start(self)
