@@ -4,7 +4,7 @@ import pytest
 from click.testing import CliRunner
 from msgspec.structs import replace
 
-from tackroom._agents import codex
+from tackroom._agents import pi
 from tackroom._capabilities import Capabilities, native
 from tackroom._cli import main
 from tackroom.testing._conformance import CHECKS
@@ -16,19 +16,19 @@ def row(output, claim):
 
 @pytest.mark.real
 def test_it_tells_a_true_claim_from_a_false_one(real_agent, monkeypatch):
-    # `codex exec` sends each message whole, so the claim that it streams is false.
-    transport = codex.AGENT.transports["exec"]
-    boasting = replace(transport, capabilities=Capabilities(**{**transport.capabilities, "streaming": native()}))
-    monkeypatch.setattr(codex, "AGENT", replace(codex.AGENT, transports={"exec": boasting}))
-    monkeypatch.setattr("tackroom._cli.verify.CHECKS", [CHECKS[0], CHECKS[-1]])
+    # Pi keeps no to-do list, so the claim that it reports one is false.
+    name, transport = next(iter(pi.AGENT.transports.items()))
+    boasting = replace(transport, capabilities=Capabilities(**{**transport.capabilities, "plan": native()}))
+    monkeypatch.setattr(pi, "AGENT", replace(pi.AGENT, transports={name: boasting}))
+    monkeypatch.setattr("tackroom._cli.verify.CHECKS", [c for c in CHECKS if c.name in ("working", "refusals")])
 
-    result = CliRunner().invoke(main, ["verify", real_agent("codex")])
+    result = CliRunner().invoke(main, ["verify", real_agent("pi")])
 
     assert result.exit_code == 1, result.output
-    assert row(result.stdout, "instructions")[1].strip() == "holds"
-    assert row(result.stdout, "ask")[1].strip() == "refused"
-    assert row(result.stdout, "streaming")[1].startswith("FAILED: no text came")
-    assert "Did not hold: streaming." in result.stdout
+    assert row(result.stdout, "allow")[1].strip() == "holds"
+    assert row(result.stdout, "recipe")[1].strip() == "refused"
+    assert row(result.stdout, "plan")[1].startswith("FAILED: no Plan came")
+    assert "Did not hold: plan." in result.stdout
 
 
 @pytest.mark.parametrize(

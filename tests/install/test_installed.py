@@ -38,7 +38,7 @@ def test_an_installed_copy_runs_the_demo(origin, isolated):
         run("git", "init", cwd=source)
         run("git", "add", ".", cwd=source)
         run("git", "-c", "user.name=Test", "-c", "user.email=test@example.com", "commit", "-m", "Copy", cwd=source)
-        url = f"git+{source.as_uri()}"
+        url = f"git+file://localhost{source}"  # pip 23 takes `name @ git+file://` only with a host.
     pip = [sys.executable, "-m", "pip", "--python", home / "env/bin/python"]
     run(*pip, "install", "--no-compile", f"tackroom[codex] @ {url}", cwd=home, **offline)
     shutil.rmtree(source)

@@ -78,7 +78,7 @@ def _table(can: Capabilities, findings: list[Finding]) -> Table:
     for claim in dict.fromkeys([*can, *tried]):
         if problems := [one_line(f.problem) for f in findings if f.claim == claim and f.problem]:
             observed = Text("FAILED: " + "; ".join(problems), "red")
-        elif can.get(claim, True):
+        elif claim in tried and can.get(claim, True):
             observed = Text("holds", "green")
         else:
             refused = claim in tried and claim != "usage"
