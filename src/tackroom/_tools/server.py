@@ -70,7 +70,7 @@ class ToolServer:
         import_module(f"{__package__}.listener")
 
     async def _call(self, name: str, arguments: dict[str, Any]) -> tuple[Content, bool]:
-        """The tool's result, and whether it is an error. Cancelling this, as a dropped connection does, ends the tool."""
+        """The tool's result, and whether it is an error. A dropped connection cancels this, and the tool."""
         exchange = self._current()
         if exchange is None or not exchange.running or exchange.cancelling:
             return ["The turn has ended, so the tool was not run."], True

@@ -1,0 +1,72 @@
+"""Our errors as Pydantic AI's, so that `FallbackModel` knows them, and back again for the bots."""
+
+import contextlib
+from collections.abc import Iterator
+from datetime import UTC, datetime
+
+from pydantic_ai import exceptions as theirs
+
+from .. import _errors as ours
+from .._protocols import failures
+
+
+@contextlib.contextmanager
+def as_model_errors(model_name: str) -> Iterator[None]:
+    """The error that we raised is the new one's `__cause__`."""
+    try:
+        yield
+    except ours.TackroomError as error:
+        raise _translated(error, model_name) from error
+
+
+@contextlib.contextmanager
+def as_our_errors(engine: str) -> Iterator[None]:
+    try:
+        yield
+    except theirs.FallbackExceptionGroup as group:
+        raise ours.ModelError(f"Every model of {engine} failed: {group.exceptions[-1]}", agent=engine) from group
+    except (theirs.AgentRunError, theirs.UserError) as error:
+        if isinstance(error.__cause__, ours.TackroomError):
+            raise error.__cause__ from None
+        restored = _restored(error, engine)
+        restored.agent = engine
+        raise restored from error
+
+
+def _translated(error: ours.TackroomError, name: str) -> Exception:
+    said, http = str(error), theirs.ModelHTTPError
+    match error:
+        case ours.RateLimited():
+            wait = max(0.0, (error.reset_at - datetime.now(UTC)).total_seconds()) if error.reset_at else None
+            return http.for_category(
+                theirs.ModelRateLimitError, status_code=429, model_name=name, body=said, retry_after=wait
+            )
+        case ours.NotAuthenticated():
+            return http.for_category(theirs.ModelAuthenticationError, status_code=401, model_name=name, body=said)
+        case ours.ModelError() if error.status:
+            category = theirs.ModelServerError if error.status >= 500 else None
+            return http.for_category(category, status_code=error.status, model_name=name, body=said)
+        case ours.Unsupported():
+            return theirs.ModelFeatureUnsupportedError(name, ", ".join(error.options), said)
+        case ours.InvalidInput():
+            return theirs.UserError(said)
+        case ours.BudgetExceeded():
+            return theirs.UsageLimitExceeded(said)
+        case ours.InvalidOutput():
+            return theirs.UnexpectedModelBehavior(said)
+    return theirs.ModelAPIError(name, said)
+
+
+def _restored(error: Exception, engine: str) -> ours.TackroomError:
+    said = str(error).rstrip(".")
+    match error:
+        case theirs.ModelHTTPError(status_code=401 | 403):
+            return ours.NotAuthenticated(f"{engine} refused the API key: {error.body}. Check it.")
+        case theirs.ModelHTTPError():
+            reset_at = failures.after(error.retry_after) if error.retry_after else None
+            return failures.classify(engine, "", str(error.body), error.status_code, reset_at)
+        case theirs.ModelAPIError():
+            return ours.ModelError(f"The call to {engine} failed: {said}. Check its address, or try again.")
+        case theirs.UserError():
+            return ours.InvalidInput(f"{said}.")
+    return ours.InvalidOutput(f"{engine} gave no usable answer: {said}. Try again, or try another engine.")

@@ -1,0 +1,176 @@
+"""Any agent as a Pydantic AI model."""
+
+import contextlib
+import warnings
+from collections.abc import AsyncGenerator, Mapping
+from typing import Any, Self, Unpack
+
+from pydantic_ai import RunContext
+from pydantic_ai.exceptions import UnsupportedSettingWarning
+from pydantic_ai.messages import ModelMessage, ModelResponse
+from pydantic_ai.models import Model, ModelRequestParameters, StreamedResponse
+from pydantic_ai.profiles import ModelProfile
+from pydantic_ai.settings import ModelSettings
+
+from .._errors import InvalidInput
+from .._options import AgentChoice, SessionOptions
+from .._permissions import unwrap
+from .._session.choice import Auto
+from .._session.lending import lend
+from .._session.pool import Pool
+from .._session.session import Session
+from .._tools.tool import Tool
+from ._failures import as_model_errors
+from ._held import Held
+from ._relay import SYSTEM, Brief, Relay
+from ._response import AgentResponse
+from ._sources import Binding, fresh_turn
+from ._transcript import system_prompts
+
+# `output_type` becomes the turn's `output`, which needs no tool and so no restart of a warm agent.
+_PROFILE = ModelProfile(supports_json_schema_output=True, default_structured_output_mode="native")
+#: The settings that hold, with the values for which they do. Pydantic AI itself sees to those marked `None`.
+_HONOURED: dict[str, tuple[object, ...] | None] = {
+    **dict.fromkeys(["request_timeout", "first_event_timeout", "framing_announcement"]),
+    "tool_choice": ("auto", "none"),
+    "parallel_tool_calls": (True,),
+}
+
+
+class AgentModel(Model):
+    """An agent, a failover chain, a `Pool` or an open `Session`, wherever Pydantic AI takes a model.
+
+    With an agent it takes the options of `tackroom.session`. Each run then starts the agent, tells it the whole
+    history, and ends it. A session is told only what it has not seen.
+    """
+
+    def __init__(
+        self,
+        agent: AgentChoice | Session | Pool,
+        *,
+        settings: ModelSettings | None = None,
+        **options: Unpack[SessionOptions],
+    ) -> None:
+        super().__init__(settings=settings, profile=_PROFILE)
+        self._agent, self._options, self._held = agent, options, Held()
+        if isinstance(agent, Session | Pool) and options:
+            raise InvalidInput(f"Give {', '.join(options)} to the {type(agent).__name__.lower()}, not to its model.")
+        if options.get("resume"):
+            raise InvalidInput("To go on from a session, open it with `resume` and pass that: AgentModel(session).")
+        if isinstance(agent, Session):
+            chain = agent._conversation.chain
+        elif isinstance(agent, Pool):
+            chain = Session(agent._agent, agent._options)._conversation.chain
+        else:
+            chain = Session(agent, options)._conversation.chain
+        if any(unwrap(link.options.permissions)[1] == "ask" and not link.options.on_event for link in chain):
+            raise InvalidInput('Nobody would see the requests of permissions="ask". Pass a function instead.')
+        names = [("auto" if isinstance(link, Auto) else link.spec.id, link.options.model) for link in chain]
+        self._name = ",".join(":".join(filter(None, name)) for name in names)
+
+    @property
+    def model_name(self) -> str:
+        return self._name
+
+    @property
+    def system(self) -> str:
+        return SYSTEM
+
+    def __eq__(self, other: object) -> bool:
+        return self is other
+
+    __hash__ = object.__hash__
+
+    async def __aenter__(self) -> Self:
+        """While the model is entered, an agent whose run ended on a tool call keeps waiting for the result."""
+        self._held.entered += 1
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._held.entered -= 1
+        if not self._held.entered:
+            await self._held.make_way()
+
+    def _run_scope(self) -> contextlib.AbstractAsyncContextManager[None]:
+        # A bare `agent.run()` never enters its model. In Pydantic AI 2.82 only this hook tells that a run has ended.
+        return self._held.run()
+
+    async def request(
+        self,
+        messages: list[ModelMessage],
+        model_settings: ModelSettings | None,
+        model_request_parameters: ModelRequestParameters,
+    ) -> ModelResponse:
+        async with self._respond(messages, model_settings, model_request_parameters) as response:
+            async for _ in response:
+                pass
+        return response.get()
+
+    @contextlib.asynccontextmanager
+    async def request_stream(
+        self,
+        messages: list[ModelMessage],
+        model_settings: ModelSettings | None,
+        model_request_parameters: ModelRequestParameters,
+        run_context: RunContext[Any] | None = None,
+    ) -> AsyncGenerator[StreamedResponse]:
+        async with self._respond(messages, model_settings, model_request_parameters) as response:
+            yield response
+
+    @contextlib.asynccontextmanager
+    async def _respond(
+        self, messages: list[ModelMessage], given: ModelSettings | None, parameters: ModelRequestParameters
+    ) -> AsyncGenerator[AgentResponse]:
+        settings = {**(self.settings or {}), **(given or {})}
+        _, parameters = self.prepare_request(given, parameters)
+        if ignored := _ignored(settings):
+            said = f"{self._name} ignores the settings {', '.join(ignored)}. An agent takes `effort` and `timeout`."
+            warnings.warn(said, UnsupportedSettingWarning, stacklevel=1)
+        brief = self._brief(messages, settings, parameters)
+        with as_model_errors(self._name):
+            relay = await self._held.resume(messages, brief) or await self._new_turn(messages, brief)
+        self._held.track(relay)
+        response = AgentResponse(parameters, relay, self._name, ignored)
+        try:
+            with as_model_errors(self._name):
+                await response.wait_for_start()
+            yield response
+        finally:
+            await (self._held.responded(relay) if response.complete else relay.close())
+
+    def _brief(
+        self, messages: list[ModelMessage], settings: Mapping[str, Any], parameters: ModelRequestParameters
+    ) -> Brief:
+        told = [*system_prompts(messages), *(self._get_instruction_parts(messages, parameters) or [])]
+        instructions = [part.content for part in told]
+        if parameters.output_tools and not parameters.allow_text_output:
+            names = " or ".join(tool.name for tool in parameters.output_tools)
+            instructions.append(f"Give your final answer by calling the tool {names}.")
+        schema = None
+        if parameters.output_mode == "native" and (output := parameters.output_object):
+            schema = {**({"description": output.description} if output.description else {}), **output.json_schema}
+        functions = [] if settings.get("tool_choice") == "none" else parameters.declared_function_tools
+        return Brief("\n\n".join(instructions), functions, parameters.output_tools, schema)
+
+    async def _new_turn(self, messages: list[ModelMessage], brief: Brief) -> Relay:
+        if isinstance(agent := self._agent, Session):
+            await self._held.make_way()
+            return await Binding.of(agent).turn(agent, messages, brief)
+
+        async def new_session(tools: list[Tool], instructions: str) -> Session:
+            if not isinstance(agent, Pool):
+                session = Session(agent, self._options)
+            else:
+                instructions = "" if instructions == agent._options.get("instructions") else instructions
+                if not tools and not instructions:
+                    return agent.session()
+                session = Session(agent._agent, agent._options)
+            await lend(session._conversation, tools, instructions=instructions)
+            return session
+
+        return await fresh_turn(new_session, messages, brief)
+
+
+def _ignored(settings: Mapping[str, Any]) -> list[str]:
+    honoured = {name for name, values in _HONOURED.items() if values is None or settings.get(name) in values}
+    return sorted(name for name, value in settings.items() if value is not None and name not in honoured)

@@ -1,0 +1,101 @@
+"""Where a model gets a turn from: a session made for it, a pool, or a session of the caller's."""
+
+import asyncio
+import functools
+import weakref
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
+
+from pydantic_ai import messages as m
+from pydantic_ai.tools import ToolDefinition
+
+from .._session.lending import lend
+from .._session.session import Session
+from .._tools.tool import Tool, ToolError
+from ._relay import Brief, Relay
+from ._transcript import Parts, system_prompts, to_prompt
+
+
+def _served(definitions: Sequence[ToolDefinition], call: Callable[[str, str], Awaitable[Parts]]) -> list[Tool]:
+    async def run(name: str, id: str, _: dict[str, Any]) -> Any:
+        parts = await call(name, id)
+        return "\n".join(map(str, parts)) if all(isinstance(part, str) for part in parts) else parts
+
+    return [
+        Tool(each.name, each.description or each.name, each.parameters_json_schema, functools.partial(run, each.name))
+        for each in definitions
+    ]
+
+
+async def fresh_turn(
+    new_session: Callable[[list[Tool], str], Awaitable[Session]], messages: Sequence[m.ModelMessage], brief: Brief
+) -> Relay:
+    """A conversation of its own, which is told the whole history."""
+    prompt = await to_prompt(messages, system_prompts(messages))
+    session = await new_session(_served(brief.tools, lambda name, id: relay.call(name, id)), brief.instructions)
+    relay = Relay(session, brief, owns_session=True)
+    try:
+        await relay.begin(prompt)
+    except BaseException:
+        await relay.close()
+        raise
+    return relay
+
+
+class Binding:
+    """What a session of the caller's has been given. Every model that is bound to it shares this."""
+
+    def __init__(self) -> None:
+        self.relay: Relay | None = None
+        self._free = asyncio.Lock()
+        self._lent: list[Tool] = []
+        self._instructions = ""
+        self._ids: set[str] = set()
+
+    @classmethod
+    def of(cls, session: Session) -> "Binding":
+        return _bindings.setdefault(session, cls())
+
+    async def turn(self, session: Session, messages: Sequence[m.ModelMessage], brief: Brief) -> Relay:
+        await self._free.acquire()
+        self.relay = relay = Relay(session, brief, owns_session=False)
+        relay.on_close.append(lambda: self._ended(relay))
+        try:
+            prompt = await to_prompt(self._unseen(session, messages), system_prompts(messages))
+            if brief.instructions != self._instructions:
+                given = brief.instructions or "There are none."
+                prompt.insert(0, f"<instructions>\nThese replace any sent this way before.\n{given}\n</instructions>")
+            tools = _served(brief.tools, self._call)
+            lent = [(tool.name, tool.description, tool.schema) for tool in self._lent]
+            if any((tool.name, tool.description, tool.schema) not in lent for tool in tools):
+                await lend(session._conversation, tools, instead_of=self._lent)
+                self._lent = tools
+            await relay.begin(prompt)
+        except BaseException:
+            await relay.close()
+            raise
+        return relay
+
+    async def _call(self, name: str, id: str) -> Parts:
+        if self.relay is None:
+            raise ToolError(f"{name} is not available in this turn.")
+        return await self.relay.call(name, id)
+
+    def _ended(self, relay: Relay) -> None:
+        if relay.result and relay.result.stop_reason != "cancelled":
+            self._instructions = relay.brief.instructions
+        self._ids.update(filter(None, [relay.session.id]))
+        self.relay = None
+        self._free.release()
+
+    def _unseen(self, session: Session, messages: Sequence[m.ModelMessage]) -> Sequence[m.ModelMessage]:
+        """What follows the session's own last response. A history that came back from a UI does not say whose."""
+        for index, message in reversed(list(enumerate(messages))):
+            if isinstance(message, m.ModelResponse):
+                id = (message.provider_details or {}).get("session_id")
+                if (id and id in {*self._ids, session.id}) or (self._ids and message.provider_name is None):
+                    return messages[index + 1 :]
+        return messages
+
+
+_bindings: weakref.WeakKeyDictionary[Session, Binding] = weakref.WeakKeyDictionary()
