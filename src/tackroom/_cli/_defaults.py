@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, cast
 
+import msgspec
+
 from .._agents import registry
 from .._config import files, trust
 from .._errors import InvalidInput, suggestion
@@ -15,6 +17,7 @@ from .._permissions import Approver, Decision, Preset, Rules
 from .._policy.policy import Policy
 from .._session.checking import check_options
 from .._session.choice import AUTO, BY_AGENT, capabilities
+from .._session.mcp_config import read_servers
 from ._failures import warn
 
 _PERMISSION_KEYS = ("permissions", "allow", "deny")
@@ -60,6 +63,7 @@ class Chosen:
     """What the user chose. `tackroom.session(chosen.agent(), **chosen.options)` opens it."""
 
     def __init__(self, flags: dict[str, Any], *, permissions: bool) -> None:
+        self._given = flags
         self._flags = {key: value for key, value in flags.items() if value is not None and value != ()}
         self.cwd = check_options({"cwd": self._flags.pop("cwd", None)}).cwd
         self.options: dict[str, Any] = {"cwd": self.cwd}
@@ -84,6 +88,7 @@ class Chosen:
         default: Preset = "deny",
         approve: Approver | None = None,
         on_question: Callable[..., Any] | None = None,
+        mcp_servers: dict[str, Any] | None = None,
         instead: Preset | None = None,
         allow_rules: bool = True,
     ) -> list[AgentConfig]:
@@ -106,6 +111,8 @@ class Chosen:
                 merged["permissions"] = Rules(allow, deny, policy) if allow or deny else policy
             if on_question and can.questions:
                 merged["on_question"] = on_question
+            if mcp_servers:  # They join those of the files.
+                merged["mcp_servers"] = msgspec.to_builtins(read_servers(merged.get("mcp_servers", {}))) | mcp_servers
             if "endpoint" in merged:
                 merged["endpoint"] = Endpoint(merged["endpoint"], os.environ.get("TACKROOM_API_KEY") or None)
             return merged
@@ -147,6 +154,10 @@ class Chosen:
 
     def ids(self) -> list[str]:
         return list(dict.fromkeys([*registry.ids(), *(id for config in self._configs for id in config.agents)]))
+
+    def elsewhere(self, cwd: Path, resume: str | None) -> "Chosen":
+        """The same flags for another folder, with that project's file."""
+        return Chosen(self._given | {"cwd": cwd, "resume": resume}, permissions=self._with_permissions)
 
     def without(self, *flags: str) -> "Chosen":
         """A copy without flags that no longer apply, such as the model once the agent has changed."""

@@ -43,7 +43,8 @@ def project_file(cwd: Path) -> Path | None:
     return next((path for path in found if path.resolve() != user_file().resolve()), None)
 
 
-def read(path: Path) -> Config | None:
+def parse(path: Path) -> tuple[Config, dict[str, Any]] | None:
+    """An empty `Config` for reporting mistakes, and the document. `None` where there is no such file."""
     try:
         with path.open("rb") as file:
             data = file.read(LARGEST + 1)
@@ -61,8 +62,13 @@ def read(path: Path) -> Config | None:
         raise InvalidInput(f"{path} is nested too deeply to be a config file.") from None
     except tomllib.TOMLDecodeError as error:
         raise _not_toml(path, text, str(error)) from None
+    return Config(path, text, {}, {}), document
 
-    config = Config(path, text, {}, {})
+
+def read(path: Path) -> Config | None:
+    if (parsed := parse(path)) is None:
+        return None
+    config, document = parsed
     config.settings.update(_table(config, (), document, {**FOR_ALL, "agents": _tables}))
     for id, table in config.settings.pop("agents", {}).items():
         if not re.fullmatch(r"[A-Za-z0-9][\w.-]*", id, re.ASCII):

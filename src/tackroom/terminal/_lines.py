@@ -47,7 +47,7 @@ def finished(call: ToolCall, result: ToolResult, cwd: Path) -> Text:
     if result.status != "completed":
         line.append(f"  {'refused' if result.status == 'denied' else result.status}", _MARKS[result.status][1])
     elif result.diff:
-        signs = [sign for sign, _, _ in _diff_rows(result.diff)]
+        signs = [sign for sign, _, _ in diff_rows(result.diff)]
         line.append(f"  +{signs.count('+')}", "green").append(f" -{signs.count('-')}", "red")
     return line
 
@@ -60,7 +60,7 @@ def output(text: str) -> list[Text]:
     return [clipped((f"  │ {line}", "dim")) for line in hidden + shown] if text.strip() else []
 
 
-def _diff_rows(diff: str) -> list[tuple[str, int | None, str]]:
+def diff_rows(diff: str) -> list[tuple[str, int | None, str]]:
     """Each row's sign, line number and text. The sign of a file's name is "f", and that of a gap is "@"."""
     rows: list[tuple[str, int | None, str]] = []
     old = new = old_left = new_left = 0
@@ -80,7 +80,7 @@ def _diff_rows(diff: str) -> list[tuple[str, int | None, str]]:
 
 
 def diff(text: str, cwd: Path, most: int | None = MOST_DIFF_LINES) -> list[Text]:
-    rows = _diff_rows(text)
+    rows = diff_rows(text)
     if sum(sign == "f" for sign, _, _ in rows) == 1:  # The line above names the file.
         rows = [row for row in rows if row[0] != "f"]
     width = max((len(str(number or "")) for _, number, _ in rows), default=0)

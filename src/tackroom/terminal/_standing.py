@@ -1,4 +1,4 @@
-"""The narrowest rule that covers a request: what "always" means at a prompt, and the flag that would have allowed it."""
+"""The narrowest rule that covers a request: what "always" means at a prompt, and which flag would allow it."""
 
 import glob
 import json
@@ -86,5 +86,5 @@ class Standing:
 
 
 def _identity(request: PermissionRequest) -> str:
-    detail = request.command or request.paths or [request.title, request.input]
+    detail = request.command or request.paths or (request.title, request.input)
     return json.dumps([request.kind, request.name, detail], default=str)

@@ -1,0 +1,43 @@
+"""`tackroom acp`."""
+
+import contextlib
+import os
+import stat
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from .._errors import InvalidInput
+from .._session.api import session
+from .._session.choice import Auto, choose
+from .._session.session import Session
+from ._agent_options import Chosen, agent_options
+from ._interrupts import run_async
+
+
+@click.command("acp")
+@agent_options(permissions=True)
+def command(chosen: Chosen) -> None:
+    """Be an editor's agent, over the Agent Client Protocol.
+
+    An editor starts this command and talks to it on stdin and stdout. The editor is asked before the agent changes
+    anything, unless --permissions says otherwise.
+    """
+    import platformdirs
+
+    from .._server.acp import serve
+    from .._server.store import Store
+
+    def open(cwd: Path, mcp_servers: dict[str, Any], resume: str | None) -> Session:
+        here = chosen.elsewhere(cwd, resume)
+        return session(here.agent(default="ask", mcp_servers=mcp_servers), **here.options)
+
+    chain = choose(chosen.agent(default="ask"), chosen.options)  # A mistake in the flags stops us here.
+    images = all(isinstance(link, Auto) or link.capabilities.images for link in chain)
+    modes = [os.fstat(fd).st_mode for fd in (0, 1)]
+    if sys.platform != "win32" and not all(stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode) for mode in modes):
+        raise InvalidInput("An editor starts this command, with pipes for stdin and stdout. For you: `tackroom chat`.")
+    with contextlib.closing(Store(platformdirs.user_data_path("tackroom", appauthor=False) / "acp.db")) as store:
+        run_async(serve(", ".join(chosen.names), open, store, images=images))

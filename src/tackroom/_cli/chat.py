@@ -1,0 +1,170 @@
+"""`tackroom chat`."""
+
+import contextlib
+import os
+import re
+import shlex
+from collections.abc import Sequence
+
+import click
+
+from .._errors import InvalidInput, TackroomError, suggestion
+from .._events import Result
+from .._session.api import session
+from .._session.handoff import History
+from .._session.session import Session
+from ..terminal import Terminal, _keyboard
+from ..terminal._text import one_line
+from ._agent_options import Chosen, agent_options
+from ._chat_input import COMMANDS, input_line
+from ._failures import complain
+from ._interrupts import run_async
+from ._turns import CUT_SHORT, agents_for, cancellable, report_refusals
+
+
+@click.command("chat")
+@agent_options(permissions=True, resume=True)
+def command(chosen: Chosen) -> None:
+    """Talk with an agent.
+
+    Enter sends, Alt-Enter starts a new line, and Ctrl-C cancels a turn. /help lists the commands.
+    """
+    if not (os.isatty(0) and os.isatty(1) and _keyboard.present()):
+        raise InvalidInput("A chat needs a terminal. In a script or a pipe, use `tackroom run`.")
+    run_async(_Chat(chosen).run())
+
+
+def _say(text: str) -> None:
+    click.secho(text, dim=True)
+
+
+class _Chat:
+    _session: Session
+
+    def __init__(self, chosen: Chosen) -> None:
+        self._chosen = chosen
+        self._terminal = Terminal(chosen.cwd)
+        self._names: Sequence[str] = chosen.names
+        self._history = History()
+        #: What the agent has yet to be told of the conversation before it took over.
+        self._briefing: list[str] = []
+        self._resumable = bool(chosen.options.get("resume"))
+
+    async def run(self) -> None:
+        self._session = await self._open(self._names)
+        try:
+            _say("/help lists the commands. Ctrl-D leaves.")
+            await self._converse()
+        finally:
+            id = self._session.id
+            await self._session.close()
+        if id and self._resumable:
+            _say(f"Continue with: tackroom chat --resume {shlex.quote(one_line(id))}")
+
+    async def _converse(self) -> None:
+        line = input_line(self._chosen.ids)
+        interrupted = False
+        while True:
+            click.echo()
+            try:
+                text = (await line.prompt_async(handle_sigint=False, set_exception_handler=False)).strip()
+            except EOFError:
+                return
+            except KeyboardInterrupt:
+                if interrupted and not line.default_buffer.text:
+                    return
+                interrupted = True
+                _say("Ctrl-C again leaves.")
+                continue
+            interrupted = False
+            if text in ("/exit", "/quit"):
+                return
+            try:
+                if command := re.fullmatch(r"(/[a-zA-Z]+)(?: +(\S+))?", text):
+                    await self._command(command[1].lower(), command[2])
+                elif text:
+                    click.echo()
+                    await self._turn(text)
+            except TackroomError as error:
+                complain(error)
+
+    async def _open(self, names: Sequence[str]) -> Session:
+        opening = session(agents_for(self._chosen, self._terminal, names), **self._chosen.options)
+        err = self._terminal._err
+        with err.status("Starting", spinner_style="cyan") if err.is_interactive else contextlib.nullcontext():
+            await opening
+        self._chosen = self._chosen.without("resume", "fork")
+        connection = opening._conversation.connection
+        assert connection
+        facts = one_line("".join(f" · {fact}" for fact in (connection.model, self._chosen.cwd) if fact))
+        click.echo(click.style(one_line(connection.choice.spec.name), bold=True) + click.style(f" {facts}", dim=True))
+        return opening
+
+    async def _replace(self, names: Sequence[str], briefing: list[str]) -> None:
+        """The old agent stays until the new one has started, so that a failure loses nothing."""
+        old, self._session = self._session, await self._open(names)
+        self._names, self._briefing, self._resumable = names, briefing, False
+        await old.close()
+
+    async def _turn(self, text: str) -> None:
+        turn = self._session.stream([*self._briefing, text])
+        result: Result[object] | None = None
+        try:
+            with cancellable(turn, self._terminal):
+                result = await self._terminal.show(turn)
+            if result.stop_reason != "cancelled":
+                self._briefing = []
+            if result.stop_reason in CUT_SHORT:
+                complain(CUT_SHORT[result.stop_reason])
+        except TackroomError as error:
+            result = error.partial
+            raise
+        finally:
+            self._resumable = True
+            actions = [action for exchange in turn._work._exchanges for action in exchange.actions]
+            self._history.add([text], actions, result.text if result else "")
+            report_refusals(result, self._chosen, self._terminal)
+
+    async def _command(self, name: str, argument: str | None) -> None:
+        current = self._session._conversation.id()
+        match name, argument:
+            case "/help", _:
+                for each, text in COMMANDS.items():
+                    click.echo(f"{click.style(each.ljust(7), fg='cyan')} {text}")
+                _say("Alt-Enter, or \\ before Enter, starts a new line. Up recalls a message. Ctrl-C cancels a turn.")
+            case "/new", _:
+                await self._replace(self._names, [])
+                self._history = History()
+            case "/agent", None:
+                _list(self._chosen.ids(), current)
+            case "/agent", str():
+                await self._hand_over(argument)
+            case "/model", None:
+                connection = self._session._conversation.connection
+                _list(await self._session.models(), connection.model if connection else None)
+            case "/model", str() if self._session.capabilities.set_model:
+                await self._session.set_model(argument)
+                _say(f"The model is now {one_line(argument)}.")
+            case "/model", str():
+                await self._hand_over(f"{current}:{argument}")
+            case _:
+                raise InvalidInput(f"There is no command called {name}. {suggestion(name, COMMANDS)}")
+
+    async def _hand_over(self, name: str) -> None:
+        kept = self._chosen
+        if name.partition(":")[0] != self._session._conversation.id():
+            self._chosen = kept.without("model", "effort", "binary", "transport")
+        try:
+            await self._replace([name], self._history.briefing())
+        except TackroomError:
+            self._chosen = kept
+            raise
+        if self._briefing:
+            _say("It will be told the conversation so far.")
+
+
+def _list(names: Sequence[str], current: str | None) -> None:
+    for name in names:
+        click.echo(click.style(f"● {one_line(name)}", bold=True) if name == current else f"  {one_line(name)}")
+    if not names:
+        _say("The agent lists none.")

@@ -1,0 +1,115 @@
+"""`tackroom doctor`."""
+
+import contextlib
+import os
+import sys
+from pathlib import Path
+from typing import Literal
+
+import click
+import msgspec
+
+from .._agents.status import Status, detect
+from .._config import files, trust
+from .._errors import InvalidInput
+from ..terminal._text import one_line
+from ._defaults import checked
+from ._failures import complain
+from ._interrupts import run_async
+
+_STATES = {
+    "ready": ("✓", "ready", "green"),
+    "unknown": ("?", "login unknown", "cyan"),
+    "missing": ("!", "not logged in", "yellow"),
+}
+
+
+class _File(msgspec.Struct):
+    path: str
+    state: Literal["ok", "untrusted", "broken"]
+    problem: str | None = None
+
+
+@click.command("doctor")
+@click.option("--json", "as_json", is_flag=True, help="Print the agents as a JSON list.")
+def command(as_json: bool) -> None:
+    """Show which agents are installed and logged in, and the command that fixes each that is not.
+
+    It calls no model and opens no browser.
+    """
+    with _waiting():
+        agents = run_async(detect())
+    configs = _config_files()
+    if as_json:
+        click.echo(msgspec.json.format(msgspec.json.encode(agents)))
+        for config in configs:
+            if config.state == "broken":
+                complain(config.problem)
+        return
+    _show_agents(agents)
+    _show_files(configs)
+    click.echo()
+    if usable := [a for login in ("ready", "unknown") for a in agents if a.installed and a.login == login]:
+        click.echo("Try: " + click.style(f'tackroom run -a {usable[0].id} "Explain this repo"', bold=True))
+    else:
+        click.echo("No agent is ready. Run one of the commands above, or see one at work with `tackroom demo`.")
+
+
+def _waiting() -> contextlib.AbstractContextManager[object]:
+    if not sys.stderr.isatty():
+        return contextlib.nullcontext()
+    from rich.console import Console
+
+    return Console(stderr=True).status("Asking each agent", spinner_style="cyan")
+
+
+def _config_files() -> list[_File]:
+    found = []
+    for path in filter(None, (files.user_file(), files.project_file(Path.cwd()))):
+        try:
+            if (config := files.read(path)) is None:
+                continue
+            if path != files.user_file() and (ignored := trust.needing_trust(config)) and not trust.is_trusted(config):
+                found.append(
+                    _File(str(path), "untrusted", f"Until `tackroom trust`, it cannot set {', '.join(ignored)}.")
+                )
+            else:
+                found.append(_File(str(checked(config).path), "ok"))
+        except InvalidInput as error:
+            found.append(_File(str(path), "broken", str(error)))
+    return found
+
+
+def _short(text: str) -> str:
+    home = os.path.join(os.path.expanduser("~"), "")
+    return one_line("~" + os.sep + text.removeprefix(home) if text.startswith(home) else text)
+
+
+def _show_agents(agents: list[Status]) -> None:
+    ids = max(len(agent.id) for agent in agents)
+    versions = max(len(agent.version or "") for agent in agents)
+    for agent in sorted(agents, key=lambda agent: not agent.installed):
+        absent = ("!", "cannot start", "red") if agent.path else ("·", "not installed", None)
+        mark, state, colour = _STATES[agent.login] if agent.installed else absent
+        cells = [
+            click.style(mark, fg=colour, dim=not colour) + " " + click.style(agent.id.ljust(ids), bold=agent.installed),
+            click.style(state.ljust(13), fg=colour, dim=not colour),
+        ]
+        if agent.path:
+            cells += [(agent.version or "").ljust(versions), click.style(_short(agent.path), dim=True)]
+        else:
+            cells.append(agent.fix or "")
+        click.echo("  ".join(filter(None, cells)))
+        if agent.path and agent.fix:
+            click.echo(f"{'':{ids + 4}}Log in with: {click.style(agent.fix, bold=True)}")
+        if agent.note:
+            click.secho(f"{'':{ids + 4}}{one_line(agent.note)}", dim=True)
+
+
+def _show_files(configs: list[_File]) -> None:
+    if configs:
+        click.echo()
+    for config in configs:
+        mark, colour = {"ok": ("✓", "green"), "untrusted": ("!", "yellow"), "broken": ("✗", "red")}[config.state]
+        line = config.problem if config.state == "broken" else f"{config.path}  {config.problem or ''}"
+        click.echo(f"{click.style(mark, fg=colour)} {_short(line or '')}")

@@ -1,0 +1,167 @@
+"""One of the editor's conversations: its agent, its permission requests, and its stored history."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import msgspec
+from acp import Client, RequestError, schema
+
+from .._errors import TackroomError
+from .._events import Event, PermissionRequest, Plan, Result, TextDelta, ThinkingDelta, ToolCall, ToolResult, to_json
+from .._options import Image
+from .._session.session import Session
+from .._session.turn import Turn
+from ..terminal._standing import Standing
+from . import acp_wire as wire
+from .store import Conversation, Store
+
+#: Takes the folder, the editor's MCP servers, and the session id to resume if there is one.
+Opener: TypeAlias = Callable[[Path, dict[str, Any], str | None], Session]
+
+
+class _Prompt(msgspec.Struct, tag="prompt", tag_field="type"):
+    text: str
+
+
+_Stored: TypeAlias = _Prompt | TextDelta | ThinkingDelta | ToolCall | ToolResult | Plan
+_decode = msgspec.json.Decoder(_Stored).decode
+
+
+class Thread:
+    def __init__(self, record: Conversation, servers: dict[str, Any], editor: Client, store: Store, open: Opener):
+        self.record = record
+        self.session: Session | None = None
+        self.turns: set[Turn[Any]] = set()
+        self._servers, self._editor, self._store, self._open = servers, editor, store, open
+        self._cwd = Path(record.cwd)
+        self._standing = Standing(self._cwd)
+        self._one_request = asyncio.Lock()
+        self._model: str | None = None
+        self._unsaved: list[_Stored] = []
+
+    def opened(self) -> Session:
+        """The session, which starts its agent when it is first used."""
+        if self.session is None:
+            self.session = self._open(self._cwd, self._servers, self.record.session_id)
+        return self.session
+
+    async def close(self) -> None:
+        """Ends the agent. The next prompt would resume it."""
+        session, self.session = self.session, None
+        if session:
+            await session.close()
+
+    async def cancel(self) -> None:
+        await asyncio.gather(*(turn.cancel() for turn in self.turns))
+
+    async def options(self) -> list[Any]:
+        """A model picker, for an agent that lists its models and can change between them."""
+        session, models = self.opened(), []
+        if session.capabilities.models and session.capabilities.set_model:
+            with contextlib.suppress(TackroomError):
+                models = await session.models()
+        connection = session._conversation.connection
+        if not models or not connection:
+            return []
+        current = connection.model or models[0]
+        choices = [schema.SessionConfigSelectOption(value=m, name=m) for m in dict.fromkeys([*models, current])]
+        return [
+            schema.SessionConfigOptionSelect(
+                type="select", id="model", name="Model", category="model", current_value=current, options=choices
+            )
+        ]
+
+    async def set_model(self, model: str) -> None:
+        await self.opened().set_model(model)
+        self._model = model
+
+    async def replay(self) -> None:
+        updates, after = wire.Updates(self._cwd), 0
+        while page := self._store.page(self.record.id, after):
+            after = page[-1][0]
+            for event in (_decode(data) for _, data in page):
+                await self._send(wire.user_message(event.text) if isinstance(event, _Prompt) else updates.of(event))
+
+    async def prompt(self, parts: list[str | Image]) -> Result[Any]:
+        if self.session is None and self._model:
+            await self.set_model(self._model)
+        session = self.opened()
+        turn = session.stream(parts)
+        said = "\n".join(part if isinstance(part, str) else "[an image]" for part in parts)
+        self.record.title = self.record.title or " ".join(said.split())[:80]
+        self._unsaved.append(_Prompt(said))
+        updates = wire.Updates(self._cwd)
+        asking: list[asyncio.Task[None]] = []
+        self.turns.add(turn)
+        try:
+            async with turn:
+                async for event in turn:
+                    self._keep(event, session)
+                    await self._send(updates.of(event))
+                    if isinstance(event, PermissionRequest) and "reply" in event.__dict__:  # Under "ask".
+                        asking.append(asyncio.create_task(self._ask(event)))
+            if turn.result.stop_reason != "cancelled":
+                self.record.session_id = turn.result.session_id
+            return turn.result
+        finally:
+            self.turns.discard(turn)
+            self._save()
+            for task in asking:
+                task.cancel()
+            await asyncio.gather(*asking, return_exceptions=True)
+
+    async def _send(self, update: wire.Update | None) -> None:
+        if update:
+            await self._editor.session_update(session_id=self.record.id, update=update)
+
+    async def _ask(self, request: PermissionRequest) -> None:
+        allowed = False
+        try:
+            async with self._one_request:
+                allowed = self._standing.allows(request) or await self._editor_allows(request)
+        finally:
+            await (request.allow() if allowed else request.deny())
+
+    async def _editor_allows(self, request: PermissionRequest) -> bool:
+        always = f"Always in this session ({self._standing.scope(request)[:60]})"
+        options = [
+            schema.PermissionOption(option_id="allow", name="Allow", kind="allow_once"),
+            schema.PermissionOption(option_id="always", name=always, kind="allow_always"),
+            schema.PermissionOption(option_id="reject", name="Reject", kind="reject_once"),
+        ]
+        try:
+            answer = await self._editor.request_permission(
+                session_id=self.record.id, tool_call=wire.permission_subject(request, self._cwd), options=options
+            )
+        except RequestError:
+            return False
+        chosen = answer.outcome.option_id if isinstance(answer.outcome, schema.AllowedOutcome) else None
+        if chosen == "always":
+            self._standing.add(request)
+        if allowed := chosen in ("allow", "always"):
+            await self._send(wire.running(request.tool_call_id))
+        return allowed
+
+    def _keep(self, event: Event, session: Session) -> None:
+        if not isinstance(event, TextDelta | ThinkingDelta | ToolCall | ToolResult | Plan):
+            return
+        # Only now is there something to resume: an agent may not keep a session that it never answered in.
+        self.record.session_id = session.id
+        last = self._unsaved[-1] if self._unsaved else None
+        if not isinstance(event, TextDelta | ThinkingDelta):
+            self._unsaved.append(event)
+            self._save()
+        elif event.parent_id is None:
+            if isinstance(last, TextDelta | ThinkingDelta) and type(last) is type(event) and len(last.text) < 8000:
+                self._unsaved[-1] = type(last)(last.text + event.text)
+            else:
+                self._save()
+                self._unsaved.append(event)
+
+    def _save(self) -> None:
+        self._store.save(self.record)
+        self._store.append(self.record.id, [to_json(event) for event in self._unsaved])
+        self._unsaved.clear()
