@@ -1,29 +1,24 @@
-"""The Agent Client Protocol, version 1: the handshake, turns and permission requests."""
+"""The Agent Client Protocol, version 1: a turn, its updates and its permission requests."""
 
+import asyncio
 import base64
-import os
+import contextlib
+import itertools
+from collections.abc import Awaitable
 from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
-from .._errors import ProtocolError, SessionNotFound, TackroomError, Unsupported
-from .._events import PermissionRequest, Plan, PlanStep, StopReason, ToolCall, ToolKind, ToolResult, Unknown, Usage
-from .._options import McpServer
-from .diffs import unified_diff
+from .._errors import TackroomError, Unsupported
+from .._events import Plan, PlanStep, StopReason, TextDelta, ThinkingDelta, ToolUpdate, Unknown, Usage
+from .._permissions import Decision
+from .acp_calls import Call
+from .acp_session import AcpSession
 from .driver import Json, Parts, Setup
-from .jsonrpc import JsonRpcDriver, RpcError
+from .sink import Sink
 
-AUTH_REQUIRED = -32000
-KINDS: dict[str, ToolKind] = {
-    "read": "read",
-    "edit": "edit",
-    "delete": "edit",
-    "move": "edit",
-    "search": "search",
-    "execute": "shell",
-    "fetch": "fetch",
-}
 STOP_REASONS: dict[str, StopReason] = {
     "end_turn": "done",
     "max_tokens": "max_tokens",
@@ -31,13 +26,11 @@ STOP_REASONS: dict[str, StopReason] = {
     "refusal": "refusal",
     "cancelled": "cancelled",
 }
-QUIET = (
-    "user_message_chunk",
-    "available_commands_update",
-    "current_mode_update",
-    "config_option_update",
-    "session_info_update",
-)
+QUIET = ("user_message_chunk", "available_commands_update", "current_mode_update", "session_info_update")
+#: Agents run a prompt that starts with one of these as a command of theirs. A zero-width space keeps it text.
+COMMAND_MARKS, LITERAL = ("/", "$"), "\u200b"
+#: Seconds that a permission request waits for its call's arguments. After that it is judged without them.
+ARGUMENTS_WAIT = 5.0
 
 
 class _Content(Struct, gc=False):
@@ -62,135 +55,187 @@ class _Delta(Struct, gc=False):
 _decode_delta = msgspec.json.Decoder(_Delta).decode
 
 
-class AcpDriver(JsonRpcDriver):
+class AcpDriver(AcpSession):
+    """Speaks to any ACP agent. A built-in agent's subclass overrides the methods in the first group."""
+
+    #: A chunk that starts with one of these may be the program talking, not the model, and goes to `aside`.
+    asides: tuple[str, ...] = ()
+
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        self.offers: Json = {}
-        self._calls: dict[str, Json] = {}
+        #: This turn's usage so far.
+        self.used = Usage()
+        #: An error that the agent has reported as text. It fails the turn when that ends.
+        self.trouble: TackroomError | None = None
+        self.calls: dict[str, Call] = {}
+        self._numbers = itertools.count(1)
+        # Cost is a total for the session, which in a continued one starts at a figure that we have not seen.
+        self._cost: float | None = None if self.options.resume or self.options.fork else 0.0
+        self._cost_before: float | None = None
 
-    async def open(self) -> None:
-        await super().open()
-        hello = await self.request("initialize", {"protocolVersion": 1, "clientCapabilities": {}})
-        if hello["protocolVersion"] != 1:
-            raise ProtocolError(f"{self.setup.name} speaks ACP version {hello['protocolVersion']}, and we speak 1.")
-        self.offers = hello.get("agentCapabilities") or {}
-        servers = [_server(name, server) for name, server in self.options.mcp_servers.items()]
-        params = {"cwd": str(self.options.cwd), "mcpServers": servers}
-        if resume := self.options.resume:
-            if not self.offers.get("loadSession"):
-                raise Unsupported(f"{self.setup.name} cannot resume a session.", options=["resume"])
-            await self.request("session/load", {"sessionId": resume, **params})
-            self.session_id = resume
-        else:
-            self.session_id = str((await self.request("session/new", params))["sessionId"])
+    # What differs between agents.
+
+    def describe(self, call: Call) -> bool:
+        """Correct the call's name, kind and the rest. Returns whether its arguments are known."""
+        return True
+
+    def aside(self, text: str, thought: bool) -> bool:
+        """Report a chunk that matched `asides` as what it really is, or return false if the model did say it."""
+        return False
+
+    def parent_of(self, update: Json) -> str | None:
+        """The tool call of the subagent that this update comes from."""
+        return None
+
+    def count(self, usage: Json) -> None:
+        """Take the token counts of a prompt's response."""
+        output = usage.get("outputTokens")
+        self.report(
+            input_tokens=usage.get("inputTokens"),
+            cached_tokens=usage.get("cachedReadTokens"),
+            cache_write_tokens=usage.get("cachedWriteTokens"),
+            output_tokens=output and output + (usage.get("thoughtTokens") or 0),
+        )
+
+    def decide(self, call: Call, turn: Sink) -> Awaitable[Decision]:
+        return turn.ask(call.request(f"{call.id}:{next(self._numbers)}"))
+
+    # The turn.
 
     async def prompt(self, parts: Parts, schema: Json | None) -> None:
-        self._calls.clear()
-        blocks = [
-            {"type": "text", "text": part}
-            if isinstance(part, str)
-            else {"type": "image", "mimeType": part.media_type, "data": base64.b64encode(part.data).decode()}
-            for part in parts
-        ]
-        self.call("session/prompt", {"sessionId": self.session_id, "prompt": blocks}, self.finished, self.turn.fail)
+        self.calls.clear()
+        self.used, self.trouble, self._cost_before = Usage(), None, self._cost
+        params = {"sessionId": self.session_id, "prompt": self.blocks(parts)}
+        self.call("session/prompt", params, self.finished, self.turn.fail)
+
+    def blocks(self, parts: Parts) -> list[Json]:
+        blocks: list[Json] = []
+        for part in parts:
+            if not isinstance(part, str):
+                if not (self.offers.get("promptCapabilities") or {}).get("image"):
+                    raise Unsupported(f"{self.setup.name} takes no images. Leave them out.", options=["images"])
+                data = base64.b64encode(part.data).decode()
+                blocks.append({"type": "image", "mimeType": part.media_type, "data": data})
+            elif blocks and blocks[-1]["type"] == "text":
+                blocks[-1]["text"] += f"\n\n{part}"  # Some agents join blocks with nothing between them.
+            else:
+                mark = LITERAL if part.lstrip("\ufeff").lstrip().startswith(COMMAND_MARKS) else ""
+                blocks.append({"type": "text", "text": mark + part})
+        return blocks
 
     def finished(self, result: Json) -> None:
         if usage := result.get("usage"):
-            self.turn.usage(
-                Usage(usage.get("inputTokens"), usage.get("cachedReadTokens"), None, usage.get("outputTokens"))
-            )
-        if result.get("stopReason") not in STOP_REASONS:
+            self.count(usage)
+        if self.trouble:
+            return self.turn.fail(self.trouble)
+        reason = STOP_REASONS.get(str(result.get("stopReason")))
+        if reason is None:
             self.turn.emit(Unknown(result))
-        self.turn.end(STOP_REASONS.get(result.get("stopReason", ""), "done"))
+        return self.turn.end(reason or "done")
 
     async def cancel(self) -> None:
         self.notify("session/cancel", {"sessionId": self.session_id})
 
-    def explain(self, method: str, error: RpcError) -> TackroomError:
-        detail = f"{error.message} {error.data or ''}"
-        if error.code == AUTH_REQUIRED:
-            return self.failure(error.message, 401)
-        if method == "session/load":
-            return SessionNotFound(f"{self.setup.name} has no session {self.options.resume}. Check the id.")
-        if method == "session/prompt":
-            return self.failure(detail, error.code if 400 <= error.code < 600 else None)
-        return super().explain(method, error)
+    def report(self, **figures: Any) -> None:
+        """Set some of this turn's figures."""
+        self.used = replace(self.used, **figures)
+        self.turn.usage(self.used)
+
+    def tally(self, tokens_in: int, cached: int | None, cache_write: int | None, tokens_out: int) -> None:
+        """Add one model call to this turn's figures."""
+        one = Usage(tokens_in, cached, cache_write, tokens_out, 1)
+        self.used = replace(self.used + one if self.used.model_calls else one, cost_usd=self.used.cost_usd)
+        self.turn.usage(self.used)
+
+    # What the agent sends.
 
     def handle_fast(self, line: bytes) -> bool:
         params = _decode_delta(line).params
-        if params.sessionId != self.session_id:
-            return False
         update = params.update
+        text = update.content.text
+        if params.sessionId != self.session_id or (self.asides and text.startswith(self.asides)):
+            return False
         if update.sessionUpdate == "agent_message_chunk":
-            self.turn.text(update.content.text)
+            self.turn.text(text)
         else:
-            self.turn.thinking(update.content.text)
+            self.turn.thinking(text)
         return True
 
     def on_notification(self, method: str, params: Json) -> None:
-        if method != "session/update" or params["sessionId"] != self.session_id:
-            return super().on_notification(method, params)
-        update = params["update"]
-        match update["sessionUpdate"]:
-            case "tool_call" | "tool_call_update":
-                call = self._merged(update)
-                self.turn.emit(self.tool_call(call))
-                if call.get("status") in ("completed", "failed"):
-                    output = "".join(
-                        c["content"].get("text", "") for c in call.get("content", []) if c["type"] == "content"
-                    )
-                    self.turn.emit(ToolResult(call["toolCallId"], call["status"], output, _diff(call)))
-                    del self._calls[call["toolCallId"]]
-            case "plan":
-                self.turn.emit(Plan([PlanStep(entry["content"], entry["status"]) for entry in update["entries"]]))
-            case "usage_update":
-                self.turn.usage(None, update.get("used"), update.get("size"))
-            case kind if kind not in QUIET:
-                super().on_notification(method, params)
-        return None
+        if method != "session/update" or params["sessionId"] != self.session_id or not self.update(params["update"]):
+            super().on_notification(method, params)
 
-    def tool_call(self, call: Json) -> ToolCall:
-        places = [each["path"] for each in (*call.get("locations", []), *call.get("content", [])) if "path" in each]
-        paths = list(dict.fromkeys(os.path.join(self.options.cwd, path) for path in places))
-        given = call.get("rawInput")
-        title = call.get("title", "")
-        kind = KINDS.get(call.get("kind", ""), "other")
-        return ToolCall(call["toolCallId"], kind, title, title, given if isinstance(given, dict) else {}, paths)
+    def update(self, update: Json) -> bool:
+        """Returns whether the update was understood."""
+        match update["sessionUpdate"]:
+            case "agent_message_chunk" | "agent_thought_chunk" as kind:
+                text, thought = update["content"]["text"], kind == "agent_thought_chunk"
+                if text and not (text.startswith(self.asides) and self.aside(text, thought)):
+                    self.turn.emit((ThinkingDelta if thought else TextDelta)(text, self.parent_of(update)))
+            case "tool_call" | "tool_call_update":
+                if self.turn.running:  # Otherwise this is history, sent again for a resumed session.
+                    self._progress(update)
+            case "plan":
+                steps = [PlanStep(entry["content"], entry["status"]) for entry in update["entries"]]
+                self.turn.emit(Plan(steps, self.parent_of(update)))
+            case "usage_update":
+                self._note_cost(update.get("cost"))
+                self.turn.usage(self.used, update.get("used"), update.get("size"))
+            case "config_option_update":
+                self.note_settings(update)
+            case kind:
+                return kind in QUIET
+        return True
 
     def on_request(self, method: str, params: Json) -> Any:
         if method != "session/request_permission":
             return super().on_request(method, params)
-        raw = self._merged(params["toolCall"])
-        call = self.tool_call(raw)
+        call = self._patched(params["toolCall"])
         options = {option["kind"]: option["optionId"] for option in params["options"]}
-        command = call.input.get("command") if call.kind == "shell" else None
-        request = PermissionRequest(
-            call.id, call.id, call.kind, call.title, command, call.paths, _diff(raw), call.input, call.name
-        )
-        answer = self.turn.ask(request)
+        # Asking at once keeps the request in its place among the events.
+        decision = self.decide(call, self.turn) if call.ready.is_set() else self._decide_later(call, self.turn)
+        return self._reply(asyncio.ensure_future(decision), options)
 
-        async def reply() -> Json:
-            decision = await answer
-            option = None if decision.cancelled else options.get("allow_once" if decision.allowed else "reject_once")
-            return {"outcome": {"outcome": "selected", "optionId": option} if option else {"outcome": "cancelled"}}
+    async def _decide_later(self, call: Call, turn: Sink) -> Decision:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(ARGUMENTS_WAIT):
+                await call.ready.wait()
+        return await self.decide(call, turn)
 
-        return reply()
+    async def _reply(self, answer: Awaitable[Decision], options: dict[str, str]) -> Json:
+        decision = await answer
+        # The "always" options would outlive this request, and often this session, so they are never chosen.
+        option = None if decision.cancelled else options.get("allow_once" if decision.allowed else "reject_once")
+        return {"outcome": {"outcome": "selected", "optionId": option} if option else {"outcome": "cancelled"}}
 
-    def _merged(self, update: Json) -> Json:
-        call = self._calls.setdefault(update["toolCallId"], {})
-        call.update({key: value for key, value in update.items() if value is not None})
+    def _patched(self, update: Json) -> Call:
+        id = update["toolCallId"]
+        call = self.calls.get(id)
+        # Some model servers number the calls of each reply from zero.
+        if call is None or (call.ended and update.get("sessionUpdate") != "tool_call_update"):
+            call = self.calls[id] = Call(id, self.options.cwd)
+        call.patch(update)
+        call.parent_id = call.parent_id or self.parent_of(update)
+        if self.describe(call):
+            call.ready.set()
         return call
 
+    def _progress(self, update: Json) -> None:
+        call = self._patched(update)
+        if call.ended:
+            return
+        call.ended = call.raw.get("status") in ("completed", "failed")
+        if not call.announced and (call.ready.is_set() or call.ended):
+            call.announced = True
+            self.turn.emit(call.event())
+        if call.ended:
+            self.turn.emit(call.result())
+            call.raw, call.input, call.diff = {}, {}, None
+        elif update["sessionUpdate"] == "tool_call_update" and update.get("content") and (more := call.more_output()):
+            self.turn.emit(ToolUpdate(call.id, more, call.parent_id))
 
-def _diff(call: Json) -> str | None:
-    edits = [each for each in call.get("content", []) if each["type"] == "diff"]
-    return "".join(unified_diff(edit["path"], edit.get("oldText"), edit["newText"]) for edit in edits) or None
-
-
-def _server(name: str, server: McpServer) -> Json:
-    def pairs(values: dict[str, str]) -> list[Json]:
-        return [{"name": key, "value": value} for key, value in values.items()]
-
-    if server.url:
-        return {"type": "http", "name": name, "url": server.url, "headers": pairs(server.headers)}
-    return {"name": name, "command": server.command, "args": server.args, "env": pairs(server.env)}
+    def _note_cost(self, cost: Json | None) -> None:
+        if cost and cost["currency"] == "USD":
+            self._cost = float(cost["amount"])
+            if self._cost_before is not None:
+                self.used = replace(self.used, cost_usd=max(self._cost - self._cost_before, 0.0))
