@@ -4,7 +4,7 @@ import msgspec
 
 from .._capabilities import Capabilities, native
 from .._options import TOOL_SERVER, McpServer, Options, Subagent
-from .._protocols import claude_tools
+from .._protocols import claude_tools, instruction_files
 from .._protocols.claude import ClaudeDriver
 from .._protocols.driver import Json, Launch
 from .spec import AgentSpec, Transport
@@ -16,6 +16,7 @@ _STREAM_JSON = (
     *("--include-partial-messages", "--forward-subagent-text", "--thinking-display=summarized"),
     *("--permission-prompt-tool=stdio", "--permission-mode=default"),
 )
+_INSTRUCTION_FILES = ("CLAUDE.md", ".claude/CLAUDE.md", "CLAUDE.local.md", "AGENTS.md")
 #: Each of these would send the calls elsewhere, or the user's own login to the endpoint.
 _OTHER_ROUTES = (
     *("ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"),
@@ -58,7 +59,9 @@ class Claude(ClaudeDriver):
 
     def greeting(self) -> Json:
         agents = {name: _subagent(subagent) for name, subagent in self.options.subagents.items()}
-        given = {"agents": agents, "appendSystemPrompt": self.options.instructions}
+        # Claude Code reads no instruction file once the project's settings are off.
+        notes = None if self.options.project_config else instruction_files.read(self.options.cwd, _INSTRUCTION_FILES)
+        given = {"agents": agents, "appendSystemPrompt": "\n\n".join(filter(None, [notes, self.options.instructions]))}
         return {key: value for key, value in given.items() if value}
 
     async def logged_in(self) -> bool | None:

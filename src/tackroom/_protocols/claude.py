@@ -1,6 +1,7 @@
 """Claude Code's stream-json protocol."""
 
 import base64
+import re
 import uuid
 from datetime import UTC, datetime
 
@@ -24,6 +25,7 @@ _QUIET = {
     *("post_turn_summary", "session_title_changed", "files_persisted", "vcs_state_changed"),
 }
 _STOPS: dict[str | None, StopReason] = {"max_tokens": "max_tokens", "refusal": "refusal"}
+_NOT_FOUND = re.compile("No conversation found|--resume requires a valid session")
 _STATUSES = {"authentication_failed": 401, "billing_error": 402, "rate_limit": 429}
 
 
@@ -50,6 +52,9 @@ class _Progress:
 
     def __init__(self) -> None:
         self.meter = Meter()
+        self.prompt_id = ""
+        #: Set while our prompt waits behind a turn that Claude Code began itself, when a background command ended.
+        self.queued = False
         #: Our messages that no result has answered, and the background subagents that have not reported.
         self.unanswered: set[str] = set()
         self.subagents: set[str] = set()
@@ -85,7 +90,7 @@ class ClaudeDriver(ClaudeControl):
         self._progress = _Progress()
         self._streamed = False
         self.allowed.clear()
-        self._say(parts)
+        self._progress.prompt_id = self._say(parts)
 
     async def steer(self, text: str) -> None:
         self._progress.unanswered.add(self._say([text]))
@@ -104,7 +109,7 @@ class ClaudeDriver(ClaudeControl):
         return list(self._models)
 
     def explain_exit(self, process: Process) -> TackroomError:
-        if "No conversation found" in process.stderr:
+        if _NOT_FOUND.search(process.stderr):
             return self._not_found()
         return super().explain_exit(process)
 
@@ -216,20 +221,26 @@ class ClaudeDriver(ClaudeControl):
         self.turn.emit(Notice(message["content"]))
 
     def on_command_lifecycle(self, message: Json) -> None:
-        if message["state"] not in ("queued", "started"):
-            self._progress.unanswered.discard(message["command_uuid"])
+        progress, id, state = self._progress, message["command_uuid"], message["state"]
+        if id == progress.prompt_id:
+            if progress.queued and state == "cancelled":  # No result will come for it.
+                progress.until_idle = True
+            progress.queued = state == "queued"
+        elif state not in ("queued", "started"):
+            progress.unanswered.discard(id)
 
     def on_session_state_changed(self, message: Json) -> None:
         progress = self._progress
-        if message["state"] == "idle" and progress.until_idle and not (progress.unanswered or progress.subagents):
+        waiting = progress.queued or progress.unanswered or progress.subagents
+        if message["state"] == "idle" and progress.until_idle and not waiting:
             self._finish()
 
     def on_result(self, message: Json) -> None:
-        if any("No conversation found" in str(error) for error in message.get("errors") or ()):
+        if _NOT_FOUND.search(str(message.get("errors"))):
             return self.abandon(self._not_found())
         progress = self._progress
         progress.result = message
-        progress.until_idle = progress.until_idle or bool(progress.unanswered)
+        progress.until_idle = progress.until_idle or progress.queued or bool(progress.unanswered)
         try:
             progress.meter.settle(message)
             self._context_size = message.get("modelUsage", {}).get(self.model, {}).get("contextWindow")

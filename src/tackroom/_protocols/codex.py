@@ -1,7 +1,9 @@
 """Codex's app-server protocol."""
 
 import base64
+import contextlib
 import re
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any, Literal
 
@@ -13,6 +15,7 @@ from .._events import (
     Notice,
     Plan,
     PlanStep,
+    Question,
     Retry,
     TextDelta,
     ThinkingDelta,
@@ -62,7 +65,8 @@ class CodexDriver(CodexApprovals):
         #: The running turn of each thread: ours, and its subagents'. It is `None` until Codex has started it.
         self._running: dict[str, str | None] = {}
         self._outcome: Json | None = None
-        self._steering: list[str] = []
+        #: Steering that Codex has not taken yet, and questions whose answers will be steering.
+        self._owed: set[object] = set()
         #: The threads whose present message or reasoning came in deltas. Codex then sends it again, whole.
         self._streamed: set[str] = set()
         self._reports: dict[str, str] = {}
@@ -95,19 +99,24 @@ class CodexDriver(CodexApprovals):
     async def prompt(self, parts: Parts, schema: Json | None) -> None:
         assert self.session_id
         self._running, self._outcome, self._used = {self.session_id: None}, None, _NOTHING
-        for leftovers in (self.calls, self._steering, self._streamed):
+        for leftovers in (self.calls, self._owed, self._streamed):
             leftovers.clear()
         params = {"threadId": self.session_id, "input": [_input(part) for part in parts], "model": self.model}
         self.call("turn/start", params | self.turn_settings(schema), lambda _: None, self.turn.fail)
 
     async def steer(self, text: str) -> None:
-        # On a busy thread `turn/start` joins the running turn, and unlike `turn/steer` it needs no turn id.
-        await self.request("turn/start", {"threadId": self.session_id, "input": [_input(text)]})
+        with self._holding_open():
+            # `turn/start` joins the running turn, or else begins another, which we then count as part of ours.
+            params = {"threadId": self.session_id, "input": [_input(text)]}
+            turn = (await self.request("turn/start", params))["turn"]
+            if self.session_id and self._outcome and self._outcome.get("id") != turn["id"]:
+                self._running.setdefault(self.session_id, None)
 
     async def cancel(self) -> None:
         for thread, turn in self._running.items():
             if turn:  # The others are interrupted as they start.
                 self._interrupt(thread, turn)
+        self._end_if_idle()
 
     async def set_model(self, model: str) -> None:
         """Each turn names its model."""
@@ -209,8 +218,31 @@ class CodexDriver(CodexApprovals):
         else:
             if parent_id:
                 self._reports[thread] = item["text"]
+            elif item.get("questions"):
+                self._owed.add(item["id"])
+                self.background(self._answer_later(item))
             if fresh:
                 self.turn.emit(TextDelta(item["text"], parent_id))
+
+    async def _answer_later(self, item: Json) -> None:
+        """The newer models ask in a message and carry on. They take the answer as steering."""
+        with self._holding_open(item["id"]):
+            answers = []
+            for number, asked in enumerate(item["questions"]):
+                question = Question(f"{item['id']}:{number}", asked["title"], asked.get("options") or [])
+                if answer := await self.turn.question(question):
+                    answers.append(f"{question.text}\n{', '.join(answer)}")
+            if answers and self.turn.running and not self.turn.cancelling:
+                await self.steer("\n\n".join(answers))
+
+    @contextlib.contextmanager
+    def _holding_open(self, reason: object = None) -> Iterator[None]:
+        self._owed.add(reason := reason or object())
+        try:
+            yield
+        finally:
+            self._owed.discard(reason)
+            self._end_if_idle()
 
     def _subagent(self, item: Json, parent_id: str | None) -> None:
         """The call that starts a subagent stays open until that has finished."""
@@ -251,17 +283,22 @@ class CodexDriver(CodexApprovals):
         elif call_id := self.parents.get(thread):
             status = "completed" if turn["status"] == "completed" else "failed"
             self.turn.emit(ToolResult(call_id, status, self._reports.pop(thread, "")))
+        self._end_if_idle()
+
+    def _end_if_idle(self) -> None:
         if self._outcome is None:
             return
         if self._outcome.get("status") == "failed":
             error = self._outcome.get("error") or {"message": "the turn failed"}
             failure = self.failure(error["message"], _status(error), self._reset_at)
             (self.turn.abort if self._running else self.turn.fail)(failure)
-        if not self._running:
+        if not (self._running or self._owed):
             self.turn.end("cancelled" if self._outcome.get("status") == "interrupted" else "done")
 
     def _interrupt(self, thread: str, turn: str) -> None:
         self.call("turn/interrupt", {"threadId": thread, "turnId": turn}, lambda _: None, lambda _: None)
+        # An interrupt leaves alone a command that has outlasted its first wait.
+        self.call("thread/backgroundTerminals/clean", {"threadId": thread}, lambda _: None, lambda _: None)
 
 
 def _status(error: Json) -> int | None:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import msgspec
 
-from .._options import TOOL_SERVER, Endpoint, McpServer
+from .._options import TOOL_SERVER, Endpoint, McpServer, Options
 from .driver import Json
 
 PROVIDER = "tackroom"
@@ -53,6 +53,33 @@ def server_config(name: str, server: McpServer) -> Json:
         entry |= {"required": True, "tool_timeout_sec": TOOL_TIMEOUT, "supports_parallel_tool_calls": True}
     entry["default_tools_approval_mode"] = "approve" if name == TOOL_SERVER else "prompt"
     return entry
+
+
+def tool_config(options: Options) -> Json:
+    """Codex never asks before it searches the web or views an image, so those need a preset that allows them all."""
+
+    def offered(*kinds: str) -> bool:
+        return options.allowed_tools is None or not options.allowed_tools.isdisjoint(kinds)
+
+    config: Json = {
+        "tools.update_plan.enabled": offered("other"),
+        "features.default_mode_request_user_input": options.on_question is not None,
+        "suppress_unstable_features_warning": True,
+        "features.unbounded_connection_retries": False,
+        "features.skill_mcp_dependency_install": False,  # It would add servers to the user's config.
+        "features.goals": False,  # A goal starts turns that nobody asked for.
+    }
+    if not (offered("fetch") and options.permissions == "allow"):
+        config["web_search"] = "disabled"
+    if not (offered("other") and options.permissions == "allow"):
+        config["features.image_generation"] = False
+    if not (offered("read") and options.permissions in ("allow", "edit")):
+        config["features.view_image"] = False
+    if not offered("read", "search", "shell"):
+        config["features.shell_tool"] = False
+    if not offered("subagent"):
+        config |= {"agents.enabled": False, "features.multi_agent": False, "features.multi_agent_v2": False}
+    return config
 
 
 def toml(value: object) -> str:

@@ -5,6 +5,7 @@ import shlex
 
 from .._events import ToolCall, ToolResult, ToolStatus
 from . import shell_reads
+from .codex_standing import MARK
 from .diffs import unified_diff
 from .driver import Json
 
@@ -19,7 +20,7 @@ def bare_command(command: str) -> str:
     except ValueError:
         return command
     known = any(shell == folder + name for folder in _SHELLS for name in ("bash", "zsh", "sh", "dash"))
-    return line if known and flag in ("-lc", "-c") else command
+    return line.removeprefix(MARK) if known and flag in ("-lc", "-c") else command
 
 
 def command_call(id: str, command: str, cwd: str, parent_id: str | None) -> ToolCall:
