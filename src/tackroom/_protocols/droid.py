@@ -12,7 +12,7 @@ from msgspec import Struct
 from .._errors import ModelError, SessionNotFound, TackroomError
 from .._events import Notice, PermissionRequest, Question, Retry, ToolCall, ToolResult, ToolUpdate, Unknown, Usage
 from .._options import Image
-from .._permissions import Decision
+from .._permissions import CANCELLED, Decision
 from . import droid_tools
 from .driver import Json, Parts, Setup
 from .droid_gate import Gate
@@ -21,6 +21,8 @@ from .jsonrpc import JsonRpcDriver, RpcError
 NOT_FOUND = -32004
 #: Seconds that a hook waits for its call to show in the stream, which is the only place that gives the call's id.
 ANNOUNCEMENT_WAIT = 5
+#: Droid does not say when a limit resets, and would go on trying for minutes.
+MOST_RATE_LIMITS = 3
 
 _QUIET = {
     *("droid_working_state_changed", "loop_state_changed", "permission_resolved", "settings_updated", "tool_call"),
@@ -106,9 +108,7 @@ class DroidDriver(JsonRpcDriver):
         self._models = [model["id"] for model in opened.get("availableModels", ())]
         self.model = self.model or settings.get("modelId") or opened["settings"]["modelId"]
         self._check_model(settings.get("modelId"))
-        tools = (await self.request("droid.list_tools", {}))["tools"]
-        disabled = [tool["id"] for tool in tools if not self._available(tool.get("llmId") or tool["id"])]
-        await self.request("droid.update_session_settings", settings | {"disabledToolIds": disabled})
+        await self.request("droid.update_session_settings", settings | await self._tool_selection())
 
     async def prompt(self, parts: Parts, schema: Json | None) -> None:
         self._before, self._replies, self._error = self._total, 0, ""
@@ -120,14 +120,18 @@ class DroidDriver(JsonRpcDriver):
             for part in parts
             if isinstance(part, Image)
         ]
-        await self.request("droid.add_user_message", {"text": text, "images": images})
+        await self.request(
+            "droid.add_user_message", {"text": droid_tools.literal(text, self.options.cwd), "images": images}
+        )
 
     async def cancel(self) -> None:
         await self.request("droid.interrupt_session", {})
 
     async def steer(self, text: str) -> None:
         self._steers.add(id := str(uuid.uuid4()))
-        await self.request("droid.add_user_message", {"text": text, "messageId": id})
+        await self.request(
+            "droid.add_user_message", {"text": droid_tools.literal(text, self.options.cwd), "messageId": id}
+        )
 
     async def models(self) -> list[str]:
         return self._models
@@ -145,11 +149,15 @@ class DroidDriver(JsonRpcDriver):
         if model and self._models and model not in self._models:
             raise ModelError(f"Droid has no model called {model!r}. It has: {', '.join(self._models)}.")
 
-    def _available(self, tool: str) -> bool:
-        kind, kinds = droid_tools.KINDS.get(tool, "other"), self.options.allowed_tools
-        if kind == "subagent":  # These run in Droid's daemon, which knows nothing of this session's policy.
-            return False
-        return kinds is None or kind in kinds or tool in droid_tools.BOOKKEEPING or "___" in tool
+    async def _tool_selection(self) -> Json:
+        """Once any tool is disabled, Droid also drops those that it would ask about, unless they are named."""
+        kinds, kept, dropped = self.options.allowed_tools, list[str](), list[str]()
+        if kinds is not None:
+            for tool in (await self.request("droid.list_tools", {}))["tools"]:
+                name = tool.get("llmId") or tool["id"]
+                wanted = droid_tools.KINDS.get(name) in kinds or name in droid_tools.BOOKKEEPING or "___" in name
+                (kept if wanted or (name == "Skill" and "other" in kinds) else dropped).append(tool["id"])
+        return {"enabledToolIds": kept, "disabledToolIds": dropped}
 
     def handle_fast(self, line: bytes) -> bool:
         delta = _decode_delta(line).params.notification
@@ -180,6 +188,8 @@ class DroidDriver(JsonRpcDriver):
             case "llm_retry":
                 status = 429 if event["reason"] == "rate_limited" else None
                 self.turn.emit(Retry(event["reason"].replace("_", " "), event["attempt"], status=status))
+                if status and event["attempt"] >= MOST_RATE_LIMITS:
+                    self.turn.abort(self.failure(f"{event['attempt']} calls in a row were refused", status))
             case "error":
                 self._error = event["message"]
             case "session_compacted":
@@ -233,7 +243,8 @@ class DroidDriver(JsonRpcDriver):
         if reason == "cancelled":
             self.turn.end("cancelled")
         elif reason in _FAILURES or reason.startswith("model_"):
-            self.turn.fail(self.failure(self._error or reason.replace("_", " "), _STATUSES.get(reason)))
+            status = 401 if "No access token" in self._error else _STATUSES.get(reason)
+            self.turn.fail(self.failure(self._error or reason.replace("_", " "), status))
         elif not self._steers or self.turn.cancelling:  # A late steer becomes a turn of Droid's that is part of ours.
             if reason not in ("completed", "permission_rejected"):
                 self.turn.emit(Unknown(event))
@@ -253,11 +264,11 @@ class DroidDriver(JsonRpcDriver):
     async def _gate(self, name: str, input: Json) -> Decision:
         if name in droid_tools.BOOKKEEPING:
             return Decision(True)
+        if droid_tools.KINDS.get(name) == "subagent":  # It would run in Droid's daemon, out of this gate's reach.
+            return Decision(False, "Subagents are not available in this session. Do the work yourself.")
         turn = self.turn
         id = await self._identify(name, input)
-        if turn is not self.turn or droid_tools.KINDS.get(name) == "subagent":
-            return Decision(False, "This tool is not available now.")
-        return await self._ask(self._describe(id, name, input))
+        return await self._ask(self._describe(id, name, input)) if turn is self.turn else CANCELLED
 
     async def _identify(self, name: str, input: Json) -> str:
         with contextlib.suppress(TimeoutError):

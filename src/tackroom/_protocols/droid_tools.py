@@ -1,4 +1,4 @@
-"""What Droid's tool calls mean."""
+"""What Droid's tool calls mean, and what it would make of a prompt."""
 
 import os
 import re
@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from .._events import Plan, PlanStep, ToolCall, ToolKind
+from . import mentions
 from .diffs import unified_diff, written_diff
 from .driver import Json
 
@@ -30,6 +31,7 @@ BOOKKEEPING = ("TodoWrite", "AskUser", "ToolSearch")
 _PATH_ARGUMENTS = ("file_path", "directory_path", "path", "folder")
 _PATCHED = re.compile(r"\*\*\*\s*(?:(?:Add|Update|Delete) File|Move to):(.*)", re.IGNORECASE)
 _TODO = re.compile(r"^[ \t]*(?:\d+[.)]|[-*])?[ \t]*(?:\[(\w+)\])?[ \t]*(\S.*)", re.MULTILINE)
+_MENTION = re.compile(r"""(?<![A-Za-z0-9_.+-])@(?="([^"\n]{1,4096})"|'([^'\n]{1,4096})'|([^\s)\]}:,;>]{1,4096}))""")
 _PROGRESS: dict[str, Literal["in_progress", "completed"]] = {"in_progress": "in_progress", "completed": "completed"}
 
 
@@ -70,3 +72,7 @@ def output(content: object) -> str:
 
 def plan(input: Json) -> Plan:
     return Plan([PlanStep(text, _PROGRESS.get(status, "pending")) for status, text in _TODO.findall(input["todos"])])
+
+
+def literal(text: str, cwd: Path) -> str:
+    return mentions.defuse(text, cwd, _MENTION)

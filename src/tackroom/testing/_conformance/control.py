@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from typing import Any
 
-from tackroom import BudgetExceeded, NotAuthenticated, RateLimited, Session, Turn
+from tackroom import BudgetExceeded, NotAuthenticated, RateLimited, Session, Turn, Unsupported
 
 from .._steps import Fail, Hold, Read, Say, Shell, Stall
 from .trial import Trial, eventually, word
@@ -71,7 +71,12 @@ async def failing(t: Trial) -> None:
         if t.can.token_budget:
             await t.raises("token_budget", BudgetExceeded, _two_turns(t, session))
     if t.can.cost_budget_usd:
-        async with t.session(cost_budget_usd=1e-9) as session:
+        try:
+            budgeted = t.session(cost_budget_usd=1e-9)
+        except Unsupported as error:  # An agent may know no price for an endpoint, provided that it says so.
+            t.equal("cost_budget_usd", "the list of refused options", error.options, ["cost_budget_usd"])
+            return
+        async with budgeted as session:
             await t.raises("cost_budget_usd", BudgetExceeded, _two_turns(t, session))
 
 

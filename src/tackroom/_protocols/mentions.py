@@ -1,0 +1,21 @@
+"""Keeps a prompt literal for an agent that attaches, unasked, the file that an `@path` names."""
+
+import os
+import re
+from pathlib import Path
+
+#: It is invisible, and no agent takes it for white space.
+JOINER = "\u2060"
+
+
+def defuse(text: str, cwd: Path, mention: re.Pattern[str]) -> str:
+    """Spoil only the mentions of what exists in `cwd`. `mention` matches the `@`, and captures the path ahead."""
+
+    def spoil(found: re.Match[str]) -> str:
+        path = os.path.normpath(cwd / "".join(found.groups("")))
+        if not os.path.lexists(path):
+            return "@"
+        inside = Path(path).is_relative_to(cwd) or Path(os.path.realpath(path)).is_relative_to(cwd.resolve())
+        return f"@{JOINER}" if inside else "@"
+
+    return mention.sub(spoil, text)
