@@ -12,7 +12,7 @@ from .._errors import TackroomError
 from .._events import Notice, Plan, PlanStep, Retry, ToolCall, ToolResult, Unknown, Usage
 from .._options import TOOL_SERVER, Image, McpServer
 from .._process.process import Process
-from .._protocols import codex_config, codex_items, failures, mcp_launcher
+from .._protocols import codex_config, codex_items, failures, instruction_files, mcp_launcher
 from .._protocols.driver import Json, Launch, Parts
 from .._protocols.oneshot import CANNOT_ASK, OneShotDriver, Run, text_of
 from . import homes
@@ -42,6 +42,9 @@ class CodexExec(OneShotDriver):
             file = self.write_file(f"{number}.{image.media_type.removeprefix('image/')}", image.data)
             args.append(f"--image={file}")
         launch = Launch([*args, "--", "-"], secret, codex_config.native_command(self.setup.command))
+        if not earlier and not options.project_config:  # In a folder that it does not trust, it reads none itself.
+            notes = instruction_files.read(options.cwd, ["AGENTS.md", "AGENTS.override.md"])
+            parts = [notes, *parts] if notes else parts
         return Run(launch, text_of(parts) or "See the image.")
 
     def _config(self) -> tuple[Json, dict[str, str]]:
@@ -54,10 +57,10 @@ class CodexExec(OneShotDriver):
             "features.shell_snapshot": False,  # A snapshot is a copy of the variables, on disk.
             "model_reasoning_summary": "auto",
         }
-        if not options.project_config:
-            config["projects"] = {
-                str(each): {"trust_level": "untrusted"} for each in (options.cwd, *options.cwd.parents)
-            }
+        # Where no level is set, a sandbox that may write makes Codex save the folder as trusted in the user's config.
+        trust = {"trust_level": "trusted" if options.project_config else "untrusted"}
+        folders = instruction_files.repository_folders(options.cwd)
+        config["projects"] = {str(path): trust for folder in folders for path in (folder, folder.resolve())}
         if options.permissions != "allow":
             config["web_search"] = "disabled"
         if options.effort:

@@ -1,0 +1,148 @@
+"""Gemini CLI's stream-json. It cannot ask, so a policy file of ours says which tools it has."""
+
+import re
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from .._capabilities import Capabilities, native, unsupported
+from .._errors import TackroomError
+from .._events import Notice, ToolCall, ToolResult, Unknown, Usage
+from .._options import Options
+from .._process.process import Process
+from .._protocols import mentions
+from .._protocols.diffs import unified_diff
+from .._protocols.driver import Json, Launch, Parts
+from .._protocols.oneshot import CANNOT_ASK, OneShotDriver, Run, text_of
+from . import gemini
+from .spec import Transport
+
+NOT_LOGGED_IN = 41
+_MENTION = re.compile(r"""(?<!\\)@(?="([^"\n]{1,4096})"|([^\s,;!?()\[\]{}"'`]{0,4096}[^\s,;!?()\[\]{}"'`.]))""")
+
+
+class _Text(Struct, gc=False):
+    type: Literal["message"]
+    role: Literal["assistant"]
+    content: str
+
+
+_decode_text = msgspec.json.Decoder(_Text).decode
+
+
+def _policy(options: Options) -> str:
+    """These outrank standing approvals. Through plan mode, Gemini 0.72 would grant itself everything."""
+    kinds = options.allowed_tools
+    if options.permissions == "allow" and kinds is None:
+        return gemini.rule("*", "allow", 990) + gemini.rule(gemini.NEVER, "deny", 999)
+    permitted = gemini.TOOLS.values() if options.permissions == "allow" else ("read", "search")
+    kept = [name for name, kind in gemini.TOOLS.items() if kind in permitted and (kinds is None or kind in kinds)]
+    return gemini.rule("*", "deny", 990) + gemini.rule([*kept, *gemini.BOOKKEEPING], "allow", 991)
+
+
+class GeminiExec(OneShotDriver):
+    async def run(self, parts: Parts) -> Run:
+        options = self.options
+        self._complaint = "no reason given"
+        self._calls: dict[str, ToolCall] = {}
+        args = ["--output-format", "stream-json", "--policy", str(self.write_file("policy.toml", _policy(options)))]
+        args += ["--approval-mode", "yolo" if options.permissions == "allow" else "default"]
+        args += [f"--model={self.model}"] if self.model else []
+        if self.session_id:
+            if self.session_id.isdigit() or self.session_id == "latest":  # It takes these for places in a list.
+                raise self.not_found()
+            args.append(f"--resume={self.session_id}")
+        text = mentions.defuse(text_of(parts), options.cwd, _MENTION)
+        return Run(Launch(args, gemini.environment(self)), f" {text}" if text.startswith("/") else text)
+
+    def handle_fast(self, line: bytes) -> bool:
+        self.turn.text(_decode_text(line).content)
+        return True
+
+    def handle(self, message: Json) -> None:
+        match message["type"]:
+            case "init":
+                self.session_id, self.model = message["session_id"], self.model or message.get("model")
+            case "message" if message["role"] == "user":
+                pass
+            case "tool_use":
+                self._calls[message["tool_id"]] = call = self._describe(message)
+                self.turn.emit(call)
+            case "tool_result":
+                self.turn.emit(_result(self._calls.pop(message["tool_id"]), message))
+            case "error":
+                self._complaint = self.setup.secrets.mask(message["message"])
+                self.turn.emit(Notice(self._complaint, "warning"))
+            case "result":
+                failed = message["status"] != "success"
+                self.finish(self._explain(message.get("error") or {}) if failed else None)
+                if (stats := message.get("stats")) and stats["total_tokens"]:
+                    taken = stats["input_tokens"]  # Only the total has the reasoning.
+                    self.turn.usage(Usage(taken, stats["cached"], None, stats["total_tokens"] - taken))
+            case _:
+                self.turn.emit(Unknown(message))
+
+    def _explain(self, error: Json) -> TackroomError:
+        return self.failure(str(error.get("message") or self._complaint))
+
+    def _describe(self, use: Json) -> ToolCall:
+        id, name, args = use["tool_id"], use["tool_name"], use["parameters"]
+        if name.startswith("mcp_"):
+            name = name.removeprefix("mcp_").replace("_", "/", 1)
+            return ToolCall(id, "mcp", name, name, args)
+        kind = gemini.TOOLS.get(name, "other")
+        if kind not in ("read", "search", "edit"):
+            return ToolCall(id, kind, name, str(args.get("command", name)), args)
+        path = args.get("file_path") or args.get("dir_path") or "."
+        return ToolCall(id, kind, name, f"{name} {args.get('pattern', path)}", args, [str(self.options.cwd / path)])
+
+    def explain_exit(self, process: Process) -> TackroomError:
+        if "Error resuming session" in process.stderr:
+            return self.not_found()
+        if process.exit_code == NOT_LOGGED_IN:
+            return self.failure(process.stderr.strip().rpartition("\n")[2], 401)
+        return super().explain_exit(process)
+
+
+def _result(call: ToolCall, result: Json) -> ToolResult:
+    if result["status"] != "success":
+        error = result.get("error") or {}
+        # A tool that the policy denies outright is taken off the list.
+        unlisted = error.get("type") == "tool_not_registered" and call.name in (*gemini.TOOLS, *gemini.NEVER)
+        refused = unlisted or error.get("type") == "policy_violation"
+        return ToolResult(call.id, "denied" if refused else "failed", error.get("message", ""))
+    diff = None
+    if call.kind == "edit":
+        diff = unified_diff(
+            call.paths[0], call.input.get("old_string"), call.input.get("new_string", call.input.get("content", ""))
+        )
+    return ToolResult(call.id, "completed", result.get("output") or "", diff)
+
+
+def _refuses(options: Options) -> dict[str, str]:
+    if gemini.trusts(options):
+        return {}
+    why = f"it runs only if it may obey {gemini.workspace_config(options.cwd)}; pass project_config=True"
+    return {"project_config": why}
+
+
+_POLICY = native("it has only its tools for reading")
+_BY_SETTINGS = unsupported("it takes MCP servers only from its settings; use the default transport")
+
+TRANSPORT = Transport(
+    GeminiExec,
+    Capabilities(
+        "streaming usage model set_model endpoint allow allowed_tools resume",
+        thinking=unsupported("it is left out of the stream"),
+        deny=_POLICY,
+        read_only=_POLICY,
+        edit=unsupported("its policies cannot follow a link to a protected file"),
+        ask=CANNOT_ASK,
+        project_config=unsupported("it does not run in a workspace that it may not obey"),
+        mcp_servers=_BY_SETTINGS,
+        tools=_BY_SETTINGS,
+        token_budget=native("it reports tokens only when a turn ends"),
+    ),
+    _refuses,
+)
