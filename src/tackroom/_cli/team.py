@@ -1,6 +1,5 @@
 """`tackroom team`."""
 
-import asyncio
 import sys
 from pathlib import Path
 
@@ -9,6 +8,7 @@ import click
 from ..terminal._text import printable
 from ._board_options import board_option
 from ._failures import FAILED, exit_code
+from ._interrupts import run_async
 
 _file = click.argument("file", type=click.Path(dir_okay=False, path_type=Path), default="team.toml")
 _json = click.option("--json", "as_json", is_flag=True, help="Print the board's events, one a line.")
@@ -28,7 +28,7 @@ def init(file: Path) -> None:
 
     if file.exists():
         raise click.UsageError(f"{file} exists already. Edit it, or name another file.")
-    file.write_text(starting_file(asyncio.run(detect()), Path.cwd()), encoding="utf-8")
+    file.write_text(starting_file(run_async(detect()), Path.cwd()), encoding="utf-8")
     click.echo(f'Wrote {file}. Look it over, and then: tackroom team run {file} --goal "What you want"')
 
 
@@ -67,8 +67,8 @@ def take_part(file: Path, cwd: Path, location: str | None, as_json: bool, *, lea
         watcher = Watcher(board, [seat.name for seat in team.members], as_json)
         try:
             with watcher.watching(from_start_of_run=lead):
-                ending = work(team, board, cwd, lead=lead, goal=goal, on_run=watcher.follow)
-        except KeyboardInterrupt:
+                ending = work(team, board, cwd, lead=lead, goal=goal, on_run=watcher.follow, run_async=run_async)
+        except click.exceptions.Exit:
             click.echo("Stopped. The work so far is kept, and `tackroom team run` goes on with it.", err=True)
             raise
         tokens, cost = figures(board.spend(run_id=ending.run.id))

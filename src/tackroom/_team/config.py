@@ -1,25 +1,20 @@
-"""`team.toml`."""
+"""`team.toml`, which is read and checked as `tackroom.toml` is."""
 
 import os
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
-import msgspec
 from msgspec import Meta, Struct
 
+from .._config import files
+from .._config.settings import FOR_ALL, FOR_AN_AGENT, Check, _a, _listed
 from .._errors import InvalidInput, suggestion
-from .._options import AcpAgent, AgentConfig, Endpoint, SessionOptions, Subagent
-from .._permissions import check_permissions
+from .._options import AcpAgent, AgentConfig, Endpoint
 
 Role = Literal["plan", "build", "review"]
 #: Who approves a task whose checks passed, on a team with no reviewer.
 CHECKS = "checks"
-
-_Count = Annotated[int, Meta(ge=1, le=100)]
-_Seconds = Annotated[float, Meta(ge=1, le=7 * 24 * 3600)]
-_SET_BY_THE_TEAM = {"cwd", "resume", "fork", "tools", "on_event", "on_question"}
-_SESSION_OPTIONS = SessionOptions.__annotations__.keys() - _SET_BY_THE_TEAM
 
 
 class Seat(Struct, frozen=True):
@@ -39,85 +34,108 @@ class Seat(Struct, frozen=True):
 
 
 class Team(Struct, frozen=True):
-    members: list[Seat] = []
-    checks: list[Annotated[str, Meta(min_length=1, pattern=r"^[^\x00]*$")]] = []
-    check_timeout: _Seconds = 900
+    members: list[Seat]
+    checks: list[str] = []
+    check_timeout: float = 900
     branch: str = "tackroom/team"
-    remote: Annotated[str, Meta(pattern=r"^[^-\x00][^\x00]*$")] | None = None
-    rounds: _Count = 5
-    attempts: _Count = 3
-    concurrency: _Count | None = None
-    token_budget: Annotated[int, Meta(gt=0)] | None = None
-    cost_budget_usd: Annotated[float, Meta(gt=0)] | None = None
-    lease: _Seconds = 30
+    remote: str | None = None
+    rounds: int = 5
+    attempts: int = 3
+    concurrency: int | None = None
+    token_budget: int | None = None
+    cost_budget_usd: float | None = None
+    lease: float = 30
 
     def seats(self, role: Role) -> list[Seat]:
         return [seat for seat in self.members if seat.role == role]
 
 
-class _Member(Struct):
-    role: Role
-    agent: str | list[str | dict[str, Any]] | dict[str, Any] = "auto"
-    count: _Count = 1
-    permissions: str | None = None
-    allow: list[str] = []
-    deny: list[str] = []
+def _role(name: str) -> str:
+    if (role := name.strip().lower()) not in get_args(Role):
+        raise InvalidInput(f"{name!r} is not a role. {suggestion(role, get_args(Role))}")
+    return role
+
+
+_Text = Annotated[str, Meta(pattern=r"^[^\s\x00-][^\x00]*$")]
+_COUNT = _a(Annotated[int, Meta(ge=1, le=100)], "a whole number from 1 to 100")
+_SECONDS = _a(Annotated[float, Meta(ge=1, le=10**6)], "a number of seconds, from 1 to a million")
+_FOR_THE_TEAM: dict[str, Check] = {
+    "members": _a(dict[str, dict[str, Any]], "tables, such as [members.builder]"),
+    "checks": _a(_Text | list[_Text], 'a list of commands, such as ["pytest -q"]', _listed),
+    "branch": _a(_Text, "a branch's name in quotes"),
+    "remote": _a(_Text, "a git remote's name or URL in quotes"),
+    **dict.fromkeys(["rounds", "attempts", "concurrency"], _COUNT),
+    **dict.fromkeys(["check_timeout", "lease"], _SECONDS),
+    **{budget: FOR_ALL[budget] for budget in ("token_budget", "cost_budget_usd")},
+}
+_Link = str | dict[str, Any]
+_FOR_A_MEMBER: dict[str, Check] = {
+    "role": _a(str, '"plan", "build" or "review"', _role),
+    "agent": _a(_Link | list[_Link], 'an id such as "claude", or a list of them'),
+    "count": _COUNT,
+    **FOR_AN_AGENT,
+}
+_FOR_A_LINK: dict[str, Check] = {
+    "id": FOR_ALL["model"],
+    **{key: check for key, check in FOR_AN_AGENT.items() if key not in ("command", "permissions", "allow", "deny")},
+}
 
 
 def load(path: Path) -> Team:
     try:
-        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-        members = msgspec.convert(table.pop("members", {}), dict[str, dict[str, Any]])
-        _refuse_unknown(table, Team.__struct_fields__)
-        team = msgspec.convert(table, Team)
-        seats = [seat for name, member in members.items() for seat in _seats(name, member)]
+        file = files.Config(path.absolute(), path.read_text(encoding="utf-8-sig"), {}, {})
+        document = tomllib.loads(file.text)
     except FileNotFoundError:
         raise InvalidInput(f"There is no file {path}. `tackroom team init` writes one.") from None
-    except (OSError, ValueError, RecursionError) as error:
-        raise InvalidInput(f"{path}: {error}") from None
-    names = [CHECKS, *(seat.name for seat in seats)]
-    if taken := next((name for name in names if names.count(name) > 1), None):
-        raise InvalidInput(f"{path}: the name {taken!r} is taken. Give that member another.")
+    except (ValueError, RecursionError) as error:
+        raise InvalidInput(f"{path} is not TOML in UTF-8: {error}") from None
+    settings = _checked(file, (), document, _FOR_THE_TEAM)
+    seats: list[Seat] = []
+    for name, table in settings.pop("members", {}).items():
+        for seat in _seats(file, name, table):
+            if seat.name in (CHECKS, *(other.name for other in seats)):
+                raise file.mistake(("members", name), f"The name {seat.name!r} is taken. Give this member another.")
+            seats.append(seat)
     if not any(seat.role == "build" for seat in seats):
-        raise InvalidInput(f'{path}: the team has nobody to build. Add [members.builder], with role = "build".')
-    return msgspec.structs.replace(team, members=seats)
+        raise InvalidInput(f'{path}: The team has nobody to build. Add [members.builder], with role = "build".')
+    return Team(seats, **settings)
 
 
-def _seats(name: str, table: dict[str, Any]) -> list[Seat]:
-    try:
-        _refuse_unknown(table, [*_Member.__struct_fields__, *_SESSION_OPTIONS])
-        member = msgspec.convert(table | {"role": str(table.get("role", "")).lower()}, _Member)
-        agents = [_agent(entry) for entry in (member.agent if isinstance(member.agent, list) else [member.agent])]
-        options = _options({key: value for key, value in table.items() if key not in _Member.__struct_fields__})
-        permissions = (member.permissions or ("ask" if member.role == "build" else "deny")).lower()
-        check_permissions(permissions)
-    except ValueError as error:
-        hint = ' Use "plan", "build" or "review".' if "$.role" in str(error) else ""
-        raise InvalidInput(f"[members.{name}]: {error}{hint}") from None
-    names = [name, *(f"{name}-{number}" for number in range(2, member.count + 1))]
-    return [Seat(each, member.role, agents, permissions, member.allow, member.deny, options) for each in names]
+def _seats(file: files.Config, name: str, table: dict[str, Any]) -> list[Seat]:
+    at = ("members", name)
+    options = _checked(file, at, table, _FOR_A_MEMBER)
+    if "role" not in options:
+        raise file.mistake(at, 'This needs a role: "plan", "build" or "review".')
+    if "command" in options and "agent" in options:
+        raise file.mistake(at, "Give either `agent` or an ACP program's `command`.")
+    chain = AcpAgent(options.pop("command")) if "command" in options else options.pop("agent", "auto")
+    agents = [_link(file, (*at, "agent"), link) for link in (chain if isinstance(chain, list) else [chain])]
+    role, count = options.pop("role"), options.pop("count", 1)
+    permissions = options.pop("permissions", "ask" if role == "build" else "deny")
+    allow, deny = options.pop("allow", []), options.pop("deny", [])
+    names = [name.strip(), *(f"{name.strip()}-{number}" for number in range(2, count + 1))]
+    return [Seat(each, role, agents, permissions, allow, deny, options) for each in names]
 
 
-def _agent(entry: str | dict[str, Any]) -> str | AgentConfig | AcpAgent:
-    if isinstance(entry, str):
-        return entry
-    if "command" in entry:
-        _refuse_unknown(entry, ["command", "id"])
-        return AcpAgent(msgspec.convert(entry["command"], list[str]), id=str(entry.get("id", "acp")))
-    _refuse_unknown(entry, ["id", *(_SESSION_OPTIONS - {"permissions"})])
-    options = dict(entry)
-    return AgentConfig(str(options.pop("id", "")), **_options(options))
+def _link(file: files.Config, at: tuple[str, ...], link: _Link | AcpAgent) -> str | AgentConfig | AcpAgent:
+    if not isinstance(link, dict):
+        return link
+    options = _checked(file, at, link, _FOR_A_LINK)
+    if "id" not in options:
+        raise file.mistake(at, 'An agent with options of its own needs an id, as in { id = "codex", model = "..." }.')
+    return AgentConfig(options.pop("id"), **options)
 
 
-def _options(table: dict[str, Any]) -> dict[str, Any]:
-    if "endpoint" in table:
-        table["endpoint"] = Endpoint(table["endpoint"], os.environ.get("TACKROOM_API_KEY") or None)
-    if "subagents" in table:
-        table["subagents"] = msgspec.convert(table["subagents"], dict[str, Subagent])
-    return table
-
-
-def _refuse_unknown(table: dict[str, Any], known: Any) -> None:
+def _checked(
+    file: files.Config, at: tuple[str, ...], table: dict[str, Any], checks: dict[str, Check]
+) -> dict[str, Any]:
     for key in table:
-        if key not in known:
-            raise InvalidInput(f"{key!r} is not a setting here. {suggestion(key, sorted(known))}")
+        spelling = files._spelling(key)
+        if spelling not in checks and spelling in _FOR_THE_TEAM:
+            raise file.mistake((*at, key), "This belongs at the top of the file, before any [table].")
+        if spelling not in checks and spelling in _FOR_A_MEMBER:
+            raise file.mistake((*at, key), "This belongs directly in a member's table, such as [members.builder].")
+    settings = files._table(file, at, table, checks)
+    if "endpoint" in settings:
+        settings["endpoint"] = Endpoint(settings["endpoint"], os.environ.get("TACKROOM_API_KEY") or None)
+    return settings

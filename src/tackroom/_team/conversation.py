@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from .._errors import InvalidInput, SessionNotFound, TackroomError
+from .._errors import InvalidInput, SessionNotFound, TackroomError, Unsupported
 from .._events import Notice, PermissionRequest, Question, Result, ToolResult, Usage, UsageUpdate, to_json
 from .._permissions import Deny
 from .._session.session import Session
@@ -68,12 +68,12 @@ class Conversation:
             raise spent
         if resume := self.resume:
             self.resume = None
-            with contextlib.suppress(SessionNotFound, InvalidInput):
-                if all_can(self._seat, self._options, "resume"):
-                    self._session = await Session(self._seat.agents, self._options | {"resume": resume})
-                    result = await self._turn(self._session, f"{prompts.RESUMED}\n\n{prompt}", output)
-                    self.briefing = ""
-                    return result
+            # InvalidInput: the session is of an agent that is no longer this member's.
+            with contextlib.suppress(SessionNotFound, Unsupported, InvalidInput):
+                self._session = await Session(self._seat.agents, self._options | {"resume": resume})
+                result = await self._turn(self._session, f"{prompts.RESUMED}\n\n{prompt}", output)
+                self.briefing = ""
+                return result
             await self.aclose()
         self._session = self._session or await Session(self._seat.agents, self._options)
         briefing, self.briefing = self.briefing, ""

@@ -58,7 +58,7 @@ def review(name: str, task: Task, comments: Sequence[Comment], earlier: Sequence
 def failed_check(command: str, exit_code: int | None, output: str, merged: bool) -> str:
     how = "ran out of time" if exit_code is None else f"failed with exit code {exit_code}"
     where = " once your work was merged with the team's, which is now in the working folder" if merged else ""
-    return f"The check `{command}` {how}{where}. Fix the cause.\n<output>\n{output[-LONGEST_OUTPUT:]}\n</output>"
+    return _join(f"The check `{command}` {how}{where}. Fix the cause.", output[-LONGEST_OUTPUT:].strip("\n"))
 
 
 def changes_requested(review: Review) -> str:

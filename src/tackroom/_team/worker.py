@@ -3,13 +3,13 @@
 import asyncio
 import contextlib
 import os
-import signal
 import socket
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 from msgspec import Struct
 
@@ -47,6 +47,7 @@ def work(
     lead: bool,
     goal: str | None = None,
     on_run: Callable[[Run], object] = lambda run: None,
+    run_async: Callable[[Coroutine[Any, Any, Ending]], Ending] = asyncio.run,
 ) -> Ending:
     """Start a run if `lead`, or else wait for one, and work until it ends. Interrupted, it leaves all resumable."""
     check_members(team, cwd)
@@ -56,9 +57,7 @@ def work(
     while True:
         worker = _Worker(team, board, run_id, on_run)
         try:
-            return asyncio.run(worker.serve(cwd, lead and run_id is None, goal))
-        except asyncio.CancelledError:
-            raise KeyboardInterrupt from None
+            return run_async(worker.serve(cwd, lead and run_id is None, goal))
         except LeaseLost:  # its agents have stopped, and it joins again as a new worker
             run_id = worker.run_id
 
@@ -72,10 +71,7 @@ class _Worker:
         self._ledger = Ledger(board, uuid.uuid4().hex[:12])
 
     async def serve(self, cwd: Path, lead: bool, goal: str | None) -> Ending:
-        team, ledger, this = self._team, self._ledger, asyncio.current_task()
-        assert this
-        with contextlib.suppress(NotImplementedError, RuntimeError):  # on Windows, or off the main thread
-            asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, this.cancel)
+        team, ledger = self._team, self._ledger
         repository = await Repository.open(cwd, team.branch, team.remote, ledger.database.uid)
         self._crew = Crew(team, ledger, repository)
         members = [Profile(seat.name, seat.role, seat.agent_names, None) for seat in team.members]

@@ -30,11 +30,14 @@ async def set_up(crew: Crew, attempt: Attempt) -> tuple[Worktree, str | None]:
             continue
         old = Worktree(repository, Path(earlier.worktree).name)
         if str(old.path) == earlier.worktree and old.path.exists():
-            if await _is_vacant(crew, earlier):
-                await (old.commit(_SAVED, earlier.member) if earlier.stage == "building" else old.restore())
-                return old, earlier.session_id if earlier.member == attempt.member else None
-            if earlier.stage == "building":  # its agent may still be writing there, so we work on a copy
-                start = await old.snapshot(_SAVED, earlier.member)
+            try:
+                if await _is_vacant(crew, earlier):
+                    await (old.commit(_SAVED, earlier.member) if earlier.stage == "building" else old.restore())
+                    return old, earlier.session_id if earlier.member == attempt.member else None
+                if earlier.stage == "building":  # its agent may still be writing there, so we work on a copy
+                    start = await old.snapshot(_SAVED, earlier.member)
+            except GitError as error:
+                log.warning("%s is damaged, so the task goes on from its last commit: %s", old.path, error)
         start = (
             start or await repository.find(earlier.branch) or await repository.resolve(f"refs/heads/{earlier.branch}")
         )

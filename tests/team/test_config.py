@@ -1,0 +1,46 @@
+"""`team.toml`."""
+
+import pytest
+
+from tackroom import InvalidInput, Unsupported
+from tackroom._team.config import load
+from tackroom._team.seating import check_members
+
+BUILDER = '[members.builder]\nrole = "build"\n'
+
+
+def test_a_file_as_windows_saves_it(tmp_path):
+    text = 'Checks = "pytest -q"\n[members.builder]\nrole = "Build"\ncount = 2\nagent = ["claude", {id = "codex"}]\n'
+    (tmp_path / "team.toml").write_text(text, encoding="utf-8-sig", newline="\r\n")
+    team = load(tmp_path / "team.toml")
+    assert team.checks == ["pytest -q"]
+    assert [(seat.name, seat.agent_names, seat.permissions) for seat in team.seats("build")] == [
+        ("builder", "claude, codex", "ask"),
+        ("builder-2", "claude, codex", "ask"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "nobody to build"),
+        ("checks = [", "not TOML"),
+        ("round = 2\n" + BUILDER, "line 1, `round`: .*'rounds'"),
+        ('remote = "--exec=x"\n' + BUILDER, "line 1, `remote`"),
+        (BUILDER + 'checks = ["make"]', "line 3, .*top of the file"),
+        (BUILDER + "count = 0", "line 3, .*from 1 to 100"),
+        (BUILDER + 'count = 2\n[members.builder-2]\nrole = "review"', "'builder-2' is taken"),
+        ('[members.builder]\nrole = "builder"', "Did you mean 'build'"),
+        ("[members.builder]", "needs a role"),
+    ],
+)
+def test_a_mistake_is_named(tmp_path, text, message):
+    (tmp_path / "team.toml").write_text(text)
+    with pytest.raises(InvalidInput, match=message):
+        load(tmp_path / "team.toml")
+
+
+def test_a_budget_that_a_member_cannot_be_held_to_is_refused(tmp_path):
+    (tmp_path / "team.toml").write_text("cost_budget_usd = 5\n" + BUILDER + 'agent = "codex"')
+    with pytest.raises(Unsupported, match=r"members\.builder.*cost_budget_usd"):
+        check_members(load(tmp_path / "team.toml"), tmp_path)
