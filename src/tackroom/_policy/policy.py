@@ -5,6 +5,8 @@ from fnmatch import fnmatchcase
 from typing import Literal
 from urllib.parse import urlsplit
 
+from msgspec.structs import replace
+
 from .._events import PermissionRequest
 from .._options import Options
 from .._permissions import Approver, Decision, split_rule, unwrap
@@ -34,16 +36,18 @@ class Policy:
             return Decision(False, "The request could not be checked.")
 
     def _judge(self, request: PermissionRequest) -> Decision | Approver | Literal["ask"]:
-        if self._kinds is not None and request.kind != "mcp" and request.kind not in self._kinds:
+        # A read that is made through the shell is a command too.
+        views = [request, replace(request, kind="shell")] if request.command and request.kind in _READS else [request]
+        if self._kinds is not None and request.kind != "mcp" and all(view.kind not in self._kinds for view in views):
             return Decision(False, f"Tools of the kind {request.kind!r} are not available in this session.")
         for rule in self._deny:
-            if any(self._may_match(pattern, request) for pattern in _patterns([rule], request)):
+            if any(self._may_match(pattern, view) for view in views for pattern in _patterns([rule], view)):
                 return Decision(False, f"The rule {rule!r} forbids this.")
         if request.kind in _READS and request.paths and all(map(self._workspace.contains, request.paths)):
             return ROUTINE
         if self._otherwise == "allow" or (self._otherwise == "edit" and request.kind in _READS):
             return ALLOWED
-        if self._allows(request, _patterns(self._allow, request)):
+        if any(self._allows(view, _patterns(self._allow, view)) for view in views):
             return ALLOWED
         if callable(self._otherwise) or self._otherwise == "ask":
             return self._otherwise
