@@ -8,6 +8,22 @@ except ImportError as error:
     raise ImportError(f"tackroom.llm needs the `llm` extra: {install_command('llm')}", name=error.name) from error
 
 from ._engines import model
+from ._findings import Finding, Gap, Review
 from ._model import AgentModel
+from ._plan import Breakdown, PlannedTask, plan
+from ._review import review
+from ._triage import Triage, triage
 
-__all__ = ["AgentModel", "model"]
+__all__ = [
+    "AgentModel",
+    "Breakdown",
+    "Finding",
+    "Gap",
+    "PlannedTask",
+    "Review",
+    "Triage",
+    "model",
+    "plan",
+    "review",
+    "triage",
+]

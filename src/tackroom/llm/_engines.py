@@ -9,7 +9,7 @@ from pydantic_ai.providers import Provider, infer_provider_class
 
 from .._agents import registry
 from .._errors import InvalidInput, NotAuthenticated, NotInstalled, Unsupported
-from .._options import AgentChoice, Endpoint, SessionOptions
+from .._options import AgentChoice, AgentConfig, Endpoint, SessionOptions
 from .._session.checking import check_options
 from .._session.choice import AUTO
 from ._model import AgentModel
@@ -32,6 +32,8 @@ def model(engine: Engine, **options: Unpack[SessionOptions]) -> Model:
     """
     if not isinstance(engine, Model) and not is_api(engine):
         return AgentModel(engine, **options)
+    if isinstance(engine, AgentConfig):
+        return model(engine.id, **(options | engine.options))
     given = {name: value for name, value in options.items() if value is not None}
     if refused := sorted(given.keys() - (() if isinstance(engine, Model) else ("endpoint", "model"))):
         listed = ", ".join(f"`{name}`" for name in refused)
@@ -47,6 +49,8 @@ def model(engine: Engine, **options: Unpack[SessionOptions]) -> Model:
 
 def is_api(engine: Engine) -> bool:
     """Whether the engine needs no process. An agent's id wins over a vendor's name."""
+    if isinstance(engine, AgentConfig):
+        return is_api(engine.id)
     if not isinstance(engine, str):
         return isinstance(engine, Model) and not isinstance(engine, AgentModel)
     vendor = engine.strip().partition(":")[0].lower()
@@ -66,6 +70,9 @@ def name_of(engine: Engine) -> str:
         return engine.model_name if isinstance(engine, AgentModel) else engine.model_id
     if isinstance(engine, list | tuple):
         return ",".join(map(name_of, engine))
+    if isinstance(engine, AgentConfig):
+        name, chosen = name_of(engine.id), engine.options.get("model")
+        return f"{name}:{chosen}" if chosen and ":" not in name else name
     return engine if isinstance(engine, str) else getattr(engine, "id", repr(engine))
 
 

@@ -84,7 +84,8 @@ def _tagged(tag: str, content: Parts, **attributes: str) -> Parts:
 def _joined(pieces: Parts) -> Parts:
     parts: Parts = []
     for is_text, group in groupby(pieces, lambda piece: isinstance(piece, str)):
-        parts += ["\n".join(map(str, group))] if is_text else group
+        run = list(group)
+        parts += ["\n".join(map(str, run))] if is_text else run
     return parts
 
 

@@ -1,0 +1,86 @@
+"""The flags that choose a bot's engine, shared by `review`, `triage` and `plan`."""
+
+import functools
+import json
+import os
+import warnings
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from .._events import to_json
+from .._options import AgentConfig, Endpoint
+from ._agent_options import Chosen, agent_options
+from ._failures import warn
+
+if TYPE_CHECKING:
+    from ..llm._engines import Engine
+
+_ENGINE = (
+    "An agent, such as claude:opus, or an API, such as anthropic:MODEL, openai:MODEL, google:MODEL or ollama:MODEL."
+)
+
+
+def bot_options(*, several: bool = False) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Passes the command `engine`, or `engines` if it takes `several`, and `options` for the bot."""
+
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        @click.option(
+            "-e",
+            "--engine",
+            "named",
+            metavar="ENGINE",
+            multiple=True,
+            help=_ENGINE + (" Repeat it to use several at once." if several else ""),
+        )
+        @agent_options()
+        @click.option("--mcp-config", metavar="FILE", help="MCP servers for the bot, in the shape of .mcp.json.")
+        @functools.wraps(function)
+        def command(chosen: Chosen, named: Sequence[str], mcp_config: str | None, **arguments: Any) -> Any:
+            if len(named) > 1 and not several:
+                raise click.UsageError("Name one --engine. For a failover chain of agents, repeat -a.")
+            engines = [_engine(chosen, names) for names in [[name] for name in named] or [chosen.names]]
+            options = {**chosen.options, "mcp_servers": mcp_config, "on_notice": warn}
+            picked: dict[str, Any] = {"engines": engines} if several else {"engine": engines[0]}
+            with warnings.catch_warnings():
+                warnings.showwarning = lambda message, *_, **__: warn(message)  # Such as of a retired model.
+                return function(**picked, options=options, **arguments)
+
+        return command
+
+    return decorate
+
+
+def _engine(chosen: Chosen, names: Sequence[str]) -> "Engine":
+    import pydantic_ai
+
+    from ..llm._engines import is_api
+
+    pydantic_ai.BANNER_ENABLED = False  # Its banner would also check for a new version online.
+    if len(names) > 1 or names[0].partition(":")[0] in chosen.ids() or not is_api(names[0]):
+        return chosen.agent(names)
+    flags = dict(chosen._flags)  # What the config files set is meant for agents.
+    if "endpoint" in flags:
+        flags["endpoint"] = Endpoint(flags["endpoint"], os.environ.get("TACKROOM_API_KEY") or None)
+    return AgentConfig(names[0], **flags)
+
+
+def members_option(*, required: bool) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    def read(_: object, __: object, given: Sequence[str]) -> dict[str, str]:
+        return {name.strip(): about.strip() for name, _, about in (each.partition("=") for each in given)}
+
+    return click.option(
+        "--member",
+        "members",
+        metavar="NAME[=ROLE]",
+        multiple=True,
+        required=required,
+        callback=read,
+        help="Someone who can take the work, such as 'ada=the parser'. Repeatable.",
+    )
+
+
+def print_json(value: object) -> None:
+    """JSON may hold some control characters unescaped, and a terminal would obey them."""
+    click.echo(json.dumps(json.loads(to_json(value)), indent=2))

@@ -1,0 +1,36 @@
+"""`tackroom triage`."""
+
+from typing import Any
+
+import click
+
+from ..terminal._text import one_line, printable
+from ._bot_options import bot_options, members_option, print_json
+from ._interrupts import run_async
+from ._stdin import piped_text
+
+
+@click.command("triage")
+@click.argument("words", metavar="[TEXT]", nargs=-1)
+@members_option(required=True)
+@bot_options()
+@click.option("--json", "as_json", is_flag=True, help="Print the answer as JSON.")
+def command(
+    words: tuple[str, ...], members: dict[str, str], engine: Any, options: dict[str, Any], as_json: bool
+) -> None:
+    """Give an issue an assignee and a priority.
+
+    The issue is TEXT, or else standard input.
+
+    \b
+      gh issue view 12 | tackroom triage --member 'ada=the parser' --member 'lin=the web page'
+    """
+    from ..llm import triage
+
+    issue = piped_text(expected=True) if words in ((), ("-",)) else " ".join(words)
+    answer = run_async(triage(issue, members, engine=engine, **options))
+    if as_json:
+        print_json(answer)
+    else:
+        click.echo(f"{click.style('Assignee:', bold=True)} {one_line(answer.assignee)}")
+        click.echo(f"{click.style('Priority:', bold=True)} {answer.priority}\n\n{printable(answer.reasoning)}")

@@ -1,0 +1,146 @@
+"""The bots' plumbing, on scripted answers, which say nothing of the quality of a review."""
+
+import json
+import os
+import sys
+
+import pytest
+from pydantic_ai import Agent
+
+import tackroom
+from tackroom.llm import Finding, _diff, model, plan, review, triage
+from tackroom.testing import Call, Fail, FakeAgent, Read, Say, Stall, Write
+
+pytestmark = pytest.mark.filterwarnings("ignore::pydantic_ai.exceptions.DeprecatedModelWarning")
+
+APIS = ["anthropic:claude-sonnet-4-6", "openai:gpt-6", "google:gemini-3-pro", "ollama:qwen3"]
+ENGINES = [*APIS, pytest.param("claude", marks=pytest.mark.real)]
+DIFF = "--- a/app.py\n+++ b/app.py\n@@ -1,2 +1,2 @@\n a = 1\n-b = 2\n+b = a / 0\n"
+MCP_SERVER = """
+from mcp.server import MCPServer
+server = MCPServer("wiki", log_level="ERROR")
+server.add_tool(lambda: "lin owns the page", name="who_owns")
+server.run()
+"""
+
+
+def answer(**value):
+    """However the engine asks for a typed answer."""
+    return lambda request: Call("final_result", value) if "final_result" in request.tools else Say(json.dumps(value))
+
+
+def found(line=2, severity="high", reason="Divides by zero.", file="app.py"):
+    return {"file": file, "line": line, "severity": severity, "reason": reason}
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+async def test_each_bot_runs_on_each_engine(engine, model_server, tmp_path):
+    options = {"engine": engine, "endpoint": model_server.endpoint, "cwd": tmp_path}
+
+    model_server.play([answer(findings=[found()])])
+    reviewed = await review(DIFF, **options)
+    assert reviewed.findings == [Finding("app.py", 2, "high", "Divides by zero.", [engine])]
+    assert reviewed.complete and reviewed.usage.input_tokens == 100
+    assert "2 +b = a / 0" in model_server.requests[-1].text
+
+    model_server.play([answer(assignee=name, priority="high", reasoning="Hers.") for name in ("eve", "ada")])
+    triaged = await triage("It crashes", {"ada": "the parser", "lin": ""}, **options)
+    assert (triaged.assignee, triaged.priority, triaged.reasoning) == ("ada", "high", "Hers.")
+
+    model_server.play(
+        [
+            Say("Two steps.", more=True),
+            Call("add_task", {"title": "Use it"}),
+            Call("add_task", {"title": "Parse it", "owner": "ada"}),
+            Call("add_dependency", {"task": 1, "after": 2}),
+            Call("add_dependency", {"task": 2, "after": 1}),
+            Say("Planned."),
+        ]
+    )
+    news = []
+    planned = await plan("Add config", members=["ada"], on_text=news.append, on_task=news.append, **options)
+    assert [(task.id, task.owner, task.after) for task in planned.tasks] == [(2, "ada", []), (1, None, [2])]
+    assert "cycle" in model_server.requests[-1].tool_results[-1]
+    assert news[0].startswith("Two") and planned.reasoning == "Two steps.\n\nPlanned."
+
+
+@pytest.mark.parametrize("engine", APIS)
+async def test_an_api_streams_and_its_errors_are_ours(engine, model_server):
+    model_server.play([Say("Hello there.")])
+    async with Agent(model(engine, endpoint=model_server.endpoint)) as agent, agent.run_stream("Hi") as stream:
+        assert await stream.get_output() == "Hello there."
+    model_server.play([Fail(401)])
+    with pytest.raises(tackroom.NotAuthenticated, match=engine):
+        await triage("It crashes", ["ada"], engine=engine, endpoint=model_server.endpoint)
+
+
+async def test_an_api_is_held_to_the_timeout(model_server):
+    model_server.play([Stall()])
+    with pytest.raises(tackroom.TurnTimeout):
+        await triage("It crashes", ["ada"], engine=APIS[0], endpoint=model_server.endpoint, timeout=0.3)
+
+
+def test_an_engine_that_cannot_work_says_why():
+    with pytest.raises(tackroom.NotAuthenticated, match="ANTHROPIC_API_KEY"):
+        model("anthropic:claude-sonnet-4-6")
+    with pytest.raises(tackroom.InvalidInput, match="Did you mean 'claude'"):
+        model("cluade:opus")
+    with pytest.raises(tackroom.Unsupported, match="permissions"):
+        model("openai:gpt-6", permissions="edit")
+    assert model("claude:opus").model_name == "claude:opus"
+
+
+@pytest.mark.parametrize("engine", [APIS[0], ENGINES[-1]])
+async def test_a_bot_takes_mcp_servers(engine, model_server, no_leftovers):
+    model_server.play([Call("who_owns"), answer(assignee="lin", priority="low", reasoning="")])
+    servers = {"wiki": {"command": sys.executable, "args": ["-c", MCP_SERVER]}}
+    await triage("A typo", ["lin"], engine=engine, endpoint=model_server.endpoint, mcp_servers=servers)
+    assert "lin owns the page" in model_server.requests[-1].tool_results[-1]
+
+
+async def test_an_agent_reads_the_repository_and_changes_nothing(tmp_path):
+    (tmp_path / "app.py").write_text("the whole file")
+    fake = FakeAgent([Read("app.py"), Write("new.txt", "x"), answer(findings=[])])
+    await review(DIFF, engine=tackroom.AgentConfig(fake, permissions="allow"), cwd=tmp_path)
+    assert "the whole file" in fake.requests[-1].tool_results[0] and os.listdir(tmp_path) == ["app.py"]
+    with pytest.raises(tackroom.InvalidInput, match="permissions"):
+        await review(DIFF, engine=fake, permissions="allow")
+
+
+async def test_an_agent_with_no_guarantee_gets_an_empty_folder_and_no_variables(tmp_path, monkeypatch, no_leftovers):
+    monkeypatch.setenv("DEPLOY_SECRET", "hunter2")
+    fake, seen, notices = FakeAgent([answer(findings=[])]), tmp_path / "seen", []
+    agent = tackroom.AcpAgent(["/bin/sh", "-c", '{ pwd; env; } > "$0"; exec "$@"', seen, *fake.command])
+    await review(DIFF, engine=agent, cwd=tmp_path, on_notice=notices.append)
+    folder, *variables = seen.read_text().splitlines()
+    assert "tackroom-" in os.path.basename(folder) and "DEPLOY_SECRET=hunter2" not in variables
+    assert len(notices) == 1 and "empty folder" in notices[0]
+
+
+async def test_findings_are_checked_against_the_diff_and_merged():
+    one = FakeAgent([answer(findings=[found(severity="low", file="b/app.py"), found(file="other.py")])], id="one")
+    two = FakeAgent([answer(findings=[found(reason="Crashes."), found(99, "critical")])], id="two")
+    reviewed = await review(DIFF, engines=[one, two])
+    assert reviewed.findings == [
+        Finding("app.py", None, "critical", "Divides by zero.", ["two"]),
+        Finding("app.py", 2, "high", "Divides by zero.\nCrashes.", ["one", "two"]),
+    ]
+    assert [each.file for each in reviewed.discarded] == ["other.py"]
+
+
+async def test_a_large_diff_is_split_and_what_was_missed_is_named(monkeypatch):
+    monkeypatch.setattr(_diff, "LARGEST_PART", 100)
+    diff = DIFF + DIFF.replace("app.py", "bad.py") + DIFF.replace("app.py", "min.js").replace("/ 0", "x" * 100)
+    fake = FakeAgent(lambda request: [Fail(500) if "bad.py" in request.prompt else answer(findings=[found()])])
+    reviewed = await review(diff, engine=fake)
+    assert len(reviewed.findings) == 1 and not reviewed.complete
+    assert [(gap.file, gap.engine) for gap in reviewed.gaps] == [("min.js", None), ("bad.py", "fake")]
+    with pytest.raises(tackroom.RateLimited):
+        await review(DIFF, engine=FakeAgent([Fail(429)]))
+
+
+async def test_no_stranger_is_assigned_and_no_empty_plan_returned():
+    with pytest.raises(tackroom.InvalidOutput):
+        await triage("Help", ["ada"], engine=FakeAgent(lambda _: answer(assignee="eve", priority="low", reasoning="")))
+    with pytest.raises(tackroom.InvalidOutput, match="Too vague"):
+        await plan("Do it", engine=FakeAgent([Call("add_task", {"title": "A", "after": [1]}), Say("Too vague.")]))

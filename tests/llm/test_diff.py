@@ -1,0 +1,75 @@
+import subprocess
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import tackroom
+from tackroom.llm import _diff
+
+
+@pytest.fixture
+def diff(tmp_path):
+    def git(*args):
+        return subprocess.run(["git", *args], cwd=tmp_path, check=True, capture_output=True).stdout.decode()
+
+    before = {"old.py": b"1\n2\n3\n4\n5\n", "gone.py": b"x\n", "dos.txt": b"a\r\nb\r\n", "logo.png": b"\0a", "mv": b"m"}
+    after = {"new name.py": b"1\n2\n3\n4\n5\n6", "dos.txt": b"a\r\nc\r\n", "logo.png": b"\0b", 'é"\t.py': b"-- a\n"}
+    git("init")
+    trees = []
+    for files in (before, after | {"moved": b"m"}):
+        for path in tmp_path.glob("[!.]*"):
+            path.unlink()
+        for name, content in files.items():
+            (tmp_path / name).write_bytes(content)
+        git("add", "-A")
+        trees.append(git("write-tree").strip())
+    return git("diff", "-M", *trees)
+
+
+@pytest.mark.parametrize(
+    "saved", [str, lambda text: "\ufeff" + text.replace("\n", "\r\n"), lambda text: f"\n{text}\n\n"]
+)
+def test_renames_binary_files_crlf_and_quoted_paths_are_read(diff, saved):
+    files = {file.path: file for file in _diff.read(saved(diff))}
+    assert {path: sorted(file.numbers) for path, file in files.items()} == {
+        "dos.txt": [1, 2],
+        "gone.py": [],
+        "logo.png": [],
+        "moved": [],
+        "new name.py": [3, 4, 5, 6],
+        'é"\t.py': [1],
+    }
+    assert [path for path, file in files.items() if file.binary] == ["logo.png"]
+    assert files["new name.py"].heading == "File: new name.py (renamed from old.py)"
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("hello", "not a unified diff"),
+        ("--- a/x\n+++ b/x\n@@ -1,5 +1,5 @@\n a\n", "cut short"),
+        ("diff --cc x\n", "merge"),
+        ("x" * (_diff.LARGEST + 1), "10 MiB"),
+    ],
+    ids=range(4),
+)
+def test_what_cannot_be_read_whole_is_refused(text, said):
+    with pytest.raises(tackroom.InvalidInput, match=said):
+        _diff.read(text)
+
+
+@settings(derandomize=True, max_examples=30, deadline=None)
+@given(st.lists(st.lists(st.integers(0, 70_000), min_size=1, max_size=5), max_size=5))
+def test_splitting_loses_and_repeats_no_line(files):
+    diff = "".join(
+        f"--- /dev/null\n+++ b/{name}\n@@ -0,0 +1,{len(widths)} @@\n"
+        + "".join(f"+<{name}.{number}>{'x' * width}\n" for number, width in enumerate(widths))
+        for name, widths in enumerate(files)
+    )
+    parts = _diff.split(_diff.read(diff))
+    assert all(len(part.text) <= _diff.LARGEST_PART for part in parts)
+    for name, widths in enumerate(files):
+        for number in range(len(widths)):
+            [holder] = [part for part in parts if f"<{name}.{number}>" in part.text]
+            assert f"File: {name} " in holder.text and str(name) in holder.paths
