@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic_ai import Agent, BinaryContent, ModelHTTPError, ThinkingPart
 
-from tackroom.testing import Call, Fail, Hold, ModelServer, Parallel, Say, Think
+from tackroom.testing import Call, Fail, Hold, ModelServer, Parallel, Pause, Say, Think
 
 APIS = ["anthropic", "responses", "chat", "gemini"]
 
@@ -107,6 +107,11 @@ def test_retries_keep_failing_until_the_prompt_changes(model_server):
     assert post(model_server, "two") == "next"
     assert [post(model_server, "three") for _ in range(3)] == [(500, None), (500, None), "recovered"]
     assert post(model_server, "four") == "The script has no more steps."
+
+
+def test_a_chosen_script_goes_on_after_its_failure():
+    with ModelServer(lambda request: [Pause(0), Fail(500, times=2), Say(request.prompt)]) as server:
+        assert [post(server, name) for name in "ababab"] == [(500, None)] * 4 + ["a", "b"]
 
 
 def test_any_text_arrives_as_it_was_written(model_server):

@@ -17,7 +17,7 @@ from urllib.parse import unquote, urlsplit
 
 from ._dialects import Dialect, dialect_for
 from ._request import ModelRequest, Part, Tokens
-from ._script import Action, Choose, Script
+from ._script import Action, Choose, Script, failure
 from ._side_requests import stock_answer
 from ._steps import Fail, Hold, Pause, Stall, Step
 
@@ -188,10 +188,9 @@ class _Handler(BaseHTTPRequestHandler):
             return self._send(400, dialect.error(400, f"Not a valid {dialect.NAME} request: {error!r}"))
         request = ModelRequest(dialect.NAME, path, dict(self.headers), body, conversation)
         actions, tokens = self.server.model._answer(request)
-        last = actions[-1]
-        if isinstance(last, Fail) and all(isinstance(action, Pause | Hold) for action in actions[:-1]):
+        if fail := failure(actions):
             list(self._perform(actions[:-1]))
-            return self._fail(dialect, last)
+            return self._fail(dialect, fail)
         if conversation.stream:
             return self._stream(dialect.stream(self._perform(actions), request.model, tokens))
         return self._send(200, dialect.whole(self._perform(actions), request.model, tokens))

@@ -29,6 +29,12 @@ def checked(steps: Step | Iterable[Step | Choose]) -> list[Step | Choose]:
     return listed  # type: ignore[return-value]
 
 
+def failure(actions: list[Action]) -> Fail | None:
+    """The error that a reply amounts to, if it fails before it has said anything."""
+    *before, last = actions
+    return last if isinstance(last, Fail) and all(isinstance(action, Pause | Hold) for action in before) else None
+
+
 @dataclasses.dataclass
 class _Track:
     """Steps that are played in order."""
@@ -45,7 +51,7 @@ class Script:
         self._main = _Track(deque(() if callable(source) else checked(source)))
         self._subagents: dict[str, _Track] = {}
         self._waiting: dict[str, _Track] = {}
-        self._failing: dict[tuple[str, int, str], tuple[Fail, int]] = {}
+        self._failing: dict[tuple[str, int, str], tuple[Fail, int, _Track]] = {}
 
     @property
     def remaining(self) -> list[Step | Choose]:
@@ -57,14 +63,15 @@ class Script:
     def reply(self, request: ModelRequest) -> list[Action]:
         retry = (request.api, len(request.tool_results), _CLOCK.sub("", request.prompt))
         if retry in self._failing:
-            fail, count = self._failing[retry]
+            fail, count, track = self._failing.pop(retry)
             if fail.times is None or count < fail.times:
-                self._failing[retry] = fail, count + 1
+                self._failing[retry] = fail, count + 1, track
                 return [fail]
-        actions = self._play(self._track(request), request)
-        self._failing.pop(retry, None)
-        if isinstance(actions[0], Fail):
-            self._failing[retry] = actions[0], 1
+        else:
+            track = self._track(request)
+        actions = self._play(track, request)
+        if fail_now := failure(actions):
+            self._failing[retry] = fail_now, 1, track
         return actions
 
     def _track(self, request: ModelRequest) -> _Track:

@@ -83,7 +83,7 @@ class Parallel:
 
 @dataclass(frozen=True)
 class Fail:
-    """Answer with an HTTP error, and likewise each retry, until a different prompt arrives or `times` is spent.
+    """Answer with an HTTP error, and likewise each retry, or `times` times in all. Another prompt moves on.
 
     In the middle of a streamed reply, it breaks the connection instead.
     """
