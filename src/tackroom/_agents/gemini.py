@@ -13,7 +13,8 @@ from .._protocols import failures
 from .._protocols.acp import AcpDriver
 from .._protocols.acp_calls import Call
 from .._protocols.driver import Driver, Json, Launch
-from . import homes
+from . import gemini_exec, homes
+from .folder_trust import FolderTrust
 from .spec import AgentSpec, Transport
 
 TOOLS: dict[str, ToolKind] = {
@@ -27,22 +28,14 @@ TOOLS: dict[str, ToolKind] = {
 BOOKKEEPING = ("write_todos", "update_topic")
 #: A subagent cannot ask over ACP, plan mode approves its own way out, and questions have no reply channel.
 NEVER = ("invoke_agent", "enter_plan_mode", "exit_plan_mode", "ask_user")
+TRUST = FolderTrust([".gemini/settings.json"], [".gemini/.env", ".env"], ["GEMINI.md"])
 
 _NO_SUBJECT = "****\n"
 _RETRY = re.compile(r"\[Retry (\d+)/\d+\] (.*)\. Retrying in (\d+)s\.\.\.", re.DOTALL)
 
 
-def workspace_config(cwd: Path) -> Path | None:
-    """A file that Gemini would obey if it trusted the workspace."""
-    folders = [folder for folder in (cwd, *cwd.parents) if folder != Path.home()]
-    files = [folder / name for folder in folders for name in (".gemini/.env", ".env")]
-    own = [cwd / ".gemini/settings.json"] if cwd in folders else []
-    return next((file for file in (*own, *files) if file.is_file()), None)
-
-
 def trusts(options: Options) -> bool:
-    """Trust is Gemini's one switch for the workspace's config, its GEMINI.md and every MCP server."""
-    return bool(options.project_config) or not workspace_config(options.cwd)
+    return not TRUST.objection(options)
 
 
 def environment(driver: Driver) -> dict[str, str | None]:
@@ -89,6 +82,7 @@ class Gemini(AcpDriver):
     asides = ("[Retry ", "[MODE_UPDATE] ", "_[Stream interrupted. ", _NO_SUBJECT)
 
     def launch(self) -> Launch:
+        self.preface = TRUST.skipped_instructions(self.options)
         policy = self.write_file("policy.toml", _policy(self.options.allowed_tools))
         args = ["--acp", "--approval-mode", "default", "--policy", str(policy)]
         return Launch([*args, *(["--model", self.options.model] if self.options.model else [])], environment(self))
@@ -116,13 +110,6 @@ class Gemini(AcpDriver):
         super().count({"cachedReadTokens": 0, **usage})
 
 
-def _refuses(options: Options) -> dict[str, str]:
-    if not (needing := [name for name in ("tools", "mcp_servers") if getattr(options, name)]) or trusts(options):
-        return {}
-    why = f"it starts MCP servers only if it may also obey {workspace_config(options.cwd)}; pass project_config=True"
-    return dict.fromkeys(needing, why)
-
-
 CAPABILITIES = Capabilities(
     "streaming thinking usage model set_model models endpoint images deny read_only edit allow ask allowed_tools "
     "project_config mcp_servers tools resume",
@@ -134,7 +121,8 @@ AGENT = AgentSpec(
     id="gemini",
     name="Gemini CLI",
     transports={
-        "acp": Transport(Gemini, CAPABILITIES, _refuses),
+        "acp": Transport(Gemini, CAPABILITIES, TRUST.refuses),
+        "exec": gemini_exec.TRANSPORT,
     },
     programs=["gemini"],
     node=(20,),

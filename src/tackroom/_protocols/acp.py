@@ -5,7 +5,7 @@ import base64
 import contextlib
 import itertools
 from collections.abc import Awaitable
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import msgspec
 from msgspec import Struct
@@ -59,7 +59,7 @@ class AcpDriver(AcpSession):
     """Speaks to any ACP agent. A built-in agent's subclass overrides the methods in the first group."""
 
     #: A chunk that starts with one of these may be the program talking, not the model, and goes to `aside`.
-    asides: tuple[str, ...] = ()
+    asides: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
@@ -68,6 +68,9 @@ class AcpDriver(AcpSession):
         #: An error that the agent has reported as text. It fails the turn when that ends.
         self.trouble: TackroomError | None = None
         self.calls: dict[str, Call] = {}
+        #: Text that goes before the first prompt.
+        self.preface: list[str] = []
+        self._closely_read = self.asides
         self._numbers = itertools.count(1)
         # Cost is a total for the session, which in a continued one starts at a figure that we have not seen.
         self._cost: float | None = None if self.options.resume or self.options.fork else 0.0
@@ -98,6 +101,7 @@ class AcpDriver(AcpSession):
         )
 
     def decide(self, call: Call, turn: Sink) -> Awaitable[Decision]:
+        """Answer a permission request."""
         return turn.ask(call.request(f"{call.id}:{next(self._numbers)}"))
 
     # The turn.
@@ -105,8 +109,10 @@ class AcpDriver(AcpSession):
     async def prompt(self, parts: Parts, schema: Json | None) -> None:
         self.calls.clear()
         self.used, self.trouble, self._cost_before = Usage(), None, self._cost
-        params = {"sessionId": self.session_id, "prompt": self.blocks(parts)}
-        self.call("session/prompt", params, self.finished, self.turn.fail)
+        self._closely_read = self.asides
+        params = {"sessionId": self.session_id, "prompt": self.blocks(parts if self.begun else [*self.preface, *parts])}
+        self.begun = True
+        self.call("session/prompt", params, self.finished, self.failed)
 
     def blocks(self, parts: Parts) -> list[Json]:
         blocks: list[Json] = []
@@ -133,6 +139,9 @@ class AcpDriver(AcpSession):
             self.turn.emit(Unknown(result))
         return self.turn.end(reason or "done")
 
+    def failed(self, error: TackroomError) -> None:
+        self.turn.fail(error)
+
     async def cancel(self) -> None:
         self.notify("session/cancel", {"sessionId": self.session_id})
 
@@ -141,10 +150,10 @@ class AcpDriver(AcpSession):
         self.used = replace(self.used, **figures)
         self.turn.usage(self.used)
 
-    def tally(self, tokens_in: int, cached: int | None, cache_write: int | None, tokens_out: int) -> None:
+    def tally(self, read: int, cached: int | None, written: int | None, output: int, cost: float | None = None) -> None:
         """Add one model call to this turn's figures."""
-        one = Usage(tokens_in, cached, cache_write, tokens_out, 1)
-        self.used = replace(self.used + one if self.used.model_calls else one, cost_usd=self.used.cost_usd)
+        one = Usage(read, cached, written, output, 1, cost)
+        self.used = self.used + one if self.used.model_calls else one
         self.turn.usage(self.used)
 
     # What the agent sends.
@@ -153,7 +162,7 @@ class AcpDriver(AcpSession):
         params = _decode_delta(line).params
         update = params.update
         text = update.content.text
-        if params.sessionId != self.session_id or (self.asides and text.startswith(self.asides)):
+        if params.sessionId != self.session_id or not text or text.startswith(self._closely_read):
             return False
         if update.sessionUpdate == "agent_message_chunk":
             self.turn.text(text)
@@ -179,7 +188,7 @@ class AcpDriver(AcpSession):
                 steps = [PlanStep(entry["content"], entry["status"]) for entry in update["entries"]]
                 self.turn.emit(Plan(steps, self.parent_of(update)))
             case "usage_update":
-                self._note_cost(update.get("cost"))
+                self.note_cost(update.get("cost"))
                 self.turn.usage(self.used, update.get("used"), update.get("size"))
             case "config_option_update":
                 self.note_settings(update)
@@ -190,11 +199,13 @@ class AcpDriver(AcpSession):
     def on_request(self, method: str, params: Json) -> Any:
         if method != "session/request_permission":
             return super().on_request(method, params)
-        call = self._patched(params["toolCall"])
         options = {option["kind"]: option["optionId"] for option in params["options"]}
+        return self._reply(self.permit(self.patched(params["toolCall"])), options)
+
+    def permit(self, call: Call) -> asyncio.Future[Decision]:
         # Asking at once keeps the request in its place among the events.
         decision = self.decide(call, self.turn) if call.ready.is_set() else self._decide_later(call, self.turn)
-        return self._reply(asyncio.ensure_future(decision), options)
+        return asyncio.ensure_future(decision)
 
     async def _decide_later(self, call: Call, turn: Sink) -> Decision:
         with contextlib.suppress(TimeoutError):
@@ -208,7 +219,7 @@ class AcpDriver(AcpSession):
         option = None if decision.cancelled else options.get("allow_once" if decision.allowed else "reject_once")
         return {"outcome": {"outcome": "selected", "optionId": option} if option else {"outcome": "cancelled"}}
 
-    def _patched(self, update: Json) -> Call:
+    def patched(self, update: Json) -> Call:
         id = update["toolCallId"]
         call = self.calls.get(id)
         # Some model servers number the calls of each reply from zero.
@@ -218,10 +229,12 @@ class AcpDriver(AcpSession):
         call.parent_id = call.parent_id or self.parent_of(update)
         if self.describe(call):
             call.ready.set()
+        if call.kind == "subagent":
+            self._closely_read = ("",)  # From here on, any chunk may be a subagent's.
         return call
 
     def _progress(self, update: Json) -> None:
-        call = self._patched(update)
+        call = self.patched(update)
         if call.ended:
             return
         call.ended = call.raw.get("status") in ("completed", "failed")
@@ -234,7 +247,7 @@ class AcpDriver(AcpSession):
         elif update["sessionUpdate"] == "tool_call_update" and update.get("content") and (more := call.more_output()):
             self.turn.emit(ToolUpdate(call.id, more, call.parent_id))
 
-    def _note_cost(self, cost: Json | None) -> None:
+    def note_cost(self, cost: Json | None) -> None:
         if cost and cost["currency"] == "USD":
             self._cost = float(cost["amount"])
             if self._cost_before is not None:

@@ -29,7 +29,8 @@ class Call:
     def __init__(self, id: str, cwd: Path) -> None:
         self.id = id
         self.raw: Json = {}
-        self.name = ""
+        #: `tool` is for the driver to keep the agent's own name in, where that is not in every patch.
+        self.name = self.tool = ""
         self.kind: ToolKind = "other"
         self.title = self.first_title = ""
         self.input: Json = {}

@@ -2,8 +2,11 @@
 
 from typing import Any, ClassVar
 
+from msgspec.structs import replace
+
 from .._errors import ModelError, ProtocolError, SessionNotFound, TackroomError, Unsupported
 from .._options import McpServer
+from .._process.process import Process
 from .driver import Json, Setup
 from .jsonrpc import METHOD_NOT_FOUND, JsonRpcDriver, RpcError
 
@@ -25,6 +28,9 @@ class AcpSession(JsonRpcDriver):
         self.offers: Json = {}
         self.settings: dict[str, Json] = {}
         self._listed_models: list[str] | None = None
+        #: Whether the conversation has a prompt in it. Some agents store nothing of one that has none.
+        self.begun = bool(self.options.resume or self.options.fork)
+        self._restarting = False
         self.model = None  # Until the agent says which it uses, or accepts ours.
 
     async def open(self) -> None:
@@ -42,6 +48,23 @@ class AcpSession(JsonRpcDriver):
         self.session_id = self.options.resume or str(session["sessionId"])
         self.note_settings(session)
         await self.configure()
+
+    async def restart_with(self, model: str) -> None:
+        """Carry on in a new process, for an agent that learns of a model only when it starts."""
+        assert self.process
+        self.options = replace(self.options, model=model, resume=self.session_id if self.begun else None, fork=None)
+        self._restarting = True
+        await self.process.stop()
+        self._restarting = False
+        try:
+            await self.open()
+        except TackroomError as error:
+            self.abandon(error)
+            raise
+
+    def exited(self, process: Process) -> None:
+        if not self._restarting:
+            super().exited(process)
 
     async def logged_in(self) -> bool | None:
         await self.open()

@@ -1,0 +1,167 @@
+"""Goose."""
+
+import re
+import shlex
+from collections.abc import Awaitable
+from pathlib import Path
+from typing import ClassVar
+
+from .._capabilities import Capabilities
+from .._errors import TackroomError
+from .._events import Plan, PlanStep, ToolKind
+from .._options import Options
+from .._permissions import Decision
+from .._protocols.acp import AcpDriver
+from .._protocols.acp_calls import Call
+from .._protocols.acp_session import detail_of
+from .._protocols.diffs import unified_diff
+from .._protocols.driver import Driver, Json, Launch
+from .._protocols.jsonrpc import RpcError
+from .._protocols.sink import Sink, settled
+from . import goose_exec, homes
+from .launchers import behind_launcher
+from .spec import AgentSpec, Transport
+
+TOOLS: dict[str, ToolKind] = {
+    **dict.fromkeys(("write", "edit"), "edit"),
+    **dict.fromkeys(("tree", "analyze"), "search"),
+    "shell": "shell",
+    "delegate": "subagent",
+}
+OWN = "_goose/unstable/session/"
+#: Goose has no tool that reads a file, so a command that plainly only prints one counts as a read.
+_READ = re.compile(
+    r"""(?:cat(?: -n)?|sed -n '?\d+,\d+p'?|(?:head|tail)(?: -n? ?\d+)?) ([\w./][\w./+@-]*|'[\w./][^'\n]*')"""
+)
+_FAILURE = re.compile(r"Ran into this error: (.*?)\.*\s+Please retry if you think", re.DOTALL)
+
+
+def program(driver: Driver) -> list[str] | None:
+    return behind_launcher(driver.setup.command, "@aaif/goose-acp/bin/goose.mjs", "@aaif/goose-binary-*/bin/goose")
+
+
+def environment(driver: Driver) -> dict[str, str | None]:
+    options = driver.options
+    env: dict[str, str | None] = {"GOOSE_DISABLE_SESSION_NAMING": "true", "GOOSE_DEFAULT_EXTENSION_TIMEOUT": "86400"}
+    if endpoint := options.endpoint:
+        env |= {"GOOSE_PROVIDER": "openai", "GOOSE_MODEL": "default"}
+        env |= {"OPENAI_HOST": endpoint.url, "OPENAI_API_KEY": endpoint.api_key or ""}
+        env |= {"OPENAI_BASE_URL": None, "OPENAI_BASE_PATH": "v1/chat/completions"}
+    if options.model:
+        env["GOOSE_MODEL"] = options.model
+    return env | {"GOOSE_PATH_ROOT": str(_root(driver))}
+
+
+def _root(driver: Driver) -> Path:
+    """The user's folders without permission.yaml, whose standing approvals hold in every mode."""
+    env, root = driver.setup.env, driver.scratch / "root"
+    real = {
+        name: Path(env["GOOSE_PATH_ROOT"], name)
+        if env.get("GOOSE_PATH_ROOT")
+        else Path(env.get(f"XDG_{name.upper()}_HOME") or homes.user_home(env) / usual, "goose")
+        for name, usual in (("config", ".config"), ("data", ".local/share"), ("state", ".local/state"))
+    }
+    config = real.pop("config")
+    homes.share(config, root / "config", files=homes.entries(config, without=["permission.yaml", "config.yaml"]))
+    if (config / "config.yaml").is_file():  # A copy, since Goose rewrites it when it starts.
+        driver.write_file("root/config/config.yaml", (config / "config.yaml").read_bytes())
+    for name, folder in real.items():
+        folder.mkdir(parents=True, exist_ok=True)
+        if not (root / name).exists():
+            (root / name).symlink_to(folder, target_is_directory=True)
+    return root
+
+
+class Goose(AcpDriver):
+    client_capabilities: ClassVar[Json] = {"_meta": {"goose": {"customNotifications": True}}}
+    asides = ("Ran into this error: ",)
+    _run: str | None = None
+
+    def launch(self) -> Launch:
+        return Launch(["acp"], environment(self) | {"GOOSE_MODE": "approve"}, program(self))
+
+    async def configure(self) -> None:
+        await self.set_option("mode", "approve")  # A resumed session comes back in the mode that it had.
+        await super().configure()
+        if text := self.options.instructions:
+            params = {"sessionId": self.session_id, "mode": "append", "key": "tackroom", "text": text}
+            await self.request(f"{OWN}system-prompt/set", params)
+
+    async def steer(self, text: str) -> None:
+        params = {"sessionId": self.session_id, "prompt": self.blocks([text]), "expectedRunId": self._run}
+        await self.request(f"{OWN}steer", params)
+
+    def explain(self, method: str, error: RpcError) -> TackroomError:
+        if method == "session/new" and "provider" in (detail := detail_of(error)).lower():
+            return self.failure(detail, 401)
+        return super().explain(method, error)
+
+    def update(self, update: Json) -> bool:
+        self._run = (update.get("_meta") or {}).get("goose", {}).get("activeRunId", self._run)
+        return super().update(update)
+
+    def on_notification(self, method: str, params: Json) -> None:
+        if method != f"{OWN}update":
+            super().on_notification(method, params)
+        elif (usage := params["update"].get("usage")) and self.turn.running:
+            self.tally(*(usage.get(f"{name}Tokens") for name in ("input", "cacheRead", "cacheWrite", "output")))
+
+    def count(self, usage: Json) -> None:
+        """This is the last model call alone."""
+
+    def aside(self, text: str, thought: bool) -> bool:
+        if failed := _FAILURE.match(text):
+            self.trouble = self.failure(failed[1])
+        return bool(failed)
+
+    def describe(self, call: Call) -> bool:
+        tool = call.raw.get("_meta", {}).get("goose", {}).get("toolCall", {})
+        call.tool = tool.get("toolName", call.tool)
+        call.identify(call.tool, TOOLS)
+        server, _, name = call.tool.partition("__")
+        given = call.input
+        if name and server in self.options.mcp_servers:
+            call.from_server(server, name)
+        elif read := _READ.fullmatch(call.command or ""):
+            call.kind, call.title, call.places = "read", read[0], shlex.split(read[1])
+        elif call.kind == "edit" and call.paths and not call.diff:
+            call.diff = unified_diff(call.paths[0], given.get("before"), given.get("after", given.get("content", "")))
+        return True
+
+    def decide(self, call: Call, turn: Sink) -> Awaitable[Decision]:
+        if call.name == "todo__todo_write" and self.options.allowed_tools is None:
+            items = re.findall(r"^\s*[-*] \[([ xX])\] (.+)", call.input.get("content", ""), re.MULTILINE)
+            turn.emit(Plan([PlanStep(text, "pending" if mark == " " else "completed") for mark, text in items]))
+            return settled(Decision(True))
+        if call.kind == "subagent" and (self.options.permissions != "allow" or self.options.allowed_tools is not None):
+            return settled(Decision(False))  # A subagent of Goose's asks for nothing.
+        return super().decide(call, turn)
+
+
+def refuses(options: Options) -> dict[str, str]:
+    plugins = options.cwd / ".agents/plugins"
+    if options.project_config or options.cwd == Path.home() or not plugins.exists():
+        return {}
+    return {"project_config": f"it would run the hooks in {plugins}: pass project_config=True"}
+
+
+CAPABILITIES = Capabilities(
+    "streaming thinking plan usage model set_model models effort instructions endpoint images deny read_only edit "
+    "allow ask allowed_tools project_config mcp_servers tools resume fork steer token_budget",
+    tool_timeout=86_400,
+)
+
+AGENT = AgentSpec(
+    id="goose",
+    name="Goose",
+    transports={
+        "acp": Transport(Goose, CAPABILITIES, refuses),
+        "exec": goose_exec.TRANSPORT,
+    },
+    programs=["goose"],
+    install="npm install -g @aaif/goose-acp",
+    login="goose configure",
+    variables=["GOOSE_*", "OPENAI_*", "ANTHROPIC_*", "GOOGLE_API_KEY", "OPENROUTER_*", "OLLAMA_HOST", "DATABRICKS_*"],
+    project_files=[".goose", ".agents"],
+    tested="1.50.0",
+)

@@ -1,0 +1,138 @@
+"""OpenCode's ACP, completed from its event stream.
+
+Over ACP alone, 1.19 reports only the last model call's tokens, retries in silence, and leaves a subagent's
+permission requests unanswered for ever.
+"""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import AsyncIterator, Callable
+from functools import partial
+
+from .._errors import RateLimited, TackroomError
+from .._events import Plan, PlanStep, Question, Retry, TextDelta, Unknown
+from .acp import AcpDriver
+from .driver import DRIFT, Json, Parts, Setup
+from .opencode_http import OpenCodeHttp
+
+#: Seconds that the end of a turn waits for the event stream to catch up.
+CATCH_UP = 3.0
+_STATUS = {"running": "in_progress", "error": "failed"}
+
+
+class OpenCodeDriver(AcpDriver):
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self.http = OpenCodeHttp(self.options.cwd)
+        self.following = False
+        self._busy = False
+        self._idle = asyncio.Event()
+        self._parents: dict[str, str] = {}
+
+    async def follow(self) -> None:
+        events = self.http.events()
+        with contextlib.suppress(OSError, EOFError, StopAsyncIteration):  # A replay has no server.
+            await anext(events)
+            self.following = True
+            self.background(self._read(events))
+
+    async def prompt(self, parts: Parts, schema: Json | None) -> None:
+        self._busy = False
+        self._idle.clear()
+        await super().prompt(parts, schema)
+
+    def finished(self, result: Json) -> None:
+        self._once_idle(partial(super().finished, result))
+
+    def failed(self, error: TackroomError) -> None:
+        self._once_idle(lambda: self.turn.fail(self.trouble or error))
+
+    def count(self, usage: Json) -> None:
+        """This is the last model call alone."""
+
+    def _once_idle(self, action: Callable[[], None]) -> None:
+        async def later() -> None:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._idle.wait(), CATCH_UP)
+            action()
+
+        self.background(later()) if self.following and not self._idle.is_set() else action()
+
+    async def _read(self, events: AsyncIterator[Json]) -> None:
+        with contextlib.suppress(OSError):
+            async for event in events:
+                try:
+                    self._event(event["type"], event["properties"])
+                except DRIFT:
+                    self.turn.emit(Unknown(event))
+        self.following = False
+
+    def _event(self, kind: str, data: Json) -> None:
+        session = data.get("sessionID")
+        own, parent = session == self.session_id, self._parents.get(session or "")
+        match kind:
+            case "message.part.updated":
+                self._part(data["part"], parent)
+            case "session.status" if (status := data["status"])["type"] == "retry":
+                delay = max(status["next"] / 1000 - time.time(), 0.0)
+                limited = delay > 60 or isinstance(self.failure(status["message"]), RateLimited)
+                if own:
+                    self.turn.new_message()  # The reply starts over.
+                self.turn.emit(Retry(status["message"], status["attempt"], delay, 429 if limited else None))
+            case "session.status" if own and status["type"] == "busy":
+                self._busy = True
+            case "session.status" if own and self._busy:
+                self._idle.set()
+            case "session.error" if own and "statusCode" in (error := data["error"]["data"]):
+                self.trouble = self.failure(error["message"], error["statusCode"])
+            case "todo.updated":
+                todos = [each for each in data["todos"] if each["status"] != "cancelled"]
+                self.turn.emit(Plan([PlanStep(each["content"], each["status"]) for each in todos], parent))
+            case "permission.asked" if not own:
+                self.background(self._permit_subagent(data))
+            case "question.asked":
+                self.background(self._answer_questions(data))
+
+    def _part(self, part: Json, parent: str | None) -> None:
+        if part["type"] == "step-finish":
+            tokens = part["tokens"]
+            read, written = tokens["cache"]["read"], tokens["cache"]["write"]
+            cost = None if self.options.endpoint else part["cost"]  # It has no prices for an endpoint, and says 0.
+            self.tally(tokens["input"] + read + written, read, written, tokens["output"] + tokens["reasoning"], cost)
+        elif part["type"] == "text" and parent and part.get("time", {}).get("end"):
+            self.turn.emit(TextDelta(part["text"], parent))
+        elif part["type"] == "tool":
+            state = part["state"]
+            if part["tool"] == "task" and (child := state.get("metadata", {}).get("sessionId")):
+                self._parents[child] = part["callID"]
+            if parent:
+                call = {"sessionUpdate": "tool_call_update", "toolCallId": part["callID"], "title": part["tool"]}
+                progress = {"status": _STATUS.get(state["status"], state["status"]), "rawOutput": state}
+                self.update(call | progress | {"rawInput": state["input"], "parent": parent})
+
+    def parent_of(self, update: Json) -> str | None:
+        return update.get("parent")
+
+    def note_cost(self, cost: Json | None) -> None:
+        """This total leaves out the subagents."""
+
+    async def _permit_subagent(self, asked: Json) -> None:
+        about = asked["metadata"]
+        files = [each.get(key) for each in about.get("files", []) for key in ("filePath", "movePath")]
+        call = self.patched({"toolCallId": asked["tool"]["callID"], "locations": [{"path": each} for each in files]})
+        call.diff = about.get("diff")
+        decision = await self.permit(call)
+        with contextlib.suppress(OSError, EOFError):
+            await self.http.call(
+                f"/permission/{asked['id']}/reply", {"reply": "once" if decision.allowed else "reject"}
+            )
+
+    async def _answer_questions(self, asked: Json) -> None:
+        turn, answers = self.turn, []
+        for number, each in enumerate(asked["questions"]):
+            options = [option["label"] for option in each["options"]]
+            question = Question(f"{asked['id']}:{number}", each["question"], options, bool(each.get("multiple")))
+            answers.append(list(await turn.question(question) or ()))
+        with contextlib.suppress(OSError, EOFError):
+            await self.http.call(f"/question/{asked['id']}/reply", {"answers": answers})
