@@ -260,6 +260,8 @@ class ClaudeDriver(ClaudeControl):
             status = result.get("api_error_status") or self._progress.status
             self.turn.fail(self.failure(str(detail), status, self._progress.reset_at))
         else:
+            if result.get("stop_reason") not in (None, "end_turn", "stop_sequence", "tool_use"):
+                self.turn.emit(Unknown(result))
             self.turn.end()
 
     def _say(self, parts: Parts) -> str:

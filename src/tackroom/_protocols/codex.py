@@ -1,14 +1,16 @@
 """Codex's app-server protocol."""
 
+import asyncio
 import base64
 import contextlib
 import re
 from collections.abc import Iterator
-from datetime import UTC, datetime
-from typing import Any, Literal
+from datetime import datetime
+from typing import Literal
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from .._errors import InvalidInput, SessionNotFound, TackroomError
 from .._events import (
@@ -26,7 +28,7 @@ from .._events import (
     Usage,
 )
 from .._options import Image
-from . import codex_items
+from . import codex_failures, codex_items
 from .codex_approvals import CodexApprovals
 from .driver import Json, Parts, Setup
 from .jsonrpc import RpcError
@@ -41,7 +43,8 @@ QUIET = (
 )
 _QUIET_ITEMS = ("userMessage", "hookPrompt", "functionCallOutput", "sleep", "plan")
 _THINKING = ("item/reasoning/summaryTextDelta", "item/reasoning/textDelta")
-_STATUSES = {"unauthorized": 401, "rateLimitExceeded": 429, "usageLimitExceeded": 429}
+#: Seconds that a retry is held back for its line in the log, which comes through another pipe.
+_LOG_LAG = 0.1
 _TOKENS = ("inputTokens", "cachedInputTokens", "cacheWriteInputTokens", "outputTokens")
 _NOTHING = Usage(0, 0, 0, 0, 0)
 
@@ -73,6 +76,8 @@ class CodexDriver(CodexApprovals):
         self._totals: dict[str, Json] = {}
         self._used = _NOTHING
         self._reset_at: datetime | None = None
+        self._held_retry: Retry | None = None
+        self._logged_retry: tuple[str, float] | None = None
 
     async def thread_settings(self) -> Json:
         """What starting, resuming or forking the thread carries."""
@@ -145,6 +150,7 @@ class CodexDriver(CodexApprovals):
         return True
 
     def on_notification(self, method: str, params: Json) -> None:
+        self._report_retry()
         thread = params.get("threadId") or self.session_id or ""
         parent_id = None if thread == self.session_id else self.parents.get(thread, thread)
         match method:
@@ -173,9 +179,7 @@ class CodexDriver(CodexApprovals):
             case "thread/tokenUsage/updated":
                 self._usage(thread, params["turnId"], params["tokenUsage"])
             case "account/rateLimits/updated":
-                windows = (params["rateLimits"].get(key) or {} for key in ("primary", "secondary"))
-                resets = [w["resetsAt"] for w in windows if w.get("resetsAt") and w["usedPercent"] >= 100]
-                self._reset_at = datetime.fromtimestamp(max(resets), UTC) if resets else None
+                self._reset_at = codex_failures.spent_until(params["rateLimits"])
             case "error":
                 if params["willRetry"]:
                     self._retry(params["error"])
@@ -274,12 +278,25 @@ class CodexDriver(CodexApprovals):
     def _retry(self, error: Json) -> None:
         attempt = re.search(r"(\d+)/\d+", error["message"])
         reason = self.setup.secrets.mask(error.get("additionalDetails") or error["message"])
-        self.turn.emit(Retry(reason, int(attempt[1]) if attempt else None, None, _status(error)))
+        retry = Retry(reason, int(attempt[1]) if attempt else None, None, codex_failures.status(error))
+        self._report_retry()
+        self._held_retry = retry
+        asyncio.get_running_loop().call_later(_LOG_LAG, self._report_retry)
+
+    def _report_retry(self) -> None:
+        retry, self._held_retry = self._held_retry, None
+        if retry and self.process:
+            logged = codex_failures.last_retry(self.process.stderr)
+            delay = logged[1] if logged and logged != self._logged_retry else None
+            self._logged_retry = logged
+            self.turn.emit(replace(retry, delay=delay))
 
     def _completed(self, thread: str, turn: Json) -> None:
         self._running.pop(thread, None)
         if thread == self.session_id:
             self._outcome = turn
+            if turn.get("status") not in ("completed", "interrupted", "failed"):
+                self.turn.emit(Unknown(turn))
         elif call_id := self.parents.get(thread):
             status = "completed" if turn["status"] == "completed" else "failed"
             self.turn.emit(ToolResult(call_id, status, self._reports.pop(thread, "")))
@@ -290,7 +307,8 @@ class CodexDriver(CodexApprovals):
             return
         if self._outcome.get("status") == "failed":
             error = self._outcome.get("error") or {"message": "the turn failed"}
-            failure = self.failure(error["message"], _status(error), self._reset_at)
+            reset_at = self._reset_at or codex_failures.reset_at(error["message"])
+            failure = self.failure(error["message"], codex_failures.status(error), reset_at)
             (self.turn.abort if self._running else self.turn.fail)(failure)
         if not (self._running or self._owed):
             self.turn.end("cancelled" if self._outcome.get("status") == "interrupted" else "done")
@@ -299,13 +317,6 @@ class CodexDriver(CodexApprovals):
         self.call("turn/interrupt", {"threadId": thread, "turnId": turn}, lambda _: None, lambda _: None)
         # An interrupt leaves alone a command that has outlasted its first wait.
         self.call("thread/backgroundTerminals/clean", {"threadId": thread}, lambda _: None, lambda _: None)
-
-
-def _status(error: Json) -> int | None:
-    info: Any = error.get("codexErrorInfo")
-    if isinstance(info, dict):
-        return next((detail.get("httpStatusCode") for detail in info.values() if isinstance(detail, dict)), None)
-    return 429 if str(info).endswith("SpendLimitExceeded") else _STATUSES.get(info)
 
 
 def _input(part: str | Image) -> Json:

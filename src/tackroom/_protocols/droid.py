@@ -41,8 +41,9 @@ class _Delta(Struct, gc=False, rename="camel"):
     text_delta: str
 
 
-class _Params(Struct, gc=False):
+class _Params(Struct, gc=False, rename="camel"):
     notification: _Delta
+    session_id: str | None = None
 
 
 class _Notification(Struct, gc=False):
@@ -160,7 +161,10 @@ class DroidDriver(JsonRpcDriver):
         return {"enabledToolIds": kept, "disabledToolIds": dropped}
 
     def handle_fast(self, line: bytes) -> bool:
-        delta = _decode_delta(line).params.notification
+        params = _decode_delta(line).params
+        if params.session_id and params.session_id != self.session_id:
+            return False
+        delta = params.notification
         if delta.type == "thinking_text_delta":
             self.turn.thinking(delta.text_delta)
             return True

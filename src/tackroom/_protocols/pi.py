@@ -223,6 +223,9 @@ class PiDriver(Driver):
             except Exception:
                 self._answer(request, cancelled=True)  # Pi waits for ever, and takes this for a refusal.
                 raise
+        elif not request["method"].startswith("set"):  # Those only decorate its terminal.
+            self._answer(request, cancelled=True)
+            self.turn.emit(Unknown(request))
 
     def _answer(self, request: Json, **fields: object) -> None:
         self.send({"type": "extension_ui_response", "id": request["id"], **fields})

@@ -1,0 +1,45 @@
+import pytest
+
+import tackroom
+from tests.faults.rig import long_lived
+
+
+async def test_an_exit_carries_its_code_its_words_and_the_partial_text(puppet):
+    with pytest.raises(tackroom.AgentExited, match="code 3.*out of cheese") as caught:
+        await puppet.play("say('Half'); complain('out of cheese'); exit(3)")
+    error = caught.value
+    assert (error.exit_code, error.stderr, error.partial.text) == (3, "out of cheese\n", "Half")
+    assert error.partial.session_id.startswith(f"{error.agent}:")
+
+
+@pytest.mark.parametrize(
+    ("ending", "code"), [("write(delta('cut')[:-9]); exit(0)", 0), ("os.kill(os.getpid(), signal.SIGKILL)", -9)]
+)
+async def test_an_end_without_an_answer_is_never_a_success(puppet, ending, code):
+    with pytest.raises(tackroom.AgentExited) as caught:
+        await puppet.play(f"say('Half'); {ending}")
+    assert (caught.value.exit_code, caught.value.partial.text) == (code, "Half")
+
+
+async def test_an_exit_at_the_start_says_why(puppet):
+    with pytest.raises(tackroom.AgentExited, match="unknown flag"):
+        await puppet.play("end()", env={"PUPPET_START": "complain('unknown flag'); exit(2)"})
+
+
+@long_lived
+async def test_after_a_crash_the_session_resumes_in_a_new_process(puppet):
+    async with puppet.session() as session:
+        with pytest.raises(tackroom.AgentExited):
+            await session.run("exit(1)")
+        first = session.id
+        assert (await session.run("say('Back'); end()")).text == "Back"
+        assert session.id == first
+
+
+async def test_a_failed_model_call_is_never_an_answer(puppet):
+    async with puppet.session() as session:
+        for status, kind in ((401, tackroom.NotAuthenticated), (429, tackroom.RateLimited), (500, tackroom.ModelError)):
+            with pytest.raises(kind) as caught:
+                await session.run(f"send(wire.failed({status}, 'API Error: {status} no luck'))")
+            assert "no luck" in str(caught.value)
+        assert (await session.run("say('API Error: 401 is what you get'); end()")).stop_reason == "done"
