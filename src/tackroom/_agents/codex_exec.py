@@ -50,10 +50,9 @@ class CodexExec(OneShotDriver):
     def _config(self) -> tuple[Json, dict[str, str]]:
         """The settings, which go in the arguments, and the variables that hold their secrets."""
         options, secret = self.options, dict[str, str]()
-        config: Json = {
+        config = codex_config.tool_config(options) | {
             "approval_policy": "never",
             "sandbox_mode": "danger-full-access" if options.permissions == "allow" else "read-only",
-            "features.unbounded_connection_retries": False,
             "features.shell_snapshot": False,  # A snapshot is a copy of the variables, on disk.
             "model_reasoning_summary": "auto",
         }
@@ -61,8 +60,6 @@ class CodexExec(OneShotDriver):
         trust = {"trust_level": "trusted" if options.project_config else "untrusted"}
         folders = instruction_files.repository_folders(options.cwd)
         config["projects"] = {str(path): trust for folder in folders for path in (folder, folder.resolve())}
-        if options.permissions != "allow":
-            config["web_search"] = "disabled"
         if options.effort:
             config["model_reasoning_effort"] = options.effort
         if options.endpoint:
@@ -101,7 +98,9 @@ class CodexExec(OneShotDriver):
                 self._item(message["item"], message["type"] == "item.completed")
             case "error":
                 if retry := _RETRY.fullmatch(self.setup.secrets.mask(message["message"])):
-                    self.turn.emit(Retry(retry[2], int(retry[1]), status=failures.status_in(retry[2])))
+                    self.turn.emit(Retry(retry[2], int(retry[1]), status=(status := failures.status_in(retry[2]))))
+                    if status == 429:  # It waits for as long as the server asks, and does not say how long that is.
+                        self.turn.abort(self.failure(retry[2], status))
             case "turn.failed":
                 self.finish(self.failure(message["error"]["message"]))
             case "turn.completed":

@@ -40,7 +40,9 @@ class GooseExec(OneShotDriver):
         return Run(self._launch(*args, "--instructions", "-"), text)
 
     def _launch(self, *args: str) -> Launch:
-        return Launch(args, goose.environment(self) | {"GOOSE_MODE": "auto"}, goose.program(self))
+        # It would sit out a rate limit in silence, for up to an hour.
+        env = goose.environment(self) | {"GOOSE_MODE": "auto", "GOOSE_PROVIDER_SKIP_BACKOFF": "true"}
+        return Launch(args, env, goose.program(self))
 
     async def _spent(self, which: str) -> Json:
         """Its counts run on across a resume."""
