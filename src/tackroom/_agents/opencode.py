@@ -78,6 +78,8 @@ class OpenCode(OpenCodeDriver):
             "instructions": [str(file) for file in files],  # Without the project's config it skips AGENTS.md too.
             "experimental": {"continue_loop_on_deny": True, "mcp_timeout": 86_400_000},
         }
+        if options.permissions != "allow":
+            config["shell"] = self.gated_shell()
         if not options.project_config:
             config |= {"formatter": False, "lsp": False}  # Both run the workspace's own programs after an edit.
         if endpoint := options.endpoint:

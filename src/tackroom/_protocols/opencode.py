@@ -6,19 +6,31 @@ permission requests unanswered for ever.
 
 import asyncio
 import contextlib
+import secrets
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
 
 from .._errors import RateLimited, TackroomError
 from .._events import Plan, PlanStep, Question, Retry, TextDelta, Unknown
+from .._permissions import Decision
 from .acp import AcpDriver
+from .acp_calls import Call
 from .driver import DRIFT, Json, Parts, Setup
 from .opencode_http import OpenCodeHttp
+from .sink import Sink
 
 #: Seconds that the end of a turn waits for the event stream to catch up.
 CATCH_UP = 3.0
 _STATUS = {"running": "in_progress", "error": "failed"}
+# OpenCode asks about the programs that a command names, so one that names none, such as `> file`, runs unasked.
+_GATE = """#!/bin/sh
+for approved in "${0%/*}"/approved-*; do
+    [ "$(cat "$approved" 2>/dev/null; echo .)" = "$2." ] && exec "$(command -v bash || echo sh)" "$@"
+done
+echo "Not run, since it was not approved. Write it so that it starts a program, as in 'true > file'." >&2
+exit 126
+"""
 
 
 class OpenCodeDriver(AcpDriver):
@@ -30,6 +42,22 @@ class OpenCodeDriver(AcpDriver):
         self._idle = asyncio.Event()
         self._parents: dict[str, str] = {}
 
+    def gated_shell(self) -> str:
+        """A shell that runs only the commands that `decide` has allowed."""
+        gate = self.write_file("shell/bash", _GATE)
+        gate.chmod(0o700)
+        return str(gate)
+
+    def decide(self, call: Call, turn: Sink) -> Awaitable[Decision]:
+        command, answer = call.command, super().decide(call, turn)
+
+        async def noted() -> Decision:
+            if (decision := await answer).allowed and command:
+                self.write_file(f"shell/approved-{secrets.token_hex(8)}", command)
+            return decision
+
+        return noted()
+
     async def follow(self) -> None:
         events = self.http.events()
         with contextlib.suppress(OSError, EOFError, StopAsyncIteration):  # A replay has no server.
@@ -40,6 +68,8 @@ class OpenCodeDriver(AcpDriver):
     async def prompt(self, parts: Parts, schema: Json | None) -> None:
         self._busy = False
         self._idle.clear()
+        for approval in self.scratch.glob("shell/approved-*"):
+            approval.unlink()
         await super().prompt(parts, schema)
 
     def finished(self, result: Json) -> None:
