@@ -37,6 +37,7 @@ from .._protocols.driver import Driver
 from .._protocols.sink import IDLE, Sink, settled
 from .answers import Answers
 from .feed import BACKLOG, Feed
+from .handoff import summary
 from .watchdog import Watchdog
 
 if TYPE_CHECKING:
@@ -68,8 +69,8 @@ class Exchange(Sink):
         #: The seconds that counted towards the turn's `timeout`.
         self.clocked = 0.0
         self.denied: list[PermissionRequest] = []
-        #: The title and the outcome of each tool call, for a handoff.
-        self.actions: list[tuple[str, ToolResult]] = []
+        #: Each tool call and its outcome, for a handoff.
+        self.actions: list[str] = []
         self.watchdog = Watchdog(driver.options.idle_timeout, time_left, self._stalled, self._late)
 
         self._driver, self._feed, self._policy = driver, feed, policy
@@ -250,7 +251,7 @@ class Exchange(Sink):
                 result = replace(result, status="denied", diff=None)
             elif self.cancelling:
                 result = replace(result, status="cancelled")  # Several agents report a killed command as completed.
-            self.actions.append((call.title, replace(result, output=result.output[:200])))
+            self.actions.append(summary(call, result))
             self._append(replace(result, parent_id=call.parent_id))
 
     def _note(self, request: PermissionRequest, decision: Decision) -> None:

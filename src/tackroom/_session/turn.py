@@ -63,6 +63,7 @@ class Turn(Generic[OutputT_co]):
         self._feed.lift_limit()
         try:
             await connection.wait_for(driver, driver.steer(text))
+            self._work.steered(text)
         except TackroomError as error:
             raise self._conversation.publishable(error) from error.__cause__
         finally:

@@ -14,6 +14,7 @@ from .connection import Connection
 from .conversation import NOTHING_USED, Conversation
 from .exchange import Exchange
 from .feed import Feed
+from .handoff import fails_over
 
 if TYPE_CHECKING:
     from .._tools.output import OutputType
@@ -29,6 +30,7 @@ class Work:
         self._conversation, self._feed = conversation, feed
         self._parts, self._output_type = parts, output
         self._exchanges: list[Exchange] = []
+        self._connections: dict[Exchange, Connection] = {}
         self._errors: list[TackroomError] = []
         self._changes: Changes | None = None
         self._output: Any = None
@@ -48,6 +50,10 @@ class Work:
         elif self._exchanges:
             self._exchanges[-1].cancel()
 
+    def steered(self, text: str) -> None:
+        """A steering message is part of the task, should another agent take that over."""
+        self._parts = [*self._parts, text]
+
     async def run(self) -> Result[Any]:
         try:
             if not await self._unless_cancelled(self._conversation.lock.acquire):
@@ -56,7 +62,7 @@ class Work:
                 self._began = time.monotonic()
                 return await self._result(await self._converse())
             except TackroomError as error:
-                error.partial = await self._result("cancelled")
+                error.partial = await self._result("cancelled", failed=True)
                 raise self._conversation.publishable(error) from error.__cause__
             finally:
                 self._conversation.lock.release()
@@ -91,15 +97,20 @@ class Work:
                 raise
             self._changes = changes
         while True:
-            connection = await self._unless_cancelled(lambda: conversation.connect(self._errors, self._usage()))
-            while conversation.handoffs:
-                self._feed.put(conversation.handoffs.pop(0))
+            try:
+                connection = await self._unless_cancelled(lambda: conversation.connect(self._errors, self._usage()))
+            finally:
+                while conversation.handoffs:
+                    self._feed.put(conversation.handoffs.pop(0))
             if connection is None or self._cancelled:
                 return "cancelled"
             briefing = conversation.history.briefing(await self._changed_files()) if conversation.needs_briefing else []
             try:
                 return await self._attempt(connection, [*briefing, *self._parts])
             except TackroomError as error:
+                could_move = fails_over(error) and len(conversation.chain) > 1
+                if could_move and (spent := conversation.budget.check(connection.choice.options)):
+                    raise spent from error
                 await conversation.move_on(error, self._errors, self._usage())
 
     async def _attempt(self, connection: Connection, parts: Parts) -> StopReason:
@@ -141,6 +152,7 @@ class Work:
             check_budget=lambda usage: conversation.budget.check(options, usage),
         )
         self._exchanges.append(exchange)
+        self._connections[exchange] = connection
         self.started.set()
         if self._cancelled:
             exchange.cancel()
@@ -170,10 +182,13 @@ class Work:
             return await self._changes.so_far() if self._changes else None
         return None
 
-    async def _result(self, stop_reason: StopReason) -> Result[Any]:
-        connection = self._conversation.connection
+    async def _result(self, stop_reason: StopReason, *, failed: bool = False) -> Result[Any]:
+        """Where a whole chain has failed, the session to resume is the last one in which anything was done."""
+        worked = [each for each in self._exchanges if each.actions or each.answer()] if failed else []
+        last = next(reversed(worked or self._exchanges), None)
+        connection = self._connections[last] if last else self._conversation.connection
         return Result(
-            text=self._exchanges[-1].answer() if self._exchanges else "",
+            text=last.answer() if last else "",
             output=self._output,
             stop_reason=stop_reason,
             denied=[request for exchange in self._exchanges for request in exchange.denied],
@@ -181,6 +196,6 @@ class Work:
             duration=time.monotonic() - self._began,
             changed_files=await self._changed_files(),
             session_id=connection.session_id if connection else None,
-            agent=self._conversation.id(),
+            agent=connection.choice.spec.id if connection else self._conversation.id(),
             model=connection.model if connection else None,
         )

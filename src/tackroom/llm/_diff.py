@@ -4,8 +4,9 @@ import codecs
 import re
 from collections.abc import Iterator, Sequence
 
-import unidiff
 from msgspec import Struct
+from unidiff.errors import UnidiffParseError
+from unidiff.patch import PatchedFile, PatchSet
 
 from .._errors import InvalidInput
 
@@ -45,8 +46,8 @@ def read(diff: str) -> list[File]:
     if re.search(r"^diff --(?:cc|combined) ", diff, re.MULTILINE):
         raise InvalidInput("This is the combined diff of a merge. Compare the merge with one of its parents.")
     try:
-        patches = unidiff.PatchSet(diff if diff.endswith("\n") else diff + "\n")
-    except (unidiff.UnidiffParseError, ValueError) as error:
+        patches = PatchSet(diff if diff.endswith("\n") else diff + "\n")
+    except (UnidiffParseError, ValueError) as error:
         said = str(error).strip()[:200]
         raise InvalidInput(f"The diff is damaged or cut short ({said}). Make it again with `git diff`.") from None
     if diff.strip() and not patches:
@@ -76,7 +77,7 @@ def _pieces(file: File) -> Iterator[str]:
     yield piece
 
 
-def _file(patch: unidiff.PatchedFile) -> File:
+def _file(patch: PatchedFile) -> File:
     path = _unquoted(patch.path)
     notes = {
         "new": patch.is_added_file,
