@@ -82,7 +82,7 @@ def test_a_workspace_with_code_of_its_own_needs_consent(tmp_path, name, content)
     for folder in (".git", ".factory", "src"):
         (tmp_path / folder).mkdir()
     (tmp_path / ".factory" / name).write_text(content)
-    with pytest.raises(tackroom.Unsupported, match=f"{name}; `project_config=True`"):
+    with pytest.raises(tackroom.Unsupported, match=f"{name}: pass project_config=True"):
         tackroom.session("droid", cwd=tmp_path / "src")
     tackroom.session("droid", cwd=tmp_path / "src", project_config=True)
 

@@ -10,6 +10,7 @@ from .._protocols.acp import AcpDriver
 from .._protocols.acp_session import detail_of
 from .._protocols.driver import Json, Launch, Setup
 from .._protocols.jsonrpc import RpcError
+from . import cursor_exec
 from .spec import AgentSpec, Transport
 
 _FAILURE = re.compile(r"\n\nError: (?:(?:Non)?Retriable|ActionRequired)Error: (.*)", re.DOTALL)
@@ -101,6 +102,7 @@ AGENT = AgentSpec(
     name="Cursor CLI",
     transports={
         "acp": Transport(Cursor, CAPABILITIES),
+        "exec": cursor_exec.TRANSPORT,
     },
     programs=["cursor-agent"],
     install="curl https://cursor.com/install -fsS | bash",

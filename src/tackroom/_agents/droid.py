@@ -101,9 +101,8 @@ def _refuses(options: Options) -> dict[str, str]:
     refused = {}
     if options.effort and options.effort not in EFFORTS:
         refused["effort"] = f"it takes {', '.join(EFFORTS)}"
-    if not options.project_config and options.permissions != "allow":
-        if file := next(_project_code(options), None):
-            refused["permissions"] = f"it cannot be kept from running {file}; `project_config=True` accepts that"
+    if not options.project_config and (file := next(_project_code(options), None)):
+        refused["project_config"] = f"it cannot be kept from obeying {file}: pass project_config=True"
     return refused
 
 
@@ -120,7 +119,7 @@ CAPABILITIES = Capabilities(
     edit=_GATE,
     allow=_GATE,
     ask=_GATE,
-    project_config=unsupported("it always runs a workspace's hooks and MCP servers"),
+    project_config=emulated("it has no switch, so a workspace with hooks or MCP servers is refused"),
     resume=native("in the same `cwd`"),
     cost_budget_usd=unsupported("it reports no cost"),
     tool_timeout=TOOL_TIMEOUT,

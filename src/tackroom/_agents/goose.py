@@ -3,73 +3,29 @@
 import re
 import shlex
 from collections.abc import Awaitable
-from pathlib import Path
 from typing import ClassVar
 
 from .._capabilities import Capabilities
 from .._errors import TackroomError
-from .._events import Plan, PlanStep, ToolKind
-from .._options import Options
+from .._events import Plan, PlanStep
 from .._permissions import Decision
 from .._protocols.acp import AcpDriver
 from .._protocols.acp_calls import Call
 from .._protocols.acp_session import detail_of
 from .._protocols.diffs import unified_diff
-from .._protocols.driver import Driver, Json, Launch
+from .._protocols.driver import Json, Launch
 from .._protocols.jsonrpc import RpcError
 from .._protocols.sink import Sink, settled
-from . import goose_exec, homes
-from .launchers import behind_launcher
+from . import goose_exec
+from .goose_setup import TOOLS, environment, program, refuses
 from .spec import AgentSpec, Transport
 
-TOOLS: dict[str, ToolKind] = {
-    **dict.fromkeys(("write", "edit"), "edit"),
-    **dict.fromkeys(("tree", "analyze"), "search"),
-    "shell": "shell",
-    "delegate": "subagent",
-}
 OWN = "_goose/unstable/session/"
 #: Goose has no tool that reads a file, so a command that plainly only prints one counts as a read.
 _READ = re.compile(
     r"""(?:cat(?: -n)?|sed -n '?\d+,\d+p'?|(?:head|tail)(?: -n? ?\d+)?) ([\w./][\w./+@-]*|'[\w./][^'\n]*')"""
 )
 _FAILURE = re.compile(r"Ran into this error: (.*?)\.*\s+Please retry if you think", re.DOTALL)
-
-
-def program(driver: Driver) -> list[str] | None:
-    return behind_launcher(driver.setup.command, "@aaif/goose-acp/bin/goose.mjs", "@aaif/goose-binary-*/bin/goose")
-
-
-def environment(driver: Driver) -> dict[str, str | None]:
-    options = driver.options
-    env: dict[str, str | None] = {"GOOSE_DISABLE_SESSION_NAMING": "true", "GOOSE_DEFAULT_EXTENSION_TIMEOUT": "86400"}
-    if endpoint := options.endpoint:
-        env |= {"GOOSE_PROVIDER": "openai", "GOOSE_MODEL": "default"}
-        env |= {"OPENAI_HOST": endpoint.url, "OPENAI_API_KEY": endpoint.api_key or ""}
-        env |= {"OPENAI_BASE_URL": None, "OPENAI_BASE_PATH": "v1/chat/completions"}
-    if options.model:
-        env["GOOSE_MODEL"] = options.model
-    return env | {"GOOSE_PATH_ROOT": str(_root(driver))}
-
-
-def _root(driver: Driver) -> Path:
-    """The user's folders without permission.yaml, whose standing approvals hold in every mode."""
-    env, root = driver.setup.env, driver.scratch / "root"
-    real = {
-        name: Path(env["GOOSE_PATH_ROOT"], name)
-        if env.get("GOOSE_PATH_ROOT")
-        else Path(env.get(f"XDG_{name.upper()}_HOME") or homes.user_home(env) / usual, "goose")
-        for name, usual in (("config", ".config"), ("data", ".local/share"), ("state", ".local/state"))
-    }
-    config = real.pop("config")
-    homes.share(config, root / "config", files=homes.entries(config, without=["permission.yaml", "config.yaml"]))
-    if (config / "config.yaml").is_file():  # A copy, since Goose rewrites it when it starts.
-        driver.write_file("root/config/config.yaml", (config / "config.yaml").read_bytes())
-    for name, folder in real.items():
-        folder.mkdir(parents=True, exist_ok=True)
-        if not (root / name).exists():
-            (root / name).symlink_to(folder, target_is_directory=True)
-    return root
 
 
 class Goose(AcpDriver):
@@ -136,13 +92,6 @@ class Goose(AcpDriver):
         if call.kind == "subagent" and (self.options.permissions != "allow" or self.options.allowed_tools is not None):
             return settled(Decision(False))  # A subagent of Goose's asks for nothing.
         return super().decide(call, turn)
-
-
-def refuses(options: Options) -> dict[str, str]:
-    plugins = options.cwd / ".agents/plugins"
-    if options.project_config or options.cwd == Path.home() or not plugins.exists():
-        return {}
-    return {"project_config": f"it would run the hooks in {plugins}: pass project_config=True"}
 
 
 CAPABILITIES = Capabilities(

@@ -5,7 +5,7 @@ import secrets
 
 import msgspec
 
-from .._capabilities import Capabilities, native, unsupported
+from .._capabilities import Capabilities, emulated, native, unsupported
 from .._errors import InvalidInput, NotAuthenticated, TackroomError
 from .._events import ToolCall, ToolResult, Unknown, Usage
 from .._process.process import Process
@@ -13,7 +13,7 @@ from .._protocols.diffs import unified_diff
 from .._protocols.driver import Json, Launch, Parts
 from .._protocols.mentions import JOINER
 from .._protocols.oneshot import CANNOT_ASK, OneShotDriver, Run, text_of
-from . import goose
+from . import goose_setup
 from .spec import Transport
 
 _COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_write_input_tokens", "output_tokens")
@@ -41,8 +41,8 @@ class GooseExec(OneShotDriver):
 
     def _launch(self, *args: str) -> Launch:
         # It would sit out a rate limit in silence, for up to an hour.
-        env = goose.environment(self) | {"GOOSE_MODE": "auto", "GOOSE_PROVIDER_SKIP_BACKOFF": "true"}
-        return Launch(args, env, goose.program(self))
+        env = goose_setup.environment(self) | {"GOOSE_MODE": "auto", "GOOSE_PROVIDER_SKIP_BACKOFF": "true"}
+        return Launch(args, env, goose_setup.program(self))
 
     async def _spent(self, which: str) -> Json:
         """Its counts run on across a resume."""
@@ -114,7 +114,7 @@ class GooseExec(OneShotDriver):
         if "__" in name:
             name = name.replace("__", "/", 1)
             return ToolCall(id, "mcp", name, name, args)
-        kind = goose.TOOLS.get(name, "other")
+        kind = goose_setup.TOOLS.get(name, "other")
         if kind not in ("read", "search", "edit"):
             return ToolCall(id, kind, name, str(args.get("command", name)), args)
         path = str(self.options.cwd / args.get("path", "."))
@@ -139,8 +139,10 @@ TRANSPORT = Transport(
         read_only=_ALL_OR_NOTHING,
         edit=_ALL_OR_NOTHING,
         ask=CANNOT_ASK,
+        project_config=emulated("a workspace with plug-ins is refused"),
         mcp_servers=_BY_RECIPE,
         tools=unsupported("use the default transport"),
         token_budget=native("it reports tokens only when a turn ends"),
     ),
+    goose_setup.refuses,
 )

@@ -31,6 +31,8 @@ class Process:
     def __init__(self, on_output: Callable[[bytes], None], on_exit: Callable[[], None] = lambda: None) -> None:
         self._on_output = on_output
         self._on_exit = on_exit
+        #: Sees whatever joins the tail of stderr.
+        self.on_note: Callable[[bytes], None] = lambda data: None
         self._loop = asyncio.get_running_loop()
         self._stderr = bytearray()
         self._readers: list[asyncio.ReadTransport] = []
@@ -78,6 +80,7 @@ class Process:
         """Add to the tail that is kept for diagnostics."""
         self._stderr += data[-STDERR_TAIL:]
         del self._stderr[:-STDERR_TAIL]
+        self.on_note(data)
 
     def write(self, data: bytes) -> None:
         if self._stdin and not self._stdin.is_closing():
