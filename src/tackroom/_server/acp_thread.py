@@ -126,7 +126,7 @@ class Thread:
             await (request.allow() if allowed else request.deny())
 
     async def _editor_allows(self, request: PermissionRequest) -> bool:
-        always = f"Always in this session ({self._standing.scope(request)[:60]})"
+        always = f"Always in this session ({self._standing.scope(request)})"
         options = [
             schema.PermissionOption(option_id="allow", name="Allow", kind="allow_once"),
             schema.PermissionOption(option_id="always", name=always, kind="allow_always"),

@@ -87,7 +87,9 @@ class Store:
         return msgspec.json.decode(row[0], type=Conversation) if row else None
 
     def latest(self, limit: int = -1, offset: int = 0) -> list[Conversation]:
-        rows = self._db.execute("SELECT data FROM conversations ORDER BY updated_at DESC LIMIT ? OFFSET ?", (limit, offset))
+        rows = self._db.execute(
+            "SELECT data FROM conversations ORDER BY updated_at DESC LIMIT ? OFFSET ?", (limit, offset)
+        )
         return [msgspec.json.decode(data, type=Conversation) for (data,) in rows]
 
     def delete(self, id: str) -> None:
@@ -107,7 +109,9 @@ class Store:
     def page(self, id: str, after: int) -> list[tuple[int, bytes]]:
         """The next events, with their numbers."""
         rows, size = [], 0
-        cursor = self._db.execute("SELECT id, data FROM events WHERE conversation = ? AND id > ? ORDER BY id", (id, after))
+        cursor = self._db.execute(
+            "SELECT id, data FROM events WHERE conversation = ? AND id > ? ORDER BY id", (id, after)
+        )
         for row in cursor:
             rows.append(row)
             if (size := size + len(row[1])) > PAGE:

@@ -120,10 +120,8 @@ class Pool:
     async def __aenter__(self) -> Self:
         if self._closing:
             raise InvalidInput("This pool is closed. Make another.")
-        self._running = True
         try:
-            self._used()
-            self._fill()
+            self._open_in_background()
             for starting in list(self._spare.values()):
                 if error := await asyncio.shield(starting):
                     raise error
@@ -134,6 +132,13 @@ class Pool:
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
+
+    def _open_in_background(self) -> Self:
+        """Without waiting for the starts. If they fail, whoever takes an agent hears why."""
+        self._running = True
+        self._used()
+        self._fill()
+        return self
 
     def _take(self) -> _Pooled | None:
         """One that has started, or else the one that is nearest to it."""

@@ -1,0 +1,162 @@
+"""The server's supply of agents: which a request may name, how many may run, and the ones started ahead of need."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+from pydantic_ai.models import Model
+
+from .._agents import discovery, registry
+from .._agents.prepare import search_env
+from .._agents.status import Status, detect
+from .._capabilities import Capabilities
+from .._errors import TackroomError, suggestion
+from .._options import AgentConfig
+from .._permissions import Preset
+from .._session.choice import AUTO, Auto, capabilities, choose
+from .._session.pool import Pool
+from .._session.session import Session
+from ..llm import AgentModel, model
+from .live import Questions
+from .problems import Problem
+from .settings import Settings
+from .store import Conversation
+
+T = TypeVar("T")
+Future = TypeVar("Future", bound=asyncio.Future[Any])
+
+LONGEST_CHAIN = 10
+
+
+class Agents:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self.questions = Questions()
+        self._busy = 0
+        self._closed = False
+        self._statuses: asyncio.Task[list[Status]] | None = None
+        self._tasks: set[asyncio.Future[Any]] = set()
+        self._pools: dict[bool, Pool] = {}
+        self._models: dict[str, Model] = {engine: model(engine) for engine in settings.engines}
+        self._stack = contextlib.AsyncExitStack()
+        self._warm(attended=True)
+
+    def statuses_so_far(self, *, refresh: bool = False) -> list[Status] | None:
+        """`None` while the probes run."""
+        if self._statuses is None or (refresh and self._statuses.done()):
+            self._statuses = self._track(asyncio.create_task(detect()))
+        return self._statuses.result() if self._statuses.done() else None
+
+    async def statuses(self, *, refresh: bool = False) -> list[Status]:
+        self.statuses_so_far(refresh=refresh)
+        assert self._statuses
+        return await asyncio.shield(self._statuses)
+
+    def installed(self) -> list[str]:
+        """The ids whose program is there. It starts none of them."""
+        found = []
+        for id in self._settings.ids:
+            with contextlib.suppress(TackroomError):
+                link = choose(self.chain(id, "allow"), {})[0]
+                assert not isinstance(link, Auto)
+                discovery.find(registry.to_start(link.spec), search_env(link.options), link.options.binary)
+                found.append(id)
+        return found
+
+    def capabilities(self, agent: str) -> Capabilities:
+        return capabilities(self.chain(agent, "deny")[0])
+
+    def chain(self, agent: str, preset: Preset, *, attended: bool = False) -> list[AgentConfig]:
+        """Unattended, nobody could answer, so what would be asked is refused."""
+        settings, names = self._settings, agent.split(",")
+        for id in (name.strip().partition(":")[0] for name in names):
+            if id != AUTO and id not in settings.ids and id.lower() not in settings.ids:
+                offered = suggestion(id, [*settings.ids, *settings.engines])
+                raise Problem(404, "model_not_found", f"This server has no agent or engine called {id!r}. {offered}")
+        if len(names) > LONGEST_CHAIN:
+            raise Problem(400, "invalid_input", f"A failover chain is at most {LONGEST_CHAIN} agents long.")
+        return settings.configure(
+            names,
+            instead="deny" if preset == "ask" and not attended else preset,
+            allow_rules=preset == settings.permissions,
+            on_question=self.questions.ask if attended else None,
+        )
+
+    def take_slot(self) -> Callable[[], None]:
+        """Count one more agent at work. Call the result when it has ended."""
+        if self._closed:
+            raise Problem(503, "stopping", "The server is stopping.")
+        if self._busy >= (limit := self._settings.max_sessions):
+            raise Problem(429, "too_many_sessions", f"{limit} sessions are live, which is the limit. End one, or wait.")
+        self._busy += 1
+
+        def give_back() -> None:
+            self._busy -= 1
+
+        return give_back
+
+    async def one_off(self, work: Callable[[], Awaitable[T]]) -> T:
+        """Work that runs an agent for a single request. It takes a slot, and is cancelled when the server stops."""
+        give_back = self.take_slot()
+        try:
+            return await self._track(asyncio.ensure_future(work()))
+        finally:
+            give_back()
+
+    async def open(self, conversation: Conversation) -> Session:
+        """A stored conversation is held to today's roots and permissions, which may be narrower than its own."""
+        settings = self._settings
+        cwd, preset = settings.folder(conversation.cwd), settings.preset(conversation.permissions)
+        own: dict[str, Any] = {"instructions": conversation.instructions, "effort": conversation.effort}
+        own = {name: value for name, value in own.items() if value}
+        is_usual = (conversation.agent, cwd, preset) == (settings.agent, settings.roots[0], settings.permissions)
+        if is_usual and not own and not conversation.session_id and (pool := self._pools.get(True)):
+            return await pool.session()
+        chain = [
+            AgentConfig(link.id, **(link.options | own))  # type: ignore[arg-type]
+            for link in self.chain(conversation.agent, preset, attended=True)
+        ]
+        return await Session(chain, {"cwd": cwd, "resume": conversation.session_id})
+
+    async def model(self, name: str) -> Model:
+        settings = self._settings
+        if name in self._models:
+            return self._models[name]
+        chain = self.chain(name, settings.permissions)
+        found = AgentModel(chain, cwd=settings.roots[0])
+        if name == settings.agent:
+            self._warm(attended=False)
+            found = AgentModel(self._pools[False]) if False in self._pools else found
+        if name == settings.agent or name in settings.ids:
+            # An entered model keeps an agent waiting while the client runs a tool. Only so many names may do that.
+            self._models[name] = await self._stack.enter_async_context(found)
+        return found
+
+    def engine(self, name: str | None) -> Any:
+        """For a bot, which sets its own permissions."""
+        name = name or self._settings.agent
+        if name in self._settings.engines:
+            return self._models[name]
+        self.chain(name, "deny")
+        return self._settings.configure(name.split(","), instead=None, allow_rules=False, on_question=None)
+
+    async def close(self) -> None:
+        self._closed = True
+        for task in self._tasks:
+            task.cancel()
+        pools = [pool.close() for pool in self._pools.values()]
+        await asyncio.gather(*self._tasks, *pools, self._stack.aclose(), return_exceptions=True)
+
+    def _warm(self, *, attended: bool) -> None:
+        settings = self._settings
+        if not settings.pool or attended in self._pools:
+            return
+        chain = self.chain(settings.agent, settings.permissions, attended=attended)
+        pool = Pool(chain, size=settings.pool, max_idle=settings.max_idle, cwd=settings.roots[0])
+        self._pools[attended] = pool._open_in_background()
+
+    def _track(self, task: Future) -> Future:
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task

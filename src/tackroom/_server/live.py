@@ -1,0 +1,167 @@
+"""A stored conversation whose agent is running: its turns, and the answers that it waits for."""
+
+import asyncio
+import contextlib
+import logging
+import secrets
+from collections.abc import Callable
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from .._events import Event, PermissionRequest, Question, ToolResult, to_json
+from .._options import Answer, Image
+from .._session.session import Session
+from .._session.turn import Turn
+from .problems import Problem, problem_for
+from .store import Conversation, Store
+
+log = logging.getLogger("tackroom")
+
+
+class Prompted(Struct, tag_field="type", tag="prompt"):
+    """What the user said. A turn starts with one; a `steer` one was added to a running turn."""
+
+    text: str
+    images: int = 0
+    steer: bool = False
+
+
+class Answered(Struct, tag_field="type", tag="answer"):
+    """The permission request or question with this `id` has been answered."""
+
+    id: str
+    allow: bool
+    text: str = ""
+
+
+class Failed(Struct, tag_field="type", tag="error"):
+    """The last event of a turn that failed."""
+
+    code: str
+    message: str
+
+
+INTERRUPTED = Failed("interrupted", "The server stopped during this turn. Send a message to go on.")
+
+
+class Questions:
+    """The `on_question` of every session. It has to be one function, since pooled agents start before any has."""
+
+    def __init__(self) -> None:
+        self._answers: dict[int, tuple[Question, asyncio.Future[Answer]]] = {}
+
+    def answer_to(self, question: Question) -> asyncio.Future[Answer]:
+        fresh = question, asyncio.get_running_loop().create_future()
+        return self._answers.setdefault(id(question), fresh)[1]
+
+    def forget(self, question: Question) -> None:
+        self._answers.pop(id(question), None)
+
+    async def ask(self, question: Question) -> Answer:
+        return await self.answer_to(question)
+
+
+class Live:
+    def __init__(
+        self,
+        conversation: Conversation,
+        session: Session,
+        store: Store,
+        questions: Questions,
+        on_change: Callable[[], None],
+    ) -> None:
+        self.conversation, self.session = conversation, session
+        self._store, self._questions, self._on_change = store, questions, on_change
+        self._loop = asyncio.get_running_loop()
+        self._unsaved: list[bytes] = []
+        self._turn: Turn[Any] | None = None
+        self._task: asyncio.Task[None] | None = None
+        #: The requests and questions that have no answer yet, under ids of ours: an agent may reuse its own.
+        self.waiting: dict[str, PermissionRequest | Question] = {}
+        self.idle_since = self._loop.time()
+
+    async def start(self, text: str, images: list[Image], output: dict[str, Any] | None) -> None:
+        if self.conversation.running:
+            raise Problem(409, "busy", "A turn is running. Wait for it, steer it, or cancel it.")
+        self._turn = await self.session.stream([text, *images], output=output).__aenter__()
+        self.conversation.running = True
+        self.conversation.title = self.conversation.title or " ".join(text[:200].split())[:80]
+        self._store.save(self.conversation)
+        self._add(Prompted(text, len(images)))
+        self._task = asyncio.create_task(self._follow(self._turn))
+
+    async def cancel(self) -> None:
+        if self._turn and self._task:
+            task = self._task
+            await self._turn.cancel()
+            await asyncio.wait([task])
+
+    async def steer(self, text: str) -> None:
+        if self._turn is None:
+            raise Problem(409, "not_running", "No turn is running. Send the text as a new turn.")
+        await self._turn.steer(text)
+        self._add(Prompted(text, steer=True))
+
+    def answer(self, id: str, allow: bool, text: str | list[str]) -> None:
+        asked = self.waiting.pop(id, None)
+        if asked is None:
+            raise Problem(409, "not_waiting", "That request is no longer waiting for an answer.")
+        said = text if isinstance(text, str) else ", ".join(text)
+        if isinstance(asked, PermissionRequest):
+            asked.allow() if allow else asked.deny(said)
+        else:
+            with contextlib.suppress(asyncio.InvalidStateError):
+                self._questions.answer_to(asked).set_result(text if allow else None)
+            self._loop.call_later(1, self._questions.forget, asked)
+        self._add(Answered(id, allow, said))
+
+    async def close(self) -> None:
+        await self.session.close()
+        if self._task:
+            await asyncio.wait([self._task])
+
+    async def _follow(self, turn: Turn[Any]) -> None:
+        try:
+            async for event in turn:
+                self._add(self._seen(event))
+        except Exception as error:
+            if (problem := problem_for(error)) is None:
+                log.exception("a turn failed unexpectedly")
+            self._add(Failed(problem.code, str(problem)) if problem else Failed("internal", "The server failed."))
+        finally:
+            for asked in self.waiting.values():
+                if isinstance(asked, Question):
+                    self._questions.forget(asked)
+            self.waiting.clear()
+            self._turn = None
+            self.idle_since = self._loop.time()
+            self.conversation.running = False
+            self.conversation.session_id = self.session.id or self.conversation.session_id
+            self._save()
+            self._store.save(self.conversation)
+
+    def _seen(self, event: Event) -> Event:
+        if self.conversation.session_id is None and self.session.id:
+            self.conversation.session_id = self.session.id  # Saved early, so that a crash leaves it resumable.
+            self._store.save(self.conversation)
+        if isinstance(event, PermissionRequest | Question):
+            id = secrets.token_hex(8)
+            if self.session.capabilities.questions if isinstance(event, Question) else "reply" in event.__dict__:
+                self.waiting[id] = event
+            return replace(event, id=id)
+        if isinstance(event, ToolResult):  # The agent has withdrawn any request for that call.
+            self.waiting = {k: v for k, v in self.waiting.items() if getattr(v, "tool_call_id", None) != event.id}
+        return event
+
+    def _add(self, event: object) -> None:
+        if not self._unsaved:
+            self._loop.call_soon(self._save)  # One write for all that arrived together.
+        self._unsaved.append(to_json(event))
+
+    def _save(self) -> None:
+        if events := self._unsaved:
+            self._unsaved = []
+            self._store.append(self.conversation.id, events)
+            self._on_change()

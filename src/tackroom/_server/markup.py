@@ -1,0 +1,57 @@
+"""Agents' and users' text as HTML. Nothing in it becomes a tag, a script or a request."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from functools import lru_cache
+from typing import Any
+
+from markdown_it import MarkdownIt
+from markupsafe import Markup
+
+#: A diff shows this many lines, and then says how many it leaves out.
+MOST_DIFF_LINES = 3000
+
+# Without the image rule, `![alt](url)` is a link: a remote image would tell its server what the agent had read.
+_markdown = MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"]).disable("image")
+
+
+def _link(renderer: Any, tokens: Any, index: int, options: Any, env: Any) -> Any:
+    tokens[index].attrs |= {"rel": "noopener noreferrer nofollow", "target": "_blank"}
+    return renderer.renderToken(tokens, index, options, env)
+
+
+def _cell(renderer: Any, tokens: Any, index: int, options: Any, env: Any) -> Any:
+    """The content security policy forbids inline styles, so alignment becomes a class."""
+    if style := tokens[index].attrs.pop("style", None):
+        tokens[index].attrs["class"] = style.removeprefix("text-align:")
+    return renderer.renderToken(tokens, index, options, env)
+
+
+_markdown.add_render_rule("link_open", _link)
+_markdown.add_render_rule("th_open", _cell)
+_markdown.add_render_rule("td_open", _cell)
+
+
+@lru_cache(maxsize=256)
+def markdown(text: str) -> Markup:
+    return Markup(_markdown.render(text))
+
+
+def diff_lines(diff: str) -> Iterator[tuple[str, str]]:
+    """Each line with the class that colours it."""
+    lines = diff.splitlines()
+    for line in lines[:MOST_DIFF_LINES]:
+        if line.startswith(("--- ", "+++ ", "diff ", "index ")):
+            yield "file", line
+        else:
+            yield {"+": "added", "-": "removed", "@": "hunk"}.get(line[:1], "same"), line
+    if len(lines) > MOST_DIFF_LINES:
+        yield "hunk", f"… and {len(lines) - MOST_DIFF_LINES:,} more lines, which are not shown"
+
+
+def ago(moment: datetime) -> str:
+    seconds = (datetime.now(UTC) - moment).total_seconds()
+    for unit, length in (("d", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= length:
+            return f"{int(seconds // length)} {unit} ago"
+    return "just now"

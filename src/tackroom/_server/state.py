@@ -1,0 +1,39 @@
+"""Everything that a route can reach."""
+
+import asyncio
+from typing import Annotated
+
+from fastapi import Depends, Request
+
+from ..board import Board
+from .agents import Agents
+from .hub import Hub
+from .settings import Settings
+from .store import Store
+from .team import Team
+
+
+class ServerState:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.board = Board(settings.board)
+        self.member = self.board.member(settings.member)
+        self.agents = Agents(settings)
+        self.hub = Hub(settings, Store(settings.conversations, exclusive=True), self.agents)
+        self.team = Team(settings)
+
+    async def stop(self) -> None:
+        """End every agent and every stream, so that the open connections can finish."""
+        await asyncio.gather(self.agents.close(), self.hub.close(), self.team.close())
+
+    def close(self) -> None:
+        self.hub.store.close()
+        self.board.close()
+
+
+async def _state(request: Request) -> ServerState:
+    state: ServerState = request.app.state.tackroom
+    return state
+
+
+State = Annotated[ServerState, Depends(_state)]

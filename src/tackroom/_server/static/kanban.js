@@ -1,0 +1,61 @@
+// Moves cards by dragging or by key. The board decides: a card moves only once the server has agreed.
+
+import { complain, refresh, send } from "./live.js";
+
+let dragged;
+const lanes = () => [...document.querySelectorAll(".lane")];
+const cardsOf = (lane) => [...lane.querySelectorAll(".card")];
+
+async function move(card, lane, above) {
+  const body = { column: lane.dataset.column, before: above ? Number(above.dataset.task) : null };
+  try {
+    await send(`/api/board/tasks/${card.dataset.task}/move`, body);
+    await refresh();
+    document.getElementById(card.id)?.focus();
+  } catch (error) {
+    complain(error.message);
+  }
+}
+
+function highlight(target) {
+  for (const lane of lanes()) lane.classList.toggle("target", lane === target);
+}
+
+document.addEventListener("dragstart", (event) => (dragged = event.target.closest?.(".card")));
+
+document.addEventListener("dragover", (event) => {
+  const lane = dragged && event.target.closest(".lane");
+  highlight(lane);
+  if (lane) event.preventDefault();
+});
+
+document.addEventListener("drop", (event) => {
+  const lane = dragged && event.target.closest(".lane");
+  if (!lane) return;
+  event.preventDefault();
+  const isBelow = (card) => card.getBoundingClientRect().top + card.offsetHeight / 2 > event.clientY;
+  move(dragged, lane, cardsOf(lane).find((card) => card !== dragged && isBelow(card)));
+});
+
+document.addEventListener("dragend", () => {
+  dragged = null;
+  highlight(null);
+});
+
+document.addEventListener("keydown", (event) => {
+  const card = event.target.closest(".card");
+  if (!card || event.ctrlKey || event.altKey || event.metaKey) return;
+  const lane = card.closest(".lane");
+  const [column, cards] = [lanes().indexOf(lane), cardsOf(lane)];
+  const row = cards.indexOf(card);
+  const arrows = {
+    ArrowLeft: [lanes()[column - 1]],
+    ArrowRight: [lanes()[column + 1]],
+    ArrowUp: [row > 0 && lane, cards[row - 1]],
+    ArrowDown: [row < cards.length - 1 && lane, cards[row + 2]],
+  };
+  const [to, above] = /^[1-6]$/.test(event.key) ? [lanes()[event.key - 1]] : (event.shiftKey && arrows[event.key]) || [];
+  if (!to) return;
+  event.preventDefault();
+  move(card, to, above);
+});

@@ -1,0 +1,45 @@
+"""The team run that this server has started, if any. It is a process of its own."""
+
+import asyncio
+from typing import TYPE_CHECKING
+
+from .problems import Problem
+from .settings import Settings
+
+if TYPE_CHECKING:
+    from .._team.launch import TeamRun
+
+
+class Team:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._starting = asyncio.Lock()
+        self._run: TeamRun | None = None
+        self._ended: asyncio.Task[int] | None = None
+
+    @property
+    def run_id(self) -> int | None:
+        return self._run.id if self._run and self._ended and not self._ended.done() else None
+
+    async def start(self, goal: str | None) -> int:
+        from .._team.launch import launch
+
+        settings = self._settings
+        if settings.team is None:
+            raise Problem(409, "no_team", "This server has no team. Start it with --team FILE.")
+        async with self._starting:
+            if self.run_id is not None:
+                raise Problem(409, "busy", f"Run {self.run_id} is still going. Wait for it, or stop it.")
+            self._run = await launch(settings.team, cwd=settings.roots[0], board=settings.board, goal=goal or None)
+            self._ended = asyncio.create_task(self._run.wait())
+            return self._run.id
+
+    async def stop(self, id: int) -> None:
+        if id != self.run_id:
+            raise Problem(409, "not_running", f"This server is not running run {id}.")
+        await self.close()
+
+    async def close(self) -> None:
+        if self._run and self._ended:
+            await self._run.stop()
+            await asyncio.wait([self._ended])

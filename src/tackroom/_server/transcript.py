@@ -1,0 +1,46 @@
+"""Folds a list of events, in their JSON form, into the blocks that a page shows."""
+
+from collections.abc import Iterable
+from typing import Any
+
+Block = dict[str, Any]
+
+_SHOWN = ("prompt", "question", "notice", "retry", "handoff", "error", "done")
+
+
+def fold(events: Iterable[Block]) -> list[Block]:
+    """Deltas are joined, and a tool call gathers its request, its output and its result."""
+    blocks: list[Block] = []
+    calls: dict[str, Block] = {}
+    asked: dict[str, Block] = {}
+    plan: Block | None = None
+    for event in events:
+        match event["type"]:
+            case "text_delta" | "thinking_delta" as kind:
+                last = blocks[-1] if blocks else {}
+                if last.get("type") == kind and last.get("parent_id") == event.get("parent_id"):
+                    last["parts"].append(event["text"])
+                else:
+                    blocks.append(event | {"parts": [event["text"]]})
+            case "tool_call":
+                blocks.append(call := event | {"status": "running", "output": "", "diff": None, "request": None})
+                calls[event["id"]] = call
+            case "tool_update" if event["id"] in calls:
+                calls[event["id"]]["output"] += event["output"]
+            case "tool_result" if event["id"] in calls:
+                calls[event["id"]] |= {key: event[key] for key in ("status", "output", "diff") if event.get(key)}
+            case "permission_request" if event["tool_call_id"] in calls:
+                calls[event["tool_call_id"]]["request"] = event
+            case "answer" if event["id"] in asked:
+                asked[event["id"]]["answer"] = event["text"] if event["allow"] else "Declined"
+            case "plan":
+                if plan is None:
+                    blocks.append(plan := dict(event))
+                plan["steps"] = event["steps"]
+            case kind if kind in _SHOWN:
+                blocks.append(block := dict(event))
+                if kind == "question":
+                    asked[event["id"]] = block
+                elif kind == "prompt":
+                    plan = None
+    return blocks

@@ -1,0 +1,172 @@
+import shutil
+import sqlite3
+import subprocess
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tackroom.testing import Call, Fail, Hold, Say, Shell, Stall, Write
+
+
+def text_of(events):
+    return "".join(event["text"] for event in events if event["type"] == "text_delta")
+
+
+def test_a_turn_streams_numbered_events(server):
+    server.fake.play([Say("Hello ", more=True), Say("there")])
+    session = server.session()
+    events = server.turn(session, "Greet me")
+    assert [event["n"] for event in events] == list(range(1, len(events) + 1))
+    assert (events[0]["type"], events[0]["text"]) == ("prompt", "Greet me")
+    assert text_of(events) == events[-1]["result"]["text"] == "Hello there"
+    assert server.http.get(session).json()["title"] == "Greet me"
+    assert session.endswith(server.http.get("/api/sessions").json()[0]["id"])
+
+
+def test_a_client_that_reconnects_misses_nothing_and_repeats_nothing(server):
+    server.fake.play([Say("one ", more=True), Hold(), Say("two")])
+    session = server.session()
+    server.post(f"{session}/turns", text="Count")
+    seen = server.until(session, "text_delta")
+    server.post(f"{session}/turns", 409, text="Too early")
+    server.fake.release()
+    rest = list(server.events(session, headers={"Last-Event-ID": str(seen["n"])}, after=0))
+    assert rest[0]["n"] == seen["n"] + 1
+    assert text_of([seen, *rest]) == "one two"
+
+
+@pytest.mark.parametrize("allow", [True, False])
+def test_a_permission_request_waits_for_its_answer(server, allow):
+    server.fake.play([Write(f"{allow}.txt", "hi\n"), Say("Done")])
+    session = server.session()
+    server.post(f"{session}/turns", text="Write it")
+    request = server.until(session, "permission_request")
+    assert "+hi" in request["diff"]
+    server.post(f"{session}/answers", 409, id="another", allow=True)
+    server.post(f"{session}/answers", id=request["id"], allow=allow)
+    server.post(f"{session}/answers", 409, id=request["id"], allow=not allow)
+    assert bool(server.until(session, "done")["result"]["denied"]) is not allow
+    assert (server.repo / f"{allow}.txt").exists() is allow
+
+
+def test_cancel_ends_the_turn_and_the_session_goes_on(server):
+    server.fake.play([Say("Wait", more=True), Stall()])
+    session = server.session()
+    server.post(f"{session}/turns", text="Go")
+    server.until(session, "text_delta")
+    server.post(f"{session}/cancel")
+    assert server.until(session, "done")["result"]["stop_reason"] == "cancelled"
+    server.fake.play([Say('{"n": 1}')])
+    assert server.turn(session, "Again", output={"type": "object"})[-1]["result"]["output"] == {"n": 1}
+
+
+def test_a_failed_turn_ends_with_an_error_event(server):
+    server.fake.play([Fail(429, "Slow down")])
+    last = server.turn(server.session(), "Go")[-1]
+    assert (last["type"], last["code"]) == ("error", "rate_limited")
+
+
+def test_bad_requests_name_their_cause(server):
+    assert "Did you mean 'claude'" in server.post("/api/sessions", 404, agent="cluade")["error"]["message"]
+    assert server.post("/api/sessions", 503, agent="claude")["error"]["code"] == "not_installed"
+    assert "empty" in server.post(f"{server.session()}/turns", 400, text=" ")["error"]["message"]
+    assert server.http.get("/api/sessions/none/events").status_code == 404
+
+
+def test_a_deleted_session_is_gone_with_its_process(server):
+    before = len(server.descendants())
+    session = server.session()
+    assert len(server.descendants()) > before
+    assert server.http.delete(session).status_code == 204
+    assert len(server.descendants()) == before
+    assert server.http.get(session).status_code == 404
+
+
+def test_agents_and_their_capabilities(server):
+    statuses = {status["id"]: status for status in server.http.get("/api/agents").json()}
+    assert statuses["fake"]["installed"]
+    assert not statuses["codex"]["installed"] and "install" in statuses["codex"]["fix"]
+    assert server.http.get("/api/agents/codex/capabilities").json()["features"]["resume"]["level"] == "native"
+
+
+def test_sigterm_leaves_no_process_and_a_restart_resumes(serve):
+    server = serve("--permissions", "allow")
+    server.fake.play([Say("Noted"), Shell("setsid sleep 300 & touch started; sleep 300")])
+    session = server.session()
+    server.turn(session, "Remember the walnut")
+    server.post(f"{session}/turns", text="Now wait")
+    server.eventually((server.repo / "started").exists)
+    running = server.descendants()
+    assert server.stop() == 143
+    assert psutil.wait_procs(running, 5)[1] == []
+
+    server.start("--permissions", "allow")
+    assert list(server.events(session))[-1]["result"]["stop_reason"] == "cancelled"
+    server.fake.play([Stall()])
+    server.post(f"{session}/turns", text="What was it?")
+    server.eventually(server.fake.holding.is_set)
+    assert "walnut" in server.fake.requests[-1].text
+    server.process.kill()
+    server.stop()
+
+    server.start("--permissions", "deny")
+    assert list(server.events(session))[-1]["code"] == "interrupted"
+    server.post(f"{session}/turns", 403, text="This session's permissions are wider than the server's now")
+
+
+def test_limits_on_live_sessions_and_idle_time(serve):
+    server = serve("--max-sessions", "1", "--max-idle", "1", "--pool", "0")
+    server.fake.play([Hold(), Say("First"), Say("Second")])
+    session = server.session()
+    server.post(f"{session}/turns", text="Hold on")
+    refused = server.http.post("/api/sessions", json={})
+    assert (refused.status_code, "retry-after" in refused.headers) == (429, True)
+    server.post("/v1/chat/completions", 429, model="fake", messages=[{"role": "user", "content": "Hi"}])
+    server.eventually(server.fake.holding.is_set)
+    server.fake.release()
+    server.eventually(lambda: not server.descendants())
+    assert text_of(server.turn(session, "Still there?")) == "Second"
+
+
+def test_a_stored_file_of_format_1_opens_and_a_newer_one_is_left_alone(serve, tmp_path):
+    with sqlite3.connect(tmp_path / "chats.db") as database:
+        database.executescript((Path(__file__).parent / "conversations-1.sql").read_text())
+    database.close()
+    server = serve("--pool", "0")
+    assert [each["title"] for each in server.http.get("/api/sessions").json()] == ["Greet me"]
+    assert text_of(server.events("/api/sessions/5f0c")) == "Hello"
+    assert "Hello" in server.http.get("/chat/5f0c").text
+
+    def refusal():
+        ended = subprocess.run(
+            server.argv, cwd=server.repo, env=server.env, capture_output=True, text=True, timeout=120
+        )
+        assert ended.returncode == 2
+        return ended.stderr
+
+    assert "another server" in refusal()
+    server.stop()
+    database = sqlite3.connect(tmp_path / "chats.db")
+    database.execute("PRAGMA user_version = 2")
+    database.close()
+    shutil.copy(tmp_path / "chats.db", tmp_path / "before.db")
+    assert "newer Tackroom" in refusal()
+    assert (tmp_path / "chats.db").read_bytes() == (tmp_path / "before.db").read_bytes()
+
+
+@pytest.mark.real
+def test_real_claude_asks_a_question_and_is_steered(serve, model_server, real_agent):
+    choices = [{"label": "Red", "description": "Warm"}, {"label": "Blue", "description": "Cool"}]
+    question = {"question": "Which colour?", "header": "Colour", "multiSelect": False, "options": choices}
+    model_server.play([Call("AskUserQuestion", {"questions": [question]}), Say("Fine"), Say("Fine")])
+    server = serve("--endpoint", model_server.url, agent=real_agent("claude"), env={"TACKROOM_API_KEY": "sk-made-up"})
+    session = server.session()
+    server.post(f"{session}/turns", text="Paint it")
+    asked = server.until(session, "question")
+    assert asked["options"] == ["Red", "Blue"]
+    server.post(f"{session}/steer", text="Use a small brush")
+    server.post(f"{session}/answers", id=asked["id"], allow=True, text="Blue")
+    server.until(session, "done")
+    assert "Blue" in model_server.requests[1].tool_results[-1]
+    assert "small brush" in str(model_server.requests[-1].body)
