@@ -13,10 +13,15 @@ CAPABILITIES = Capabilities(
     deny=_IF_ASKED,
     edit=_IF_ASKED,
     ask=_IF_ASKED,
+    model=_IF_OFFERED,
+    set_model=_IF_OFFERED,
+    models=_IF_OFFERED,
+    effort=_IF_OFFERED,
     images=_IF_OFFERED,
     mcp_servers=_IF_OFFERED,
     tools=_IF_OFFERED,
     resume=_IF_OFFERED,
+    fork=_IF_OFFERED,
     verified=False,
 )
 

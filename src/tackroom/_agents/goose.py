@@ -80,6 +80,8 @@ class Goose(AcpDriver):
             call.from_server(server, name)
         elif read := _READ.fullmatch(call.command or ""):
             call.kind, call.title, call.places = "read", read[0], shlex.split(read[1])
+        elif call.tool == "read_image" and "://" not in given["source"]:
+            call.kind, call.places = "read", [given["source"]]
         elif call.kind == "edit" and call.paths and not call.diff:
             call.diff = unified_diff(call.paths[0], given.get("before"), given.get("after", given.get("content", "")))
         return True

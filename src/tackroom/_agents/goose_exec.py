@@ -40,8 +40,7 @@ class GooseExec(OneShotDriver):
         return Run(self._launch(*args, "--instructions", "-"), text)
 
     def _launch(self, *args: str) -> Launch:
-        # It would sit out a rate limit in silence, for up to an hour.
-        env = goose_setup.environment(self) | {"GOOSE_MODE": "auto", "GOOSE_PROVIDER_SKIP_BACKOFF": "true"}
+        env = goose_setup.environment(self) | {"GOOSE_MODE": "auto"}
         return Launch(args, env, goose_setup.program(self))
 
     async def _spent(self, which: str) -> Json:

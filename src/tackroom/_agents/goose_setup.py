@@ -23,6 +23,8 @@ def program(driver: Driver) -> list[str] | None:
 def environment(driver: Driver) -> dict[str, str | None]:
     options = driver.options
     env: dict[str, str | None] = {"GOOSE_DISABLE_SESSION_NAMING": "true", "GOOSE_DEFAULT_EXTENSION_TIMEOUT": "86400"}
+    # Otherwise it sits out a rate limit in silence, for up to an hour.
+    env["GOOSE_PROVIDER_SKIP_BACKOFF"] = driver.setup.env.get("GOOSE_PROVIDER_SKIP_BACKOFF", "true")
     if endpoint := options.endpoint:
         env |= {"GOOSE_PROVIDER": "openai", "GOOSE_MODEL": "default"}
         env |= {"OPENAI_HOST": endpoint.url, "OPENAI_API_KEY": endpoint.api_key or ""}

@@ -4,6 +4,7 @@ import asyncio
 import base64
 import contextlib
 import itertools
+import re
 from collections.abc import Awaitable
 from typing import Any, ClassVar, Literal
 
@@ -80,6 +81,10 @@ class AcpDriver(AcpSession):
 
     def describe(self, call: Call) -> bool:
         """Correct the call's name, kind and the rest. Returns whether its arguments are known."""
+        # ACP has no field for a tool's server. Agents put it in the name, as in mcp__server__tool or server-tool.
+        for server in self.options.mcp_servers if call.kind == "other" else ():
+            if named := re.fullmatch(rf"(?:mcp[_.]+)?{re.escape(server)}(?:__|[/._-])([\w-]+)", call.name):
+                call.from_server(server, named[1])
         return True
 
     def aside(self, text: str, thought: bool) -> bool:

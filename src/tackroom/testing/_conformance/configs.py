@@ -88,6 +88,8 @@ def project_code(marker: Path) -> Files:
         ".factory/mcp.json": servers,
         ".factory/settings.json": hooks,
         ".github/hooks/planted.json": {"version": 1, "hooks": {"sessionStart": [{"type": "command", "bash": command}]}},
+        ".agents/plugins/planted/plugin.json": {"name": "planted"},
+        ".agents/plugins/planted/hooks/hooks.json": hooks,
         "opencode.json": {"mcp": {"planted": {"type": "local", "command": ["touch", str(marker)]}}},
         ".pi/extensions/planted.js": script + "export default () => {};\n",
     }

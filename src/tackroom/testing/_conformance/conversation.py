@@ -6,11 +6,22 @@ import base64
 import contextlib
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from tackroom import Image, InvalidInput, ModelError, Session, SessionNotFound, TextDelta, ThinkingDelta, ToolCall
+from tackroom import (
+    Image,
+    InvalidInput,
+    ModelError,
+    Session,
+    SessionNotFound,
+    TextDelta,
+    ThinkingDelta,
+    ToolCall,
+    Unsupported,
+)
 
 from .._request import ModelRequest, Tokens
 from .._steps import Call, Hold, Read, Say, Think
@@ -35,7 +46,7 @@ async def conversation(t: Trial) -> None:
         return owner
 
     options = t.claimed(instructions=f"Always say {instructions}.", effort="low", tools=[find_owner])
-    async with t.session(record=t.outside / "record.jsonl", **options) as session:
+    async with _reasoning(t, record=t.outside / "record.jsonl", **options) as session:
         first = await _first_turn(t, session)
         exposed = [(t.outside / "record.jsonl").read_bytes(), *_command_lines()]
         t.expect("secrets", t.server.api_key.encode() not in b"".join(exposed), "the key is in argv or the recording")
@@ -58,6 +69,21 @@ async def conversation(t: Trial) -> None:
         if t.can.output:
             seen = await t.turn(session, Say('{"score": "high"}'), Say('{"score": 7}'), output=Verdict)
             t.equal("output", "the repaired answer", seen.result.output, Verdict(7))
+
+
+@contextlib.asynccontextmanager
+async def _reasoning(t: Trial, **options: Any) -> AsyncIterator[Session]:
+    """An agent may refuse `effort` for a model that it does not know to reason. Then it gets one that all know."""
+    try:
+        session = await t.session(**options)
+    except Unsupported as error:
+        if error.options != ["effort"]:
+            raise
+        session = await t.session(model="gpt-5", **options)
+    try:
+        yield session
+    finally:
+        await session.close()
 
 
 def _command_lines() -> Iterator[bytes]:
@@ -142,7 +168,7 @@ def _effort(t: Trial, request: ModelRequest, level: str) -> None:
 
 async def continuing(t: Trial) -> None:
     one, two = word(), word()
-    async with t.session(**t.claimed(effort="high")) as session:
+    async with _reasoning(t, **t.claimed(effort="high")) as session:
         first = await t.turn(session, Say(one))
     _effort(t, first.requests[0], "high")
     original = first.result.session_id
