@@ -176,7 +176,8 @@ class DroidDriver(JsonRpcDriver):
 
     def on_notification(self, method: str, params: Json) -> None:
         if method != "droid.session_notification":
-            return super().on_notification(method, params)
+            super().on_notification(method, params)
+            return
         event = params["notification"]
         if (params.get("sessionId") or event.get("sessionId") or self.session_id) != self.session_id:
             return
