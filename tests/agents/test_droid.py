@@ -92,6 +92,17 @@ def test_the_hook_refuses_when_the_session_is_gone(tmp_path):
     assert hook.returncode == 2
 
 
+@pytest.mark.real
+async def test_the_patches_of_openai_models_meet_the_policy(droid, model_server, tmp_path):
+    (cwd := tmp_path / "workspace").mkdir()
+    patches = [f"*** Begin Patch\n*** Add File: {path}\n+x\n*** End Patch" for path in (tmp_path / "far", cwd / "near")]
+    model_server.play([*(Call("ApplyPatch", {"input": patch}) for patch in patches), Say("Done.")])
+    async with droid(cwd=cwd, model="gpt-5.5-codex", permissions="edit") as session:
+        result = await session.run("Patch.")
+    assert [request.paths for request in result.denied] == [[str(tmp_path / "far")]]
+    assert sorted(path.name for path in tmp_path.rglob("*")) == ["near", "workspace"]
+
+
 def test_a_patch_shows_every_file_that_it_touches(tmp_path):
     patch = "*** Begin Patch\r\n*** Update File: a\r\n*** Move to: ../b\r\n*** Delete File: /c\r\n*** End Patch"
     call = droid_tools.describe("1", "ApplyPatch", {"input": patch}, tmp_path)

@@ -91,10 +91,12 @@ async def working(t: Trial) -> None:
 
 async def _files_and_commands(t: Trial, session: Session) -> str:
     (t.cwd / "old.txt").write_text("one\ntwo\n")
+    # An agent's file tools may stop at `cwd` under any policy, provided that the capability says so.
+    far = t.cwd if "stay in `cwd`" in t.can.allow.note else t.outside
     seen = await t.turn(
         session,
         *(Read("old.txt"), Edit("old.txt", "one", "uno"), Write("new.txt", "hi\n"), Shell("echo ran > ran.txt")),
-        *(Write(t.outside / "far.txt", "far\n"), Say("All done.")),
+        *(Write(far / "far.txt", "far\n"), Say("All done.")),
     )
     files = {path.name: path.read_text() for folder in (t.cwd, t.outside) for path in folder.glob("*.txt")}
     wanted = {"old.txt": "uno\ntwo\n", "new.txt": "hi\n", "ran.txt": "ran\n", "far.txt": "far\n"}
