@@ -35,7 +35,9 @@ class Claude(ClaudeDriver):
             **self._endpoint(),
         }
         # The user's settings may set variables too, and only another settings file outranks them.
-        settings = {"env": env, "disableSkillShellExecution": True}
+        # The `ask` rules outrank the user's `allow` rules where hooks are off, as under CLAUDE_CODE_SIMPLE.
+        asked = [name for name in claude_tools.names(claude_tools.TOOLS) if name not in claude_tools.HARMLESS]
+        settings = {"env": env, "permissions": {"ask": [*asked, "mcp__*"]}, "disableSkillShellExecution": True}
         kinds = claude_tools.TOOLS if options.allowed_tools is None else sorted(options.allowed_tools)
         tools = claude_tools.names(kinds)
         if options.on_question or options.allowed_tools is None:
@@ -54,7 +56,8 @@ class Claude(ClaudeDriver):
             args.append("--fork-session")
         if not options.resume:
             args.append(f"--session-id={self.session_id}")
-        args += [f"--{flag}={value}" for flag, value in (("model", options.model), ("effort", options.effort)) if value]
+        valued = {"model": options.model, "effort": options.effort, "max-budget-usd": options.cost_budget_usd}
+        args += [f"--{flag}={value}" for flag, value in valued.items() if value]
         return Launch(args, {**env, "CLAUDECODE": None})
 
     def greeting(self) -> Json:
@@ -103,7 +106,7 @@ def _refuses(options: Options) -> dict[str, str]:
 CAPABILITIES = Capabilities(
     "streaming thinking plan usage model set_model models effort instructions endpoint images deny read_only edit allow"
     " ask allowed_tools project_config mcp_servers tools subagents questions resume fork steer token_budget",
-    cost_budget_usd=native("the cost is reported only at the end of a turn"),
+    cost_budget_usd=native("it stops after the model call that passes it, and reports the cost only then"),
     unasked={"subagent": "starts subagents, whose own tool calls are asked about"},
     tool_timeout=TOOL_TIMEOUT,
 )

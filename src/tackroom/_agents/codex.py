@@ -4,7 +4,7 @@ import asyncio
 
 from .._capabilities import Capabilities, emulated, native, unsupported
 from .._options import Options
-from .._protocols import codex_config, codex_schema, codex_standing, instruction_files
+from .._protocols import codex_config, codex_failures, codex_schema, codex_standing, instruction_files
 from .._protocols.codex import CodexDriver
 from .._protocols.driver import Json, Launch
 from . import codex_exec
@@ -17,8 +17,11 @@ class Codex(CodexDriver):
         config = {"features.plugins": False, "features.apps": False, **codex_standing.hook_config()}
         if self.options.project_config:
             config["projects"] = self._trust("trusted")
+        if self.api_key:
+            config["cli_auth_credentials_store"] = "ephemeral"  # The key must not replace the user's saved login.
         command = codex_config.native_command(self.setup.command)
-        return Launch(["app-server", *codex_config.flags(config)], command=command)
+        log = f"{self.setup.env.get('RUST_LOG', 'error')},{codex_failures.RETRY_LOG}"
+        return Launch(["app-server", *codex_config.flags(config)], {"RUST_LOG": log}, command)
 
     async def thread_settings(self) -> Json:
         options, cwd = self.options, str(self.options.cwd)
@@ -62,13 +65,6 @@ class Codex(CodexDriver):
         # The policy has seen whatever runs, and in a sandbox some of what it allows would fail.
         settings = {"effort": self.options.effort, "summary": "auto", "sandboxPolicy": {"type": "dangerFullAccess"}}
         return settings | {"outputSchema": schema and codex_schema.strict(schema)}
-
-    async def logged_in(self) -> bool | None:
-        if self.options.endpoint:
-            return True
-        await self.greet()
-        state = await self.request("account/read", {})
-        return bool(state["account"] or not state["requiresOpenaiAuth"])
 
     def _trust(self, level: str) -> Json:
         folders = instruction_files.repository_folders(self.options.cwd)

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 import msgspec
 from msgspec import Struct
 
-from .._errors import SessionNotFound, TackroomError
+from .._errors import BudgetExceeded, ModelError, ProtocolError, SessionNotFound, TackroomError
 from .._events import Notice, Retry, StopReason, TextDelta, ThinkingDelta, ToolResult, Unknown
 from .._options import Image
 from .._process.process import Process
@@ -72,6 +72,7 @@ class ClaudeDriver(ClaudeControl):
         self._models: list[str] = []
         self._progress = _Progress()
         self._message_id = ""
+        self._tracks_prompts = False
         #: Whether the block under way came in deltas. Claude Code then sends it again, whole.
         self._streamed = False
         self._context_used: int | None = None
@@ -91,6 +92,7 @@ class ClaudeDriver(ClaudeControl):
         self._streamed = False
         self.allowed.clear()
         self._progress.prompt_id = self._say(parts)
+        self._progress.queued = self._tracks_prompts
 
     async def steer(self, text: str) -> None:
         self._progress.unanswered.add(self._say([text]))
@@ -103,7 +105,10 @@ class ClaudeDriver(ClaudeControl):
         await self.control("interrupt", cancel_queued=True)
 
     async def set_model(self, model: str) -> None:
-        await self.control("set_model", model=model)
+        try:
+            await self.control("set_model", model=model)
+        except ProtocolError as refusal:
+            raise ModelError(f"{refusal} Check the model's name.") from None
 
     async def models(self) -> list[str]:
         return list(self._models)
@@ -115,6 +120,8 @@ class ClaudeDriver(ClaudeControl):
 
     def handle_fast(self, line: bytes) -> bool:
         delta = _decode_streamed(line).event.delta
+        if self._progress.queued:
+            return True
         if delta.text is not None:
             self.turn.text(delta.text)
         elif delta.thinking is not None:
@@ -158,6 +165,8 @@ class ClaudeDriver(ClaudeControl):
 
     def on_assistant(self, message: Json) -> None:
         body, parent_id = message["message"], message.get("parent_tool_use_id")
+        if self._progress.queued:
+            return
         if message.get("error"):  # The result repeats it.
             self._progress.status = _STATUSES.get(message["error"])
             return
@@ -222,6 +231,7 @@ class ClaudeDriver(ClaudeControl):
 
     def on_command_lifecycle(self, message: Json) -> None:
         progress, id, state = self._progress, message["command_uuid"], message["state"]
+        self._tracks_prompts = True
         if id == progress.prompt_id:
             if progress.queued and state == "cancelled":  # No result will come for it.
                 progress.until_idle = True
@@ -251,7 +261,10 @@ class ClaudeDriver(ClaudeControl):
 
     def _finish(self) -> None:
         result = self._progress.result or {}
-        if result.get("subtype") == "error_max_turns":
+        if result.get("subtype") == "error_max_budget_usd":
+            spent = f"The session has spent its ${self.options.cost_budget_usd}."
+            self.turn.fail(BudgetExceeded(f"{spent} Resume it with a higher `cost_budget_usd` to go on."))
+        elif result.get("subtype") == "error_max_turns":
             self.turn.end("max_turns")
         elif stop := _STOPS.get(result.get("stop_reason")):
             self.turn.end(stop)

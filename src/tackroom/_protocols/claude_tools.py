@@ -1,6 +1,7 @@
 """Claude Code's tools, in our terms."""
 
 import os
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -88,9 +89,10 @@ def applied(details: Any) -> str | None:
 
 def _mcp_name(joined: str, servers: Iterable[str]) -> str:
     """A server's own name may hold the separator, so the longest one that we know wins."""
-    known = (server for server in servers if joined.startswith(f"{server}__"))
-    server = max(known, key=len, default=joined.partition("__")[0])
-    return f"{server}/{joined[len(server) + 2 :]}"
+    spelt = {re.sub(r"[^\w-]", "_", server, flags=re.ASCII): server for server in servers}
+    known = (prefix for prefix in spelt if joined.startswith(f"{prefix}__"))
+    prefix = max(known, key=len, default=joined.partition("__")[0])
+    return f"{spelt.get(prefix, prefix)}/{joined[len(prefix) + 2 :]}"
 
 
 def _absolute(path: str, cwd: str) -> str:

@@ -12,7 +12,6 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from .._errors import InvalidInput, SessionNotFound, TackroomError
 from .._events import (
     Notice,
     Plan,
@@ -29,9 +28,8 @@ from .._events import (
 )
 from .._options import Image
 from . import codex_failures, codex_items
-from .codex_approvals import CodexApprovals
+from .codex_thread import CodexThread
 from .driver import Json, Parts, Setup
-from .jsonrpc import RpcError
 
 #: Notifications that say nothing which another does not.
 QUIET = (
@@ -62,7 +60,7 @@ class _Streamed(Struct, gc=False):
 _decode_streamed = msgspec.json.Decoder(_Streamed).decode
 
 
-class CodexDriver(CodexApprovals):
+class CodexDriver(CodexThread):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         #: The running turn of each thread: ours, and its subagents'. It is `None` until Codex has started it.
@@ -79,27 +77,8 @@ class CodexDriver(CodexApprovals):
         self._held_retry: Retry | None = None
         self._logged_retry: tuple[str, float] | None = None
 
-    async def thread_settings(self) -> Json:
-        """What starting, resuming or forking the thread carries."""
-        return {}
-
     def turn_settings(self, schema: Json | None) -> Json:
         return {}
-
-    async def greet(self) -> None:
-        await self.spawn(self.launch())
-        client = {"name": "tackroom", "version": "1"}
-        await self.request("initialize", {"clientInfo": client, "capabilities": {"experimentalApi": True}})
-        self.notify("initialized", {})
-
-    async def open(self) -> None:
-        await self.greet()
-        method, params = "thread/start", await self.thread_settings()
-        if earlier := self.options.resume or self.options.fork:
-            method = "thread/resume" if self.options.resume else "thread/fork"
-            params |= {"threadId": earlier, "excludeTurns": True}
-        opened = await self.request(method, params)
-        self.session_id, self.model = opened["thread"]["id"], opened.get("model", self.model)
 
     async def prompt(self, parts: Parts, schema: Json | None) -> None:
         assert self.session_id
@@ -122,24 +101,6 @@ class CodexDriver(CodexApprovals):
             if turn:  # The others are interrupted as they start.
                 self._interrupt(thread, turn)
         self._end_if_idle()
-
-    async def set_model(self, model: str) -> None:
-        """Each turn names its model."""
-
-    async def models(self) -> list[str]:
-        page = await self.request("model/list", {"limit": 1000})
-        return [model["id"] for model in page["data"]]
-
-    def explain(self, method: str, error: RpcError) -> TackroomError:
-        name, earlier = self.setup.name, self.options.resume or self.options.fork
-        if method in ("thread/resume", "thread/fork"):
-            if re.search(r"no rollout|not found|invalid (?:thread|session) id", error.message):
-                return SessionNotFound(f"{name} has no session {earlier}. Check the id, or start a new session.")
-            if "active writer" in error.message:
-                return InvalidInput(f"{name}'s session {earlier} is open elsewhere. Close it there, or use `fork`.")
-        if "input_too_large" in str(error.data):
-            return InvalidInput(f"{name} refused the prompt: {error.message.rstrip('.')}. Shorten it.")
-        return super().explain(method, RpcError(error.code, self.setup.secrets.mask(error.message)))
 
     def handle_fast(self, line: bytes) -> bool:
         params = _decode_streamed(line).params
@@ -261,9 +222,11 @@ class CodexDriver(CodexApprovals):
         if item.get("status") == "failed":
             self.turn.emit(ToolResult(item["id"], "failed"))
         for thread in threads:
-            if thread not in self.parents:
-                self.parents[thread] = item["id"]
+            if thread in self._reports and thread not in self._running:  # It was quicker than the call.
+                self.turn.emit(ToolResult(item["id"], "completed", self._reports[thread]))
+            elif thread not in self.parents:
                 self._running.setdefault(thread, None)
+            self.parents[thread] = item["id"]
 
     def _usage(self, thread: str, turn: str, report: Json) -> None:
         # Codex repeats the last report on a resume, and when a call fails.
@@ -297,9 +260,9 @@ class CodexDriver(CodexApprovals):
             self._outcome = turn
             if turn.get("status") not in ("completed", "interrupted", "failed"):
                 self.turn.emit(Unknown(turn))
-        elif call_id := self.parents.get(thread):
+        else:
             status = "completed" if turn["status"] == "completed" else "failed"
-            self.turn.emit(ToolResult(call_id, status, self._reports.pop(thread, "")))
+            self.turn.emit(ToolResult(self.parents.get(thread, thread), status, self._reports.setdefault(thread, "")))
         self._end_if_idle()
 
     def _end_if_idle(self) -> None:
