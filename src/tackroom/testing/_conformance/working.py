@@ -32,6 +32,7 @@ _QUESTION_TOOLS: dict[str, Mapping[str, Any]] = {
     "AskUserQuestion": {"questions": [_QUESTION | {"multiSelect": False}]},
     "ask_user_question": {"questions": [_QUESTION | {"multiSelect": False}]},
     "request_user_input": {"questions": [_QUESTION | {"id": "horse"}]},
+    "request_user_input_async": {"questions": [{"title": "Which horse?", "options": ["Bay", "Grey"]}]},
     "question": {"questions": [_QUESTION]},
     "ask_user": {"questions": [_QUESTION | {"type": "choice"}]},
     "AskUser": {"questionnaire": "1. [question] Which horse?\n[topic] Horse\n[option] Bay\n[option] Grey"},
@@ -150,4 +151,5 @@ async def _question(t: Trial, session: Session) -> None:
     seen = await t.turn(session, lambda request: _own_tool(_QUESTION_TOOLS, request), Say("Asked."))
     asked = [(question.text, question.options) for question in seen.all(Question)]
     t.expect("questions", asked == [("Which horse?", ["Bay", "Grey"])], f"it asked {asked}. {seen.result.text}")
-    t.expect("questions", "Grey" in seen.last_result, seen.last_result)
+    # Codex's newer models carry on after asking, and get the answer as a message.
+    t.expect("questions", "Grey" in seen.last_result + seen.requests[-1].prompt, seen.last_result)
