@@ -2,6 +2,7 @@
 
 import asyncio
 import subprocess
+import sys
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
@@ -128,6 +129,21 @@ async def test_a_bad_request_a_cancel_a_timeout_and_a_spent_budget_do_not_move_i
     async with tackroom.stream([one, two], "Fix it") as turn:
         await anext(turn)
     assert turn.result.stop_reason == "cancelled" and not two.prompts
+
+
+REFUSER = """
+import json, sys
+results = {"initialize": {"protocolVersion": 1}, "session/new": {"sessionId": "s"}}
+for message in map(json.loads, sys.stdin):
+    result = results.get(message["method"], {"stopReason": "refusal"})
+    print(json.dumps({"jsonrpc": "2.0", "id": message["id"], "result": result}), flush=True)
+"""
+
+
+async def test_a_refusal_does_not_move_it():
+    two = FakeAgent([Say("Never.")])
+    result = await tackroom.run([tackroom.AcpAgent([sys.executable, "-c", REFUSER]), two], "Fix it")
+    assert (result.stop_reason, two.prompts) == ("refusal", [])
 
 
 async def test_a_spent_chain_raises_the_earliest_reset():

@@ -174,6 +174,20 @@ async def test_an_approval_goes_on_in_the_same_turn_or_else_in_a_new_one(case, m
     assert len(fake.prompts) == (2 if case in ("bare", "too late") else 1)
 
 
+async def test_a_tool_that_outlasts_the_agents_wait_runs_once_and_goes_on_as_a_new_turn(monkeypatch):
+    fake, runs = FakeAgent([Call("slow"), Say("Done")]), []
+    monkeypatch.setattr(tackroom.capabilities(fake), "tool_timeout", 0.5)
+
+    async def slow() -> str:
+        runs.append(1)
+        while running():
+            await asyncio.sleep(0.01)
+        return "at last"
+
+    assert (await Agent(AgentModel(fake), tools=[slow]).run("Go")).output == "Done"
+    assert runs == [1] and "at last" in fake.prompts[1]
+
+
 async def test_requests_without_a_run_hold_calls_within_limits(monkeypatch):
     monkeypatch.setattr(_held, "MOST_HELD", 1)
     fake = FakeAgent(lambda request: [Call("ask"), echo_result])

@@ -120,9 +120,7 @@ class Connection:
         """End the process, so that `ready` starts it again with the tools of `choice`."""
         if self._prompted:
             self.choice.require("resume")
-        await self.close()
-        if self.driver:
-            self.driver.abandon(AgentStalled("It was ended to change its tools."))
+        await self._stop()
         self.choice = choice
         self._options = replace(self._options, tools=choice.options.tools, mcp_servers=choice.options.mcp_servers)
 
@@ -160,6 +158,9 @@ class Connection:
 
     async def close(self) -> None:
         self._closed = True
+        await self._stop()
+
+    async def _stop(self) -> None:
         try:
             if self.driver:
                 await self.driver.close()

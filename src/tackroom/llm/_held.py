@@ -29,15 +29,16 @@ class Held:
 
     @contextlib.asynccontextmanager
     async def run(self) -> AsyncIterator[None]:
-        outer, relays = self._run.get(), set[Relay]()
-        self._run.set(relays)
+        relays = set[Relay]()
+        token = self._run.set(relays)
         try:
             yield
             for relay in list(relays):
                 relays.remove(relay)
                 await self._keep(relay)
         finally:
-            self._run.set(outer)
+            with contextlib.suppress(ValueError):  # A run inside a generator may be closed by another task.
+                self._run.reset(token)
             await _close(list(relays))
 
     def track(self, relay: Relay) -> None:
