@@ -1,8 +1,9 @@
 """Google's Gemini CLI."""
 
 import re
+import time
 
-from .._capabilities import Capabilities, native
+from .._capabilities import Capabilities, native, unsupported
 from .._events import Retry, ToolKind
 from .._protocols import failures
 from .._protocols.acp import AcpDriver
@@ -12,6 +13,7 @@ from . import gemini_exec
 from .gemini_setup import BOOKKEEPING, NEVER, TOOLS, TRUST, environment, rule
 from .spec import AgentSpec, Transport
 
+_GOOGLE = "https://generativelanguage.googleapis.com"
 _NO_SUBJECT = "****\n"
 _RETRY = re.compile(r"\[Retry (\d+)/\d+\] (.*)\. Retrying in (\d+)s\.\.\.", re.DOTALL)
 
@@ -37,7 +39,11 @@ class Gemini(AcpDriver):
         self.preface = TRUST.skipped_instructions(self.options)
         policy = self.write_file("policy.toml", _policy(self.options.allowed_tools))
         args = ["--acp", "--approval-mode", "default", "--policy", str(policy)]
-        return Launch([*args, *(["--model", self.options.model] if self.options.model else [])], environment(self))
+        env = environment(self)
+        if self.options.resume and self.setup.env.get("GEMINI_API_KEY"):
+            # 0.72 takes a key from the environment for a new session, but for an old one only along with a URL.
+            env.setdefault("GOOGLE_GEMINI_BASE_URL", self.setup.env.get("GOOGLE_GEMINI_BASE_URL", _GOOGLE))
+        return Launch([*args, *(["--model", self.options.model] if self.options.model else [])], env)
 
     def describe(self, call: Call) -> bool:
         call.identify(call.id.rpartition("__")[0] or call.id.partition("-")[0], TOOLS)
@@ -51,7 +57,10 @@ class Gemini(AcpDriver):
         if not thought:
             return bool(re.fullmatch(r"\[MODE_UPDATE\] \w+", text))
         if retry := _RETRY.fullmatch(text):
-            self.turn.emit(Retry(retry[2], int(retry[1]), float(retry[3]), failures.status_in(retry[2])))
+            # It retries for four minutes even where the server has said that the limit lasts for hours.
+            reset = failures.reset_in(retry[2])
+            delay = max(float(retry[3]), round(reset.timestamp() - time.time()) if reset else 0)
+            self.turn.emit(Retry(retry[2], int(retry[1]), delay, failures.status_in(retry[2])))
         elif text.startswith("_["):
             self.turn.new_message()  # The reply starts over.
         else:
@@ -62,9 +71,15 @@ class Gemini(AcpDriver):
         super().count({"cachedReadTokens": 0, **usage})
 
 
+_IF_TRUSTED = native("needs `project_config=True` where there is a `.gemini/settings.json` or `.env`")
+
 CAPABILITIES = Capabilities(
-    "streaming thinking usage model set_model models endpoint images deny read_only edit allow ask allowed_tools "
-    "project_config mcp_servers tools resume",
+    "streaming thinking usage model set_model models endpoint images deny read_only edit ask allowed_tools "
+    "project_config resume",
+    allow=native("its file tools stay in `cwd`"),
+    mcp_servers=_IF_TRUSTED,
+    tools=_IF_TRUSTED,
+    plan=unsupported("it does not send its to-do list over ACP"),
     token_budget=native("it reports tokens only when a turn ends"),
     tool_timeout=600,
 )

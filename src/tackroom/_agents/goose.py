@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Awaitable
 from typing import ClassVar
 
-from .._capabilities import Capabilities
+from .._capabilities import Capabilities, native
 from .._errors import TackroomError
 from .._events import Plan, PlanStep
 from .._permissions import Decision
@@ -97,8 +97,10 @@ class Goose(AcpDriver):
 
 
 CAPABILITIES = Capabilities(
-    "streaming thinking plan usage model set_model models effort instructions endpoint images deny read_only edit "
-    "allow ask allowed_tools project_config mcp_servers tools resume fork steer token_budget",
+    "streaming thinking plan usage model set_model models instructions endpoint images deny read_only edit "
+    "allow ask allowed_tools mcp_servers tools resume fork steer token_budget",
+    effort=native("only for a model that it knows to reason"),
+    project_config=native("it does not start where there is a `.agents/plugins`, unless `project_config=True`"),
     tool_timeout=86_400,
 )
 

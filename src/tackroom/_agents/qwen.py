@@ -135,10 +135,14 @@ def _server(server: McpServer) -> Json:
     return {"command": server.command, "args": server.args, "env": server.env, **common}
 
 
+_IF_TRUSTED = native("needs `project_config=True` where there is a `.qwen`, `.agents`, `.mcp.json` or `.env`")
+
 CAPABILITIES = Capabilities(
     "streaming thinking plan usage model models effort instructions endpoint images deny read_only edit allow ask "
-    "allowed_tools project_config mcp_servers tools questions resume token_budget",
+    "allowed_tools project_config questions resume token_budget",
     set_model=emulated("the session is resumed in a new process"),
+    mcp_servers=_IF_TRUSTED,
+    tools=_IF_TRUSTED,
     tool_timeout=86_400,
 )
 

@@ -46,10 +46,11 @@ class Call:
     def patch(self, update: Json) -> None:
         raw = self.raw
         raw.update({key: value for key, value in update.items() if value is not None})
-        self.title = raw.get("title", "")
-        self.first_title = self.first_title or self.title
-        self.name = raw.get("name") or self.first_title
-        self.kind = KINDS.get(raw.get("kind", ""), "other")
+        if self.kind != "mcp":  # That is known only from `from_server`, and stays so.
+            self.title = raw.get("title", "")
+            self.first_title = self.first_title or self.title
+            self.name = raw.get("name") or self.first_title
+            self.kind = KINDS.get(raw.get("kind", ""), "other")
         if isinstance(given := update.get("rawInput"), dict):
             self.input = self.input | given
         content = update.get("content") or []
