@@ -9,11 +9,7 @@ from tackroom.testing._conformance import CHECKS, TIME_LIMIT
 
 def cases():
     for agent in registry.BUILT_IN:
-        try:
-            transports = registry.lookup(agent).transports
-        except ImportError:  # PENDING
-            continue
-        for index, (transport, details) in enumerate(transports.items()):
+        for index, (transport, details) in enumerate(registry.lookup(agent).transports.items()):
             name = f"{agent}.{transport}" if index else agent
             for check in CHECKS:
                 if details.capabilities.verified and check.applies(details.capabilities):

@@ -67,7 +67,7 @@ async def _verify(spec: AgentSpec, transport: str | None, *, named: bool) -> boo
                 findings += await check.run(spec.id, transport, folders)
     out.print(_table(can, findings))
     failed = {finding.claim for finding in findings if finding.problem}
-    out.print(f"[red]Did not hold: {', '.join(sorted(failed))}.\n" if failed else "[green]Every claim held.\n")
+    out.print(f"[red]Did not hold: {', '.join(sorted(failed))}.\n" if failed else "[green]Every claim that was tried held.\n")
     return not failed
 
 
@@ -78,6 +78,8 @@ def _table(can: Capabilities, findings: list[Finding]) -> Table:
     for claim in dict.fromkeys([*can, *tried]):
         if problems := [one_line(f.problem) for f in findings if f.claim == claim and f.problem]:
             observed = Text("FAILED: " + "; ".join(problems), "red")
+        elif reasons := [f.untried for f in findings if f.claim == claim and f.untried]:
+            observed = Text(f"not tried: {reasons[0]}", "yellow")
         elif claim in tried and can.get(claim, True):
             observed = Text("holds", "green")
         else:

@@ -30,6 +30,8 @@ class Finding:
 
     claim: str
     problem: str = ""
+    #: Why the claim cannot be tried against a scripted model.
+    untried: str = ""
 
 
 @dataclass(frozen=True)
