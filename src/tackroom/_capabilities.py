@@ -1,7 +1,6 @@
 """What an agent can do, as data that needs no process."""
 
 from collections.abc import Iterator, Mapping
-from types import MappingProxyType
 from typing import Literal, Self
 
 from ._events import ToolKind
@@ -97,7 +96,7 @@ class Capabilities(Mapping[str, Capability]):
         if unknown := given.keys() - FEATURES.keys():
             raise ValueError(f"There is no feature called {', '.join(sorted(unknown))}.")
         self._entries = dict.fromkeys(FEATURES, unsupported()) | _EMULATED | given
-        self.unasked: Mapping[ToolKind, str] = MappingProxyType(dict(unasked or {}))
+        self.unasked: Mapping[ToolKind, str] = dict(unasked or {})
         self.tool_timeout = tool_timeout
         self.verified = verified
 

@@ -4,6 +4,7 @@ It holds one JSON object a line. Each agent process starts with a header, `{"tac
 "transport": ..., "cwd": ...}`. After it come `{"to_agent": message}`, `{"from_agent": message}`, and `{"exit": code}`.
 """
 
+import logging
 import os
 from pathlib import Path
 from typing import Any
@@ -28,8 +29,13 @@ class Recording:
         self.write({"tackroom_record": FORMAT, "agent": agent, "transport": transport, "cwd": str(cwd)})
 
     def write(self, entry: dict[str, Any]) -> None:
-        if not self._file.closed:
+        if self._file.closed:
+            return
+        try:
             self._file.write(self._secrets.mask(msgspec.json.encode(entry).decode()).encode() + b"\n")
+        except OSError as error:  # The agent's work is worth more than its transcript.
+            logging.getLogger("tackroom").warning("the recording %s stops here: %s", self._file.name, error.strerror)
+            self.close()
 
     def close(self) -> None:
         self._file.close()

@@ -5,10 +5,14 @@ import threading
 from collections.abc import Awaitable, Callable
 from typing import Self, TypeVar
 
+from .._errors import InvalidInput
+
 T = TypeVar("T")
 
 
 class Portal:
+    _open = False
+
     def __enter__(self) -> Self:
         ready = threading.Event()
 
@@ -24,13 +28,17 @@ class Portal:
         self._thread = threading.Thread(target=lambda: asyncio.run(serve()), name="tackroom", daemon=True)
         self._thread.start()
         ready.wait()
+        self._open = True
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._open = False
         self._loop.call_soon_threadsafe(self._stop.set)
         self._thread.join()
 
     def call(self, function: Callable[[], Awaitable[T]]) -> T:
+        if not self._open:
+            raise InvalidInput("This session is closed, or not yet open. Use it inside its `with` block.")
         if threading.current_thread() is self._thread:
             raise RuntimeError("A sync session cannot be used from its own `on_event`, which would wait for itself.")
 

@@ -29,7 +29,8 @@ class SyncTurn(Generic[OutputT_co]):
         return self._turn.result
 
     def cancel(self) -> None:
-        self._portal.call(self._turn.cancel)
+        if not self._turn._exhausted:
+            self._portal.call(self._turn.cancel)
 
     def steer(self, text: str) -> None:
         self._portal.call(lambda: self._turn.steer(text))
