@@ -67,7 +67,8 @@ class Goose(AcpDriver):
 
     def aside(self, text: str, thought: bool) -> bool:
         if failed := _FAILURE.match(text):
-            self.trouble = self.failure(failed[1])
+            status = re.search(r"\(([45]\d\d)\b", failed[1][:100])
+            self.trouble = self.failure(failed[1], int(status[1]) if status else None)
         return bool(failed)
 
     def describe(self, call: Call) -> bool:

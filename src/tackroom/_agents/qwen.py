@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from .._capabilities import Capabilities, emulated
+from .._capabilities import Capabilities, emulated, native
 from .._events import Question, ToolKind
 from .._options import McpServer
 from .._protocols.acp import AcpDriver
@@ -22,9 +22,12 @@ TOOLS: dict[str, ToolKind] = {
     "agent": "subagent",
 }
 #: These change the approval mode or the folder, act after the turn has ended, or write without asking.
-NEVER = """enter_plan_mode exit_plan_mode enter_worktree exit_worktree cron_create cron_list cron_delete loop_wakeup
-create_sub_session list_agents send_message task_stop team_create workflow exec save_memory artifact record_artifact
-record_source report_findings get_goal update_goal propose_goal image_gen""".split()
+NEVER = (
+    *("enter_plan_mode", "exit_plan_mode", "enter_worktree", "exit_worktree", "workflow", "exec", "team_create"),
+    *("cron_create", "cron_list", "cron_delete", "loop_wakeup", "get_goal", "update_goal", "propose_goal"),
+    *("create_sub_session", "list_agents", "send_message", "task_stop", "save_memory", "image_gen"),
+    *("artifact", "record_artifact", "record_source", "report_findings"),
+)
 TRUST = FolderTrust([".qwen", ".agents", ".mcp.json"], [".qwen/.env", ".env"], ["QWEN.md", "AGENTS.md"])
 #: Longer instructions would not fit a command line everywhere, and go before the first prompt.
 LONGEST_ARGUMENT = 16_000
