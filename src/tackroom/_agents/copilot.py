@@ -13,7 +13,7 @@ from .spec import AgentSpec, Transport
 class Copilot(CopilotDriver):
     def launch(self) -> Launch:
         options, inherited = self.options, self.setup.env
-        args = ["--acp", "--no-auto-update", "--disallow-temp-dir"]
+        args = ["--acp", "--disallow-temp-dir"]
         env = {"COPILOT_HOME": str(stand_in(self)), "COPILOT_ALLOW_ALL": None, "COPILOT_ASSISTED_APPROVAL": None}
         if endpoint := options.endpoint:
             env |= {name: None for name in inherited if name.startswith("COPILOT_PROVIDER_")}
