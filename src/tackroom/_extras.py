@@ -40,6 +40,7 @@ def install_command(extra: str) -> str:
 
     url = origin.get("url", "")
     if vcs := origin.get("vcs_info"):
+        url = url.replace("file:///", "file://localhost/")  # pip 23.2 refuses a URL with no host here.
         revision = f"@{vcs['requested_revision']}" if "requested_revision" in vcs else ""
         words.append(f"tackroom[{extra}] @ {vcs['vcs']}+{url}{revision}")
     elif url.startswith("file:"):

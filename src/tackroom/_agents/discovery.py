@@ -74,6 +74,7 @@ def find(spec: AgentSpec, env: Mapping[str, str], binary: str | None = None) -> 
 
 async def command_for(spec: AgentSpec, program: Path, env: Mapping[str, str]) -> list[str]:
     """The words that start `program`. A Node script gets a Node that is new enough, whatever PATH holds."""
+    folder = program.parent
     try:
         program = unwrap_launcher(program)
         with program.open("rb") as file:
@@ -86,7 +87,7 @@ async def command_for(spec: AgentSpec, program: Path, env: Mapping[str, str]) ->
         return [str(program), *spec.args]
 
     # The Node beside the script is the one that installed it.
-    beside = shutil.which("node.exe" if sys.platform == "win32" else "node", path=program.parent)
+    beside = shutil.which("node.exe" if sys.platform == "win32" else "node", path=folder)
     for node in _chain(Path(beside) if beside else None, _copies("node", env)):
         if not spec.node or await _node_version(node, env) >= spec.node:
             return [str(node), *shebang[1].decode().split(), str(program), *spec.args]

@@ -6,10 +6,10 @@ import re
 from pathlib import Path
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import DecodeError, Struct, json
 
 from .._errors import InvalidInput, NotAuthenticated, NotInstalled, TackroomError
-from .._options import Options
+from .._options import AcpAgent, Options
 from .._protocols.driver import DRIFT, Launch
 from . import discovery, registry
 from .prepare import prepare, search_env
@@ -34,6 +34,11 @@ class Status(Struct, frozen=True, kw_only=True):
     note: str | None = None
 
 
+class _Package(Struct):
+    version: str
+    bin: str | dict[str, str]
+
+
 async def detect() -> list[Status]:
     """Every agent's path, version and login. It calls no model and opens no browser."""
     try:
@@ -43,22 +48,24 @@ async def detect() -> list[Status]:
     return list(await asyncio.gather(*map(status, ids)))
 
 
-async def status(id: str) -> Status:
+async def status(agent: str | AcpAgent, binary: str | None = None, env: dict[str, str | None] | None = None) -> Status:
+    id = agent if isinstance(agent, str) else agent.id
     try:
-        spec = registry.lookup(id)
+        spec = registry.lookup(agent)
     except InvalidInput as error:
         return Status(id=id, name=id, installed=False, note=str(error))
-    options = Options(cwd=Path.home() if Path.home().is_dir() else Path.cwd())
+    options = Options(cwd=Path.home() if Path.home().is_dir() else Path.cwd(), binary=binary, env=env or {})
     try:
-        path = discovery.find(registry.to_start(spec), search_env(options))
-    except NotInstalled:
-        return Status(id=id, name=spec.name, installed=False, fix=spec.install or None)
+        path = discovery.find(registry.to_start(spec), search_env(options), binary)
+    except NotInstalled as error:
+        fix = None if binary else spec.install or None
+        return Status(id=id, name=spec.name, installed=False, fix=fix, note=None if fix else str(error))
     try:
         await discovery.command_for(spec, path, search_env(options))
     except NotInstalled as error:
         return Status(id=id, name=spec.name, installed=False, path=str(path), note=str(error))
 
-    version, state = await asyncio.gather(_version(spec, options), login(spec, options))
+    version, state = await asyncio.gather(_version(spec, options, path), login(spec, options))
     note = None
     if not next(iter(spec.transports.values())).capabilities.verified:
         note = "unverified: no test has run its real program"
@@ -70,9 +77,30 @@ async def status(id: str) -> Status:
     )
 
 
-async def _version(spec: AgentSpec, options: Options) -> str | None:
-    if spec.args:  # A whole command, which need not know `--version`.
-        return None
+def installed(spec: AgentSpec, options: Options) -> bool:
+    try:
+        return bool(discovery.find(registry.to_start(spec), search_env(options), options.binary))
+    except NotInstalled:
+        return False
+
+
+def _npm_version(program: Path) -> str | None:
+    """The version of the npm package whose command this is. Asking the program can cost seconds of CPU."""
+    program = program.resolve()
+    for folder in program.parents[:3] if "node_modules" in program.parts else ():
+        with contextlib.suppress(OSError, DecodeError):
+            package = json.decode((folder / "package.json").read_bytes(), type=_Package)
+            commands = [package.bin] if isinstance(package.bin, str) else package.bin.values()
+            if any(folder / command == program for command in commands):
+                return package.version
+    return None
+
+
+async def _version(spec: AgentSpec, options: Options, program: Path) -> str | None:
+    if spec.args:
+        return None  # A command of the user's own, which need not know `--version`.
+    if version := _npm_version(program):
+        return version
     driver = await prepare(spec, options)
     try:
         with contextlib.suppress(TimeoutError, OSError):

@@ -1,17 +1,20 @@
 """`tackroom doctor`."""
 
+import asyncio
 import contextlib
 import os
 import sys
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import click
 import msgspec
 
-from .._agents.status import Status, detect
+from .._agents import registry
+from .._agents.status import Status, status
 from .._config import files, trust
 from .._errors import InvalidInput
+from .._options import AcpAgent
 from ..terminal._text import one_line
 from ._defaults import checked
 from ._failures import complain
@@ -28,6 +31,7 @@ class _File(msgspec.Struct):
     path: str
     state: Literal["ok", "untrusted", "broken"]
     problem: str | None = None
+    agents: dict[str, dict[str, Any]] = {}
 
 
 @click.command("doctor")
@@ -37,9 +41,9 @@ def command(as_json: bool) -> None:
 
     It calls no model and opens no browser.
     """
-    with _waiting():
-        agents = run_async(detect())
     configs = _config_files()
+    with _waiting():
+        agents = run_async(_statuses(configs))
     if as_json:
         click.echo(msgspec.json.format(msgspec.json.encode(agents)))
         for config in configs:
@@ -53,6 +57,21 @@ def command(as_json: bool) -> None:
         click.echo("Try: " + click.style(f'tackroom run -a {usable[0].id} "Explain this repo"', bold=True))
     else:
         click.echo("No agent is ready. Run one of the commands above, or see one at work with `tackroom demo`.")
+
+
+async def _statuses(configs: list[_File]) -> list[Status]:
+    """As `detect`, but each agent as the config files set it up."""
+    try:
+        tables: dict[str, dict[str, Any]] = {id: {} for id in registry.ids()}
+    except InvalidInput:  # The broken file is reported below the agents.
+        tables = {id: {} for id in registry.BUILT_IN}
+    for id, table in (each for config in configs for each in config.agents.items() if each[0] != "auto"):
+        tables[id] = tables.get(id, {}) | table
+    probes = (
+        status(AcpAgent(table["command"], id=id) if "command" in table else id, table.get("binary"), table.get("env"))
+        for id, table in tables.items()
+    )
+    return list(await asyncio.gather(*probes))
 
 
 def _waiting() -> contextlib.AbstractContextManager[object]:
@@ -74,7 +93,7 @@ def _config_files() -> list[_File]:
                     _File(str(path), "untrusted", f"Until `tackroom trust`, it cannot set {', '.join(ignored)}.")
                 )
             else:
-                found.append(_File(str(checked(config).path), "ok"))
+                found.append(_File(str(path), "ok", agents=checked(config).agents))
         except InvalidInput as error:
             found.append(_File(str(path), "broken", str(error)))
     return found

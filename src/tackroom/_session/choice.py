@@ -51,8 +51,11 @@ class Auto(Struct, frozen=True):
     async def pick(self) -> Choice:
         from .._agents import status
 
+        found = [choice for choice in self.candidates if status.installed(choice.spec, choice.options)]
+        if len(found) == 1 or (found and found[0].options.endpoint):
+            return found[0]  # There is no choice to make, or no login to need, so a probe would only cost time.
         installed: list[tuple[Choice, str]] = []
-        for choice in self.candidates:
+        for choice in found:
             try:
                 state = await status.login(choice.spec, choice.options)
             except NotInstalled:

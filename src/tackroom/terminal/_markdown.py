@@ -7,7 +7,9 @@ from markdown_it import MarkdownIt
 from rich import markdown
 from rich.console import Console, ConsoleOptions, RenderResult
 from rich.padding import Padding
+from rich.segment import Segment
 from rich.syntax import Syntax
+from rich.table import Table
 from rich.text import Text
 from rich.theme import Theme
 
@@ -33,8 +35,39 @@ class _Code(markdown.CodeBlock):
         yield Padding(Syntax(code, self.lexer_name, theme="ansi_dark", word_wrap=True), (0, 0, 0, 2))
 
 
+class _Rule(markdown.HorizontalRule):
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        yield Text("─" * min(options.max_width, 40) + "\n", "dim")
+
+
+class _Table(markdown.TableElement):
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        for table in super().__rich_console__(console, options):
+            if isinstance(table, Table):
+                table.show_edge = False
+                for column in table.columns:
+                    column.overflow = "fold"  # A narrow screen must not cut the answer.
+            yield table
+
+
+class _Item(markdown.ListItem):
+    def render_number(self, console: Console, options: ConsoleOptions, number: int, last_number: int) -> RenderResult:
+        width = len(str(last_number)) + 2
+        lines = console.render_lines(self.elements, options.update(width=options.max_width - width), style=self.style)
+        for index, line in enumerate(lines):
+            yield Segment(("" if index else f"{number}. ").rjust(width), console.get_style("markdown.item.number"))
+            yield from (*line, Segment.line())
+
+
 class _Markdown(markdown.Markdown):
-    elements: ClassVar = markdown.Markdown.elements | {"heading_open": _Heading, "fence": _Code, "code_block": _Code}
+    elements: ClassVar = markdown.Markdown.elements | {
+        "heading_open": _Heading,
+        "fence": _Code,
+        "code_block": _Code,
+        "hr": _Rule,
+        "table_open": _Table,
+        "list_item_open": _Item,
+    }
 
     def __init__(self, text: str) -> None:
         super().__init__("", hyperlinks=False)  # A link shows its address, and cannot hide it.

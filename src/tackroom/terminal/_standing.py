@@ -20,6 +20,7 @@ _WITH_SUBCOMMANDS = {"git", "gh", "npm", "pnpm", "yarn", "bun", "cargo", "go", "
 _OPEN_ENDED = {
     *("sh", "bash", "zsh", "dash", "env", "sudo", "doas", "xargs", "find", "eval", "exec", "timeout", "nohup", "ssh"),
     *("python", "node", "npx", "uv", "uvx", "perl", "ruby", "awk", "sed", "rm", "mv", "cp", "dd", "curl", "wget"),
+    *("tee", "ln", "chmod", "chown", "rsync", "scp", "tar", "kill", "pkill", "nice", "time", "watch", "command"),
 }
 
 
@@ -76,9 +77,10 @@ class Standing:
         rules = rules_for(request, self._cwd)
         if rules == [ALL_EDITS]:
             return "edits in this folder"
-        if not rules or request.kind == "edit":
+        patterns = ", ".join(rule.partition(":")[2] for rule in rules)
+        if not rules or request.kind == "edit" or (request.kind == "shell" and "*" not in patterns):
             return {"shell": "this command", "edit": "this file"}.get(request.kind, "exactly this")
-        return ", ".join(rule.partition(":")[2] for rule in rules)
+        return patterns
 
     def add(self, request: PermissionRequest) -> None:
         self._rules += rules_for(request, self._cwd)

@@ -25,7 +25,12 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_ASKS = {"shell": "Run this command?", "edit": "Edit {}?", "read": "Read {}?", "fetch": "Fetch {}?"}
+_ASKS = {
+    "shell": "Allow this command?",
+    "edit": "Allow this edit to {}?",
+    "read": "Allow reading {}?",
+    "fetch": "Allow fetching {}?",
+}
 _KEYS = "bold cyan"
 
 
@@ -79,9 +84,10 @@ class Terminal:
             if not _keyboard.present():
                 return Deny("Nobody is at a terminal to approve this.")
             self._asked.add(request.id)
-            always = one_line(self._standing.scope(request))[:60]
-            choices = Text.assemble(("y", _KEYS), "es  ", ("n", _KEYS), "o  ", ("a", _KEYS), "lways in this run ")
-            choices.append(f"({always})", "dim")
+            choices = Text.assemble(
+                ("[y]", _KEYS), " yes  ", ("[n]", _KEYS), " no  ", ("[a]", _KEYS), " always in this run "
+            )
+            choices.append(f"({one_line(self._standing.scope(request))})", "dim")
             async with self._prompting(self._describe(request)):
                 if self._view and request.diff:
                     self._view.previewed.add(request.tool_call_id)

@@ -67,6 +67,8 @@ class View:
             ticker.cancel()
             self._stop()
             self._release()
+            if self._streams:
+                self._end_message()
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
@@ -117,9 +119,7 @@ class View:
 
     def finish(self, result: Result[Any] | None) -> None:
         """`result` is the partial one where the turn failed."""
-        if self._streams:
-            self._end_message()
-        elif self._print_answer and result and (text := printable(result.text)).strip():
+        if self._print_answer and not self._streams and result and (text := printable(result.text)).strip():
             sys.stdout.write(text if text.endswith("\n") else text + "\n")
             sys.stdout.flush()
         if self._err.is_terminal and result and (result.session_id or self._last):
