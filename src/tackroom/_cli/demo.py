@@ -16,6 +16,7 @@ from .._session.api import stream
 from ..terminal import Terminal
 from ..testing import Edit, ModelRequest, ModelServer, Pause, Read, Say, Shell, Step, Think
 from ..testing._isolation import isolation
+from . import _team_demo
 from ._interrupts import run_async
 
 _PROMPT = "Fix the failing test"
@@ -42,6 +43,9 @@ def command(context: click.Context) -> None:
     """
     if context.invoked_subcommand is None:
         _demo()
+
+
+command.add_command(_team_demo.command)
 
 
 def _demo() -> None:
@@ -75,7 +79,7 @@ def _demo() -> None:
         raise click.ClickException("The test still fails. `tackroom verify codex` shows what Codex cannot do here.")
 
     program = "tackroom" if shutil.which("tackroom") else shlex.quote(os.path.abspath(sys.argv[0]))
-    console.print("\n[green]Checked outside the agent: the test passes.[/] Now your own agent, in your own project:\n")
+    console.print("\n[green]Checked outside the agent: the test passes.[/] Now with your own agent:\n")
     console.print(Text(f'  {program} run "{_PROMPT}"', "bold"), soft_wrap=True)
 
 

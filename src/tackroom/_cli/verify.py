@@ -67,7 +67,9 @@ async def _verify(spec: AgentSpec, transport: str | None, *, named: bool) -> boo
                 findings += await check.run(spec.id, transport, folders)
     out.print(_table(can, findings))
     failed = {finding.claim for finding in findings if finding.problem}
-    out.print(f"[red]Did not hold: {', '.join(sorted(failed))}.\n" if failed else "[green]Every claim that was tried held.\n")
+    out.print(
+        f"[red]Did not hold: {', '.join(sorted(failed))}.\n" if failed else "[green]Every claim that was tried held.\n"
+    )
     return not failed
 
 

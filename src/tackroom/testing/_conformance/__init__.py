@@ -47,8 +47,8 @@ class Check:
                 async with asyncio.timeout(TIME_LIMIT):
                     await self.steps(trial)
             except Exception as error:
-                ending = f"the check {self.name!r} stopped at {error!r}"
-                trial.expect("every turn ends", False, ending)
+                ending = f"the check {self.name!r} stopped early"
+                trial.expect("no errors", False, f"in {self.name!r}, {type(error).__name__}: {error}")
         seen = {finding.claim for finding in trial.findings}
         for claim in self.proves:
             if claim not in seen and trial.can.get(claim, True):
