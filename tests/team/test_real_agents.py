@@ -23,7 +23,10 @@ def test_claude_builds_and_codex_reviews_through_a_failed_check_a_requested_chan
 ):
     model_server.play(demo.script)
     members = {"planner": member("claude", model_server, "plan"), "builder": member("claude", model_server, count=2)}
-    project.team(checks=[demo.CHECK], members=members | {"reviewer": member("codex", model_server, "review")})
+    project.team(
+        checks=[f"{sys.executable} -B -m doctest *.py"],
+        members=members | {"reviewer": member("codex", model_server, "review")},
+    )
 
     project.run("--goal", demo.GOAL)
 
@@ -113,13 +116,12 @@ def test_the_budget_stops_a_turn_and_the_next_run_resumes_its_conversation(proje
     assert "its budget is 200" in project.run(code=4)
     assert [(task.column, task.attempt) for task in project.board.tasks()] == [("todo", 1), ("todo", 0)]
 
-    project.lead.move(2, "cancelled")
-    model_server.play([Say("Done")])
+    model_server.play([Say("Done"), Call("give_up", {"reason": "It needs a key."}), Say("Sorry")])
     project.team(members=members)
-    project.run()
+    assert "builder gave up: It needs a key." in project.run(code=1)
     assert project.files() == ["README.md", "first", "second"]
-    last = model_server.requests[-1]
-    assert "You were interrupted" in last.prompt and len(last.tool_results) == 2
+    resumed = next(request for request in model_server.requests if "You were interrupted" in request.prompt)
+    assert len(resumed.tool_results) == 2
 
 
 def test_init_writes_a_team_that_runs(project):
@@ -127,3 +129,10 @@ def test_init_writes_a_team_that_runs(project):
     subprocess.run([*TACKROOM, "team", "init", project.folder / "team.toml"], cwd=project.repo, check=True)
     assert 'checks = ["pytest -q"]' in (project.folder / "team.toml").read_text()
     assert "nothing to do" in project.run()
+
+
+def test_the_demo_shows_each_setback_and_finishes():
+    done = subprocess.run([*TACKROOM, "demo", "team"], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert all(setback in done.stderr for setback in ("failed the check", "requested changes", "resolve a conflict"))
+    assert "4 of 4 tasks done" in done.stdout

@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ..terminal._text import one_line, printable
+from ._board_saving import save_plan, saving
 from ._bot_options import bot_options, members_option, print_json
 from ._interrupts import run_async
 from ._stdin import piped_text
 
 if TYPE_CHECKING:
+    from ..board import Board
     from ..llm import PlannedTask
 
 
@@ -18,9 +20,15 @@ if TYPE_CHECKING:
 @click.argument("words", metavar="[GOAL]", nargs=-1)
 @members_option(required=False)
 @bot_options()
+@saving
 @click.option("--json", "as_json", is_flag=True, help="Print the plan as JSON.")
 def command(
-    words: tuple[str, ...], members: dict[str, str], engine: Any, options: dict[str, Any], as_json: bool
+    words: tuple[str, ...],
+    members: dict[str, str],
+    engine: Any,
+    options: dict[str, Any],
+    as_json: bool,
+    board: "Board | None",
 ) -> None:
     """Break a goal into tasks and their dependencies.
 
@@ -43,6 +51,8 @@ def command(
         print_json(made)
     else:
         click.echo("\n".join(map(_described, made.tasks)))
+    if board:
+        save_plan(board, made)
 
 
 class _Progress:

@@ -1,22 +1,35 @@
 """`tackroom triage`."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from ..terminal._text import one_line, printable
+from ._board_options import TaskId
+from ._board_saving import save_triage, saving
 from ._bot_options import bot_options, members_option, print_json
 from ._interrupts import run_async
 from ._stdin import piped_text
+
+if TYPE_CHECKING:
+    from ..board import Board
 
 
 @click.command("triage")
 @click.argument("words", metavar="[TEXT]", nargs=-1)
 @members_option(required=True)
 @bot_options()
+@saving
+@click.option("--task", "task_id", type=TaskId(), help="Triage this task of the board, in place of TEXT.")
 @click.option("--json", "as_json", is_flag=True, help="Print the answer as JSON.")
 def command(
-    words: tuple[str, ...], members: dict[str, str], engine: Any, options: dict[str, Any], as_json: bool
+    words: tuple[str, ...],
+    members: dict[str, str],
+    engine: Any,
+    options: dict[str, Any],
+    as_json: bool,
+    board: "Board | None",
+    task_id: int | None,
 ) -> None:
     """Give an issue an assignee and a priority.
 
@@ -27,10 +40,18 @@ def command(
     """
     from ..llm import triage
 
-    issue = piped_text(expected=True) if words in ((), ("-",)) else " ".join(words)
+    if task_id is None:
+        issue = piped_text(expected=True) if words in ((), ("-",)) else " ".join(words)
+    elif words or not board:
+        raise click.UsageError("--task goes without TEXT and without --no-save.")
+    else:
+        task = board.task(task_id)
+        issue = f"{task.title}\n\n{task.description}"
     answer = run_async(triage(issue, members, engine=engine, **options))
     if as_json:
         print_json(answer)
     else:
         click.echo(f"{click.style('Assignee:', bold=True)} {one_line(answer.assignee)}")
         click.echo(f"{click.style('Priority:', bold=True)} {answer.priority}\n\n{printable(answer.reasoning)}")
+    if board:
+        save_triage(board, issue, task_id, answer)

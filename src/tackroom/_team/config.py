@@ -1,7 +1,6 @@
 """`team.toml`, which is read and checked as `tackroom.toml` is."""
 
 import os
-import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
@@ -82,13 +81,10 @@ _FOR_A_LINK: dict[str, Check] = {
 
 
 def load(path: Path) -> Team:
-    try:
-        file = files.Config(path.absolute(), path.read_text(encoding="utf-8-sig"), {}, {})
-        document = tomllib.loads(file.text)
-    except FileNotFoundError:
-        raise InvalidInput(f"There is no file {path}. `tackroom team init` writes one.") from None
-    except (ValueError, RecursionError) as error:
-        raise InvalidInput(f"{path} is not TOML in UTF-8: {error}") from None
+    found = files.parse(path.absolute())
+    if found is None:
+        raise InvalidInput(f"There is no file {path}. `tackroom team init` writes one.")
+    file, document = found
     settings = _checked(file, (), document, _FOR_THE_TEAM)
     seats: list[Seat] = []
     for name, table in settings.pop("members", {}).items():

@@ -11,7 +11,7 @@ from ..testing import Edit, ModelRequest, Read, Say, Step, Write
 from .git import environment
 
 GOAL = "Make a command that converts lengths and temperatures"
-CHECK = f"{shlex.quote(sys.executable)} -B -m doctest *.py"
+CHECK = "sh test.sh"
 
 _HEADING = "## Conversions"
 _PLAN = [
@@ -52,6 +52,7 @@ if __name__ == "__main__":
 def make_project(folder: Path) -> None:
     folder.mkdir()
     (folder / "README.md").write_text(f"# Units\n\n{_HEADING}\n")
+    (folder / "test.sh").write_text(f"exec {shlex.quote(sys.executable)} -B -m doctest *.py\n")
     identity = ["-c", "user.name=Demo", "-c", "user.email=demo@tackroom.invalid", "-c", "commit.gpgSign=false"]
     for arguments in (["init", "--quiet"], ["add", "."], ["commit", "--quiet", "--no-verify", "-m", "Start"]):
         subprocess.run(["git", *identity, *arguments], cwd=folder, env=environment(), check=True, capture_output=True)

@@ -7,6 +7,7 @@ from typing import Any
 
 from dbos import DBOS, DBOSPortableJSONSerializer, SetWorkflowID
 
+from .._errors import TackroomError
 from ..board import Attempt
 from ..board._ledger import Ledger
 from .flow import Progress, Stage, finish_task
@@ -70,7 +71,12 @@ async def launched(ledger: Ledger, rounds: int, run_stage: RunStage) -> AsyncIte
     try:
         DBOS(config=config)
         workflows = Workflows(ledger, rounds, run_stage)
-        DBOS.launch()
+        try:
+            DBOS.launch()
+        except Exception as error:
+            raise TackroomError(
+                f"Cannot keep the team's workflows beside the board at {database.name}: {error}"
+            ) from error
         await DBOS.register_queue_async(_UNSTARTED)
         yield workflows
     finally:

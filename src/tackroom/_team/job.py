@@ -59,6 +59,9 @@ class Job:
             )
         except OSError as error:
             return await self._fail(str(error))
+        except Exception as error:  # a fault of ours, which this task may be the only one to meet
+            log.exception("task #%d failed unexpectedly", self.attempt.task_id)
+            return await self._fail(repr(error))
 
     async def close(self) -> None:
         if self._is_set_up:

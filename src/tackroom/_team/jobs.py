@@ -13,14 +13,20 @@ from .job import OVER, Job
 class Jobs:
     def __init__(self, crew: Crew) -> None:
         self._crew = crew
-        self.limit = crew.team.concurrency or len(crew.team.seats("build"))
-        self._room = asyncio.Semaphore(self.limit)
+        self._limit = crew.team.concurrency or len(crew.team.seats("build"))
+        self._room = asyncio.Semaphore(self._limit)
         #: Every job that is here or on its way, by id. None until it has room and an attempt.
         self.held: dict[str, Job | None] = {}
+        self._closing: set[str] = set()
         self._running: dict[str, asyncio.Task[Progress]] = {}
         self._stopped = False
         #: What no job can go on after, such as a board that cannot be reached.
         self.failure: Exception | None = None
+
+    @property
+    def room(self) -> int:
+        """How many more tasks it may start. One that is only clearing up keeps no other waiting."""
+        return self._limit - len(self.held.keys() - self._closing)
 
     async def run_stage(self, task_id: int, job_id: str, stage: Stage, progress: Progress) -> Progress:
         """A workflow's step. When this worker cannot finish it, it never returns, and so stays to be taken over."""
@@ -49,7 +55,8 @@ class Jobs:
         ours = [(job, self._running.get(job_id)) for job_id, job in self.held.items() if job]
         going = {_key(attempt) for attempt in await asyncio.to_thread(self._crew.board.attempts)} if ours else set()
         for job, work in ours:
-            if work and _key(job.attempt) not in going and not work.cancelling():
+            is_stale = _key(job.attempt) not in going and job.attempt.job not in self._closing
+            if work and is_stale and not work.cancelling():
                 work.cancel()
 
     async def stop(self) -> None:
@@ -63,14 +70,13 @@ class Jobs:
     async def _run(self, task_id: int, job_id: str, stage: Stage, progress: Progress) -> Progress:
         job = self.held.setdefault(job_id, None)
         if stage == "close":
-            self.held[job_id] = None
-            try:
-                if job:
-                    await job.close()
-                    self._room.release()
-                await workplace.clear_up(self._crew, task_id)
-            finally:
-                del self.held[job_id]
+            self._closing.add(job_id)
+            if job:
+                self._room.release()
+                await job.close()
+            await workplace.clear_up(self._crew, task_id)
+            self._closing.remove(job_id)
+            del self.held[job_id]
             return OVER
         if job is None:
             await self._room.acquire()

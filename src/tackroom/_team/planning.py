@@ -9,7 +9,7 @@ from .._errors import InvalidOutput, RateLimited, TackroomError
 from ..board import BoardError, Priority
 from ..board import _limits as limits
 from ..board._ledger import Desk
-from . import prompts
+from . import prompts, workplace
 from .config import Seat
 from .conversation import Conversation
 from .crew import Crew
@@ -63,8 +63,7 @@ async def plan(crew: Crew, goal: str) -> None:
                 ):
                     raise
     finally:
-        await worktree.remove()
-        await crew.repository.delete_if_merged(worktree.branch)
+        await workplace.discard(worktree)
 
 
 async def _ask(crew: Crew, seat: Seat, goal: str, worktree: Worktree) -> None:

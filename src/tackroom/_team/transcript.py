@@ -6,8 +6,8 @@ from typing import Any
 
 import msgspec
 
-from .._events import Event, TextDelta, ThinkingDelta, ToolResult, ToolUpdate, Unknown, UsageUpdate, to_json
-from .._session.handoff import History
+from .._events import Event, TextDelta, ThinkingDelta, ToolCall, ToolResult, ToolUpdate, Unknown, UsageUpdate, to_json
+from .._session.handoff import History, summary
 from ..board import TranscriptEntry
 from ..board._limits import MAX_TEXT, recorded
 
@@ -52,15 +52,15 @@ def joined(entries: Sequence[TranscriptEntry]) -> list[TranscriptEntry]:
 
 def briefing(entries: Sequence[TranscriptEntry], changed_files: Sequence[str]) -> str:
     """The handoff that a failover chain would give, from what the board has kept."""
-    history, titles = History(), {}
+    history, calls = History(), {}
     for entry in joined(entries):
         match entry.data:
             case {"type": "prompt", "text": text}:
                 history.add([text], [], "")
             case {"type": "text_delta", "text": text}:
                 history.add([], [], text)
-            case {"type": "tool_call", "id": call, "title": title}:
-                titles[call] = title
-            case {"type": "tool_result", "id": call}:
-                history.add([], [(titles.get(call, ""), msgspec.convert(entry.data, ToolResult))], "")
+            case {"type": "tool_call", "id": call}:
+                calls[call] = msgspec.convert(entry.data, ToolCall)
+            case {"type": "tool_result", "id": call} if call in calls:
+                history.add([], [summary(calls[call], msgspec.convert(entry.data, ToolResult))], "")
     return "".join(history.briefing(changed_files))

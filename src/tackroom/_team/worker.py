@@ -163,11 +163,11 @@ class _Worker:
                 for attempt in await asyncio.to_thread(self._abandoned):
                     if not await workflows.revive(attempt):
                         await asyncio.to_thread(self._put_back, attempt)
-            state = await asyncio.to_thread(self._board.cursor), len(jobs.held)
+            state = await asyncio.to_thread(self._board.cursor), jobs.room, len(jobs.held)
             if sweep or state != seen:
                 seen = state
                 await jobs.interrupt_stale()
-                for attempt in await asyncio.to_thread(self._claim, jobs.limit - len(jobs.held)):
+                for attempt in await asyncio.to_thread(self._claim, jobs.room):
                     jobs.held[str(attempt.job)] = None
                     await workflows.start(attempt)
                 if not jobs.held and (run := await asyncio.to_thread(self._end_if_idle)):

@@ -74,8 +74,15 @@ async def clear_up_all(crew: Crew) -> None:
     for task_id in {int(match[1]) for match in found if match}:
         with contextlib.suppress(BoardError):
             await clear_up(crew, task_id)
-    with contextlib.suppress(OSError):
-        crew.repository.worktrees.rmdir()
+    for path in crew.repository.worktrees.glob("plan-*"):
+        if int(path.name.removeprefix("plan-")) <= (crew.run_id or 0):  # a later run may be planning in its own
+            with contextlib.suppress(GitError):
+                await discard(Worktree(crew.repository, path.name))
+
+
+async def discard(worktree: Worktree) -> None:
+    await worktree.remove()
+    await worktree.repository.delete_if_merged(worktree.branch)
 
 
 async def _is_vacant(crew: Crew, attempt: Attempt) -> bool:

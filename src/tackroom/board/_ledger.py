@@ -14,7 +14,7 @@ from ._database import Writer
 from ._error import BoardError
 from ._member import Member
 from ._records import Attempt, Profile, Request, Run, Task, Worker
-from ._schema import attempts, runs, workers
+from ._schema import attempts, runs, tasks, workers
 
 _OPEN = attempts.c.ended_at.is_(None)
 
@@ -196,10 +196,14 @@ class Desk:
             return True
 
     def end(self, outcome: str, problem: str | None = None) -> None:
-        """End the attempt unfinished: with a problem the task goes to the backlog, and without one back to todo."""
+        """End the attempt. With a problem the task goes to the backlog, and without one to the top of todo."""
         assert self._attempt
         with self.member._write() as writer:
-            self.member.move(self._attempt[0], "todo" if problem is None else "backlog")
+            head = sa.select(tasks.c.id).where(tasks.c.lane == "todo").order_by(tasks.c.position).limit(1)
+            if problem is None:
+                self.member.move(self._attempt[0], "todo", before=writer.scalar(head))
+            else:
+                self.member.move(self._attempt[0], "backlog")
             rows.update(writer, self._attempt[0], problem=problem and limits.recorded(problem, limits.MAX_TEXT))
             writer.execute(attempts.update().where(rows.is_attempt(*self._attempt)), {"outcome": outcome})
             writer.emit("attempt_ended", self.member.name, self.task_id, attempt=self.number, outcome=outcome)

@@ -94,7 +94,9 @@ def set_dependencies(writer: Writer, task_id: int, after: Iterable[int]) -> None
     wanted = {limits.identifier("task", other) for other in after}
     if len(wanted) > limits.MAX_DEPENDENCIES:
         raise BoardError("limit", f"A task can depend on {limits.MAX_DEPENDENCIES} others, not {len(wanted)}")
-    lanes = {row.id: row.lane for row in writer.execute(sa.select(tasks.c.id, tasks.c.lane).where(tasks.c.id.in_(wanted)))}
+    lanes = {
+        row.id: row.lane for row in writer.execute(sa.select(tasks.c.id, tasks.c.lane).where(tasks.c.id.in_(wanted)))
+    }
     if missing := wanted - lanes.keys():
         raise BoardError("not_found", f"There is no task #{min(missing)} to depend on")
     waiting = sa.select(sa.cast(task_id, sa.Integer).label("id")).cte(recursive=True)
