@@ -1,5 +1,7 @@
 """The `tackroom` command. Each subcommand is the `command` of the module named for it, loaded only when it runs."""
 
+import io
+import sys
 from importlib import import_module
 from typing import Any
 
@@ -56,6 +58,8 @@ class _Commands(click.Group):
                 formatter.write_dl([(name.ljust(6), text) for name, text in section.items()])
 
     def invoke(self, ctx: click.Context) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="replace")  # An answer is not lost for one character that the locale lacks.
         try:
             return super().invoke(ctx)
         except (Exception, KeyboardInterrupt) as error:

@@ -64,7 +64,7 @@ def _server(where: str, name: object, entry: Any) -> McpServer:
     for key in entry:
         if key not in _KEYS:
             raise InvalidInput(f"{where} has the unknown key {key!r}. {suggestion(str(key), _KEYS)}")
-    if str(entry.get("type", "stdio")).lower() not in _TYPES:
+    if str(entry.get("type") or "stdio").strip().lower() not in _TYPES:
         raise InvalidInput(f"{where} has the type {entry['type']!r}. Only stdio and http work on every agent.")
     try:
         plain = msgspec.to_builtins(dict(entry), enc_hook=os.fspath)
