@@ -88,7 +88,7 @@ def _refuses(options: Options) -> dict[str, str]:
 
 def _bundled() -> str | None:
     try:
-        from codex_cli_bin import bundled_codex_path
+        from codex_cli_bin import bundled_codex_path  # type: ignore[import-untyped]
 
         return str(bundled_codex_path())
     except (ImportError, FileNotFoundError):
