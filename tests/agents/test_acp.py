@@ -36,7 +36,7 @@ def validated(record):
 async def test_a_conversation_with_an_agent_built_on_the_sdk(tmp_path):
     record, events = tmp_path / "wire.jsonl", []
     servers = {
-        "web": {"url": "http://127.0.0.1:9/mcp", "headers": {"X-Team": "a"}},
+        "web": {"url": "https://never-contacted.invalid/mcp", "headers": {"X-Team": "a"}},
         "local": {"command": "serve", "args": ["-v"], "env": {"LEVEL": "1"}},
     }
     options = {"cwd": tmp_path, "record": record, "mcp_servers": servers, "effort": "high", "permissions": "ask"}

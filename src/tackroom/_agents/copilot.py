@@ -1,6 +1,6 @@
 """GitHub Copilot CLI."""
 
-from .._capabilities import Capabilities, unsupported
+from .._capabilities import Capabilities, native, unsupported
 from .._options import McpServer
 from .._protocols.acp_calls import Call
 from .._protocols.copilot import CopilotDriver
@@ -63,7 +63,8 @@ def _server(server: McpServer) -> Json:
 
 CAPABILITIES = Capabilities(
     "streaming thinking usage model set_model effort instructions endpoint images deny read_only edit allow ask "
-    "allowed_tools project_config mcp_servers tools subagents resume token_budget",
+    "allowed_tools mcp_servers tools subagents resume token_budget",
+    project_config=native("it does not start where there is a `.github/hooks`, unless `project_config=True`"),
     plan=unsupported("the to-do list that it sends is empty"),
     models=unsupported("it lists none on an endpoint, which is all that we can test"),
     unasked={"read": "reads files in cwd", "search": "searches cwd", "subagent": "starts subagents, which do ask"},

@@ -21,7 +21,6 @@ TOOLS: dict[str, ToolKind] = {
 #: Standing approvals, as files and as settings. A hook can approve too.
 APPROVALS = ("permissions-config.json", "hooks", "trustedFolders", "trusted_folders", "allowedUrls", "allowed_urls")
 SETTINGS = ("config.json", "settings.json")
-PROJECT_SETTINGS = (".github/copilot/settings*.json", ".claude/settings*.json")
 
 
 def stand_in(driver: Driver) -> Path:
@@ -31,8 +30,7 @@ def stand_in(driver: Driver) -> Path:
         kept = {key: value for key, value in homes.read_settings(real / name).items() if key not in APPROVALS}
         if name == "config.json" and options.project_config:
             kept["trustedFolders"] = [str(options.cwd)]
-        # Over ACP, 1.0.102 runs .github/hooks even in a folder that it does not trust.
-        driver.write_file(f"home/{name}", kept | {"disableAllHooks": not options.project_config})
+        driver.write_file(f"home/{name}", kept)
     for name, subagent in options.subagents.items():
         driver.write_file(f"home/agents/{name}.agent.md", _agent_file(name, subagent))
     homes.share(real / "agents", home / "agents", files=homes.entries(real / "agents"))
@@ -41,13 +39,12 @@ def stand_in(driver: Driver) -> Path:
 
 
 def refuses(options: Options) -> dict[str, str]:
-    """A repository's settings beat the user's, so they could switch the hooks on again."""
+    """Over ACP, 1.0.102 runs a repository's hooks without trusting it, and in spite of `disableAllHooks`."""
     cwd = options.cwd.resolve()
     root = next((folder for folder in (cwd, *cwd.parents) if (folder / ".git").exists()), cwd)
-    folders = () if options.project_config else {cwd, root} - {Path.home()}
-    for file in (file for folder in folders for pattern in PROJECT_SETTINGS for file in folder.glob(pattern)):
-        if not homes.read_settings(file).get("disableAllHooks", True):
-            return {"project_config": f"{file} switches the workspace's hooks on: pass project_config=True"}
+    for hooks in (folder / ".github/hooks" for folder in (cwd, root)):
+        if not options.project_config and any(hooks.rglob("*")):
+            return {"project_config": f"it would run the hooks in {hooks}: pass project_config=True"}
     return {}
 
 

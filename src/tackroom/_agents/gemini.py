@@ -1,7 +1,6 @@
 """Google's Gemini CLI."""
 
 import re
-import time
 
 from .._capabilities import Capabilities, native, unsupported
 from .._events import Retry, ToolKind
@@ -58,8 +57,7 @@ class Gemini(AcpDriver):
             return bool(re.fullmatch(r"\[MODE_UPDATE\] \w+", text))
         if retry := _RETRY.fullmatch(text):
             # It retries for four minutes even where the server has said that the limit lasts for hours.
-            reset = failures.reset_in(retry[2])
-            delay = max(float(retry[3]), round(reset.timestamp() - time.time()) if reset else 0)
+            delay = max(float(retry[3]), failures.wait_in(retry[2]) or 0)
             self.turn.emit(Retry(retry[2], int(retry[1]), delay, failures.status_in(retry[2])))
         elif text.startswith("_["):
             self.turn.new_message()  # The reply starts over.

@@ -25,16 +25,21 @@ OWN = "_goose/unstable/session/"
 _READ = re.compile(
     r"""(?:cat(?: -n)?|sed -n '?\d+,\d+p'?|(?:head|tail)(?: -n? ?\d+)?) ([\w./][\w./+@-]*|'[\w./][^'\n]*')"""
 )
-_FAILURE = re.compile(r"Ran into this error: (.*?)\.*\s+Please retry if you think", re.DOTALL)
+_FAILURE = re.compile(
+    r"(?:Ran into this error: )?(.*?)\.*\s+Please (?:retry if you think|resend your message)", re.DOTALL
+)
 
 
 class Goose(AcpDriver):
     client_capabilities: ClassVar[Json] = {"_meta": {"goose": {"customNotifications": True}}}
-    asides = ("Ran into this error: ",)
+    asides = ("Ran into this error: ", "Network error: ", "The model returned an empty response. ")
     _run: str | None = None
 
     def launch(self) -> Launch:
         return Launch(["acp"], environment(self) | {"GOOSE_MODE": "approve"}, program(self))
+
+    def offered(self, option: str) -> bool:
+        return option == "fork" or super().offered(option)  # It forks, though it does not say so.
 
     async def configure(self) -> None:
         await self.set_option("mode", "approve")  # A resumed session comes back in the mode that it had.
@@ -50,6 +55,8 @@ class Goose(AcpDriver):
     def explain(self, method: str, error: RpcError) -> TackroomError:
         if method == "session/new" and "provider" in (detail := detail_of(error)).lower():
             return self.failure(detail, 401)
+        if "add more credits" in error.message:
+            return self.failure(error.message, 402)
         return super().explain(method, error)
 
     def update(self, update: Json) -> bool:

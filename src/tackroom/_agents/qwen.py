@@ -4,42 +4,32 @@ import re
 from typing import Any
 
 from .._capabilities import Capabilities, emulated, native
-from .._events import Question, ToolKind
+from .._events import Notice, Question
 from .._options import McpServer
 from .._protocols.acp import AcpDriver
 from .._protocols.acp_calls import Call
-from .._protocols.driver import Json, Launch
+from .._protocols.driver import Json, Launch, Parts
 from .folder_trust import FolderTrust
+from .qwen_retries import report_retries
+from .qwen_settings import TOOLS, server_entry, settings, system_files
 from .spec import AgentSpec, Transport
 
-TOOLS: dict[str, ToolKind] = {
-    **dict.fromkeys(("read_file", "zoom_image"), "read"),
-    **dict.fromkeys(("glob", "grep_search", "list_directory"), "search"),
-    **dict.fromkeys(("write_file", "edit", "notebook_edit"), "edit"),
-    **dict.fromkeys(("run_shell_command", "monitor"), "shell"),
-    **dict.fromkeys(("web_fetch", "web_search"), "fetch"),
-    **dict.fromkeys(("skill", "read_mcp_resource"), "other"),
-    "agent": "subagent",
-}
-#: These change the approval mode or the folder, act after the turn has ended, or write without asking.
-NEVER = (
-    *("enter_plan_mode", "exit_plan_mode", "enter_worktree", "exit_worktree", "workflow", "exec", "team_create"),
-    *("cron_create", "cron_list", "cron_delete", "loop_wakeup", "get_goal", "update_goal", "propose_goal"),
-    *("create_sub_session", "list_agents", "send_message", "task_stop", "save_memory", "image_gen"),
-    *("artifact", "record_artifact", "record_source", "report_findings"),
-)
 TRUST = FolderTrust([".qwen", ".agents", ".mcp.json"], [".qwen/.env", ".env"], ["QWEN.md", "AGENTS.md"])
 #: Longer instructions would not fit a command line everywhere, and go before the first prompt.
 LONGEST_ARGUMENT = 16_000
 
 
 class Qwen(AcpDriver):
+    asides = ("Background ",)
+
     def launch(self) -> Launch:
         options = self.options
         self.preface = TRUST.skipped_instructions(options)
         trust = {str(options.cwd.resolve()): "DO_NOT_TRUST" if TRUST.objection(options) else "TRUST_FOLDER"}
+        system, defaults = system_files(self.setup.env)
         env = {
-            "QWEN_CODE_SYSTEM_SETTINGS_PATH": str(self.write_file("settings.json", self._settings())),
+            "QWEN_CODE_SYSTEM_DEFAULTS_PATH": str(defaults),
+            "QWEN_CODE_SYSTEM_SETTINGS_PATH": str(self.write_file("settings.json", settings(options, system))),
             "QWEN_CODE_TRUSTED_FOLDERS_PATH": str(self.write_file("trust.json", trust)),
             "QWEN_CODE_NO_RELAUNCH": "true",
             "QWEN_CODE_LEGACY_MCP_BLOCKING": "1",  # Or the first prompt does not wait for the servers' tools.
@@ -55,31 +45,15 @@ class Qwen(AcpDriver):
             self.preface.append(options.instructions)
         elif options.instructions:
             args.append(f"--append-system-prompt={options.instructions}")
-        if servers := {name: _server(server) for name, server in options.mcp_servers.items()}:
+        if servers := {name: server_entry(server) for name, server in options.mcp_servers.items()}:
             args.append(f"--mcp-config={self.write_file('mcp.json', {'mcpServers': servers})}")
         return Launch(args, env)
-
-    def _settings(self) -> Json:
-        kinds = self.options.allowed_tools
-        denied = [name for name, kind in TOOLS.items() if kinds is not None and kind not in kinds]
-        denied += [] if self.options.on_question else ["ask_user_question"]
-        return {
-            "permissions": {"ask": [*TOOLS, "mcp__*"], "deny": [*NEVER]},  # `ask` beats any standing `allow`.
-            "tools": {"disabled": denied, "todoWrite": {"enabled": kinds is None or "other" in kinds}},
-            "security": {"folderTrust": {"enabled": True}},
-            "model": {"reasoningEffort": self.options.effort} if self.options.effort else {},
-            "general": {"enableAutoUpdate": False},
-            "agents": {"crossSessionMessaging": False},
-            # Each of these calls the model after the turn, and the last three write files.
-            "ui": {"enableFollowupSuggestions": False},
-            "memory": dict.fromkeys(("enableManagedAutoMemory", "enableManagedAutoDream", "enableAutoSkill"), False),
-        }
 
     def servers(self) -> dict[str, McpServer]:
         return {}  # Given this way, their tools would be hidden behind a search that does not name them.
 
     async def configure(self) -> None:
-        pass
+        """The model and the effort were set at launch."""
 
     def note_settings(self, state: Json) -> None:
         super().note_settings(state)
@@ -91,13 +65,18 @@ class Qwen(AcpDriver):
     async def set_model(self, model: str) -> None:
         await self.restart_with(model)
 
+    async def prompt(self, parts: Parts, schema: Json | None) -> None:
+        self.background(report_retries(self, self.turn))
+        await super().prompt(parts, schema)
+
     def update(self, update: Json) -> bool:
-        if usage := (update.get("_meta") or {}).get("usage"):
+        meta = update.get("_meta") or {}
+        if meta.get("qwenDiscreteMessage"):
+            self.turn.emit(Notice(update["content"]["text"]))
+            return True
+        if usage := meta.get("usage"):
             self.tally(usage["inputTokens"], usage.get("cachedReadTokens"), None, usage["outputTokens"])
         return super().update(update)
-
-    def parent_of(self, update: Json) -> str | None:
-        return (update.get("_meta") or {}).get("parentToolCallId")  # type: ignore[no-any-return]
 
     def describe(self, call: Call) -> bool:
         meta = call.raw.get("_meta", {})
@@ -108,6 +87,8 @@ class Qwen(AcpDriver):
         return meta.get("phase") != "preparing"
 
     def on_request(self, method: str, params: Json) -> Any:
+        if method == "_qwencode/start_turn":  # A command has ended in the background, and it would act on that.
+            return {"accepted": False}
         if questions := params.get("toolCall", {}).get("_meta", {}).get("qwenQuestions"):
             return self._answer_questions(params["toolCall"]["toolCallId"], questions)
         return super().on_request(method, params)
@@ -122,20 +103,13 @@ class Qwen(AcpDriver):
         return {"outcome": {"outcome": "selected", "optionId": "proceed_once"}, "answers": answers}
 
     def on_notification(self, method: str, params: Json) -> None:
-        if not method.lstrip("_").startswith("qwen/"):
+        if not method.lstrip("_").startswith("qwen"):
             super().on_notification(method, params)
 
 
 def _model_name(id: str) -> str:
     """Its ids look like `name(openai)` or `$runtime|openai|name(openai)`."""
     return re.sub(r"^\$runtime\|[^|]*\||\([\w-]+\)$", "", id)
-
-
-def _server(server: McpServer) -> Json:
-    common = {"alwaysLoadTools": True, "timeout": 86_400_000}
-    if server.url:
-        return {"httpUrl": server.url, "headers": server.headers, **common}
-    return {"command": server.command, "args": server.args, "env": server.env, **common}
 
 
 _IF_TRUSTED = native("needs `project_config=True` where there is a `.qwen`, `.agents`, `.mcp.json` or `.env`")

@@ -74,6 +74,9 @@ class AcpSession(JsonRpcDriver):
         """The MCP servers that go with the session. An agent may take them better some other way."""
         return self.options.mcp_servers
 
+    def offered(self, option: str) -> bool:
+        return (self.offers.get("sessionCapabilities") or {}).get(option) is not None
+
     async def configure(self) -> None:
         """Apply the options that `launch` could not."""
         if self.options.model and self.options.model != self.model:
@@ -143,7 +146,7 @@ class AcpSession(JsonRpcDriver):
         params["sessionId"] = earlier
         option = "fork" if self.options.fork else "resume"
         # Unlike `session/load`, `session/resume` does not send the whole history again.
-        if (self.offers.get("sessionCapabilities") or {}).get(option) is not None:
+        if self.offered(option):
             return f"session/{option}", params
         if option == "resume" and self.offers.get("loadSession"):
             return "session/load", params

@@ -45,7 +45,7 @@ class CopilotDriver(AcpDriver):
             case "tool.execution_start":
                 self.started[data["toolCallId"]] = data
             case "model.call_failure":
-                detail = data.get("errorMessage") or "The model call failed"
+                detail = (data.get("errorMessage") or "The model call failed").strip('"')
                 self.turn.emit(Retry(detail, data.get("retryAttempt", 0) + 1, None, data.get("statusCode")))
             case kind:
                 self._announced = data["message"]

@@ -38,6 +38,11 @@ def reset_in(text: str) -> datetime | None:
     return after(sum(float(number) * _SECONDS[unit] for number, unit in parts)) if parts else None
 
 
+def wait_in(text: str) -> float | None:
+    """The same, in seconds from now."""
+    return float(round((reset - datetime.now(UTC)).total_seconds())) if (reset := reset_in(text)) else None
+
+
 def classify(name: str, login: str, detail: str, status: int | None, reset_at: datetime | None) -> TackroomError:
     """`login` is the command that logs in. Without a `status`, the wording decides."""
     detail = " ".join(detail[:LONGEST_DETAIL].split()).rstrip(".")
