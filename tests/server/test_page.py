@@ -120,8 +120,6 @@ def test_the_board_a_refused_drag_a_review_and_the_inbox(server, page):
         page.locator(f"#task-{blocked.id}").drag_to(page.locator("#lane-in_progress"))
         expect(page.get_by_role("alert")).to_contain_text("blocked")
         assert board.task(blocked.id).column == "todo"
-        # Chromium itself logs every response that is not a success.
-        assert "409" in page.trouble.pop()
         page.locator(f"#task-{hostile.id}").drag_to(page.locator("#lane-backlog"))
         expect(page.locator("#lane-backlog .card")).to_have_count(1)
         page.locator(f"#task-{blocked.id}").press("Shift+ArrowUp")

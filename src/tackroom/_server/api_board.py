@@ -41,8 +41,8 @@ class NewTask(Body):
     priority: Priority = "normal"
     column: Column = "todo"
     owner: Text | None = None
-    labels: list[Text] = []
-    after: list[int] = []
+    labels: list[Text] = Field([])
+    after: list[int] = Field([])
 
 
 class TaskChanges(Body):

@@ -41,7 +41,7 @@ class TriageJob(BotJob):
 
 class PlanJob(BotJob):
     goal: Text
-    members: Members = []
+    members: Members = Field([])
 
 
 def _run(state: ServerState, job: BotJob, bot: Callable[..., Awaitable[Any]], **arguments: Any) -> Response:

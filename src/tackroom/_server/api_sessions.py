@@ -54,7 +54,7 @@ class Picture(Body):
 
 class NewTurn(Body):
     text: Text
-    images: list[Picture] = []
+    images: list[Picture] = Field([])
     output: dict[str, Any] | None = Field(None, description="A JSON Schema for the answer.")
 
 

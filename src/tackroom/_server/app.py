@@ -45,6 +45,8 @@ def create_app(state: ServerState) -> FastAPI:
             raise error
         if problem.status in (404, 422) and "text/html" in request.headers.get("accept", ""):
             return await asyncio.to_thread(pages.render, state, "problem", 404, message=str(problem))
+        if "tackroom-page" in request.headers:
+            problem.status = 200
         return problem.response()
 
     for kind in (Problem, TackroomError, BoardError, RequestValidationError, HTTPException):

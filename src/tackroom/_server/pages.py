@@ -98,7 +98,7 @@ async def chat_page(state: State, id: str) -> Response:
         "live": f"/api/sessions/{conversation.id}/events?follow=true&after={len(rows)}",
     }
     events = (msgspec.json.decode(data) for _, data in rows)
-    return await asyncio.to_thread(lambda: render(state, "chat", 200, blocks=fold(events), **context))
+    return await asyncio.to_thread(lambda: render(state, "chat", 200, blocks=fold(events, conversation.cwd), **context))
 
 
 @router.get("/board")
@@ -121,6 +121,7 @@ def board_page(state: State) -> Response:
 def task_page(state: State, id: int) -> Response:
     live, board = _board_changes(state), state.board
     detail = task_detail(state, id)
+    worktrees = [attempt.worktree for attempt in detail.attempts]
     return render(
         state,
         "task",
@@ -129,7 +130,7 @@ def task_page(state: State, id: int) -> Response:
         detail=detail,
         task=detail.task,
         activity=sorted([*detail.comments, *detail.reviews], key=lambda entry: entry.at),  # type: ignore[attr-defined]
-        blocks=fold(entry.data for entry in board.transcript(id)),
+        blocks=fold((entry.data for entry in board.transcript(id)), worktrees[-1] if worktrees else None),
         requests=board.requests(task_id=id),
         spend=board.spend(task_id=id),
     )

@@ -1,5 +1,6 @@
 """Folds a list of events, in their JSON form, into the blocks that a page shows."""
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -8,13 +9,15 @@ Block = dict[str, Any]
 _SHOWN = ("prompt", "question", "notice", "retry", "handoff", "error", "done")
 
 
-def fold(events: Iterable[Block]) -> list[Block]:
+def fold(events: Iterable[Block], cwd: str | None) -> list[Block]:
     """Deltas are joined, and a tool call gathers its request, its output and its result."""
     blocks: list[Block] = []
     calls: dict[str, Block] = {}
     asked: dict[str, Block] = {}
     plan: Block | None = None
     for event in events:
+        if cwd and not event["type"].endswith("_delta"):
+            event = _relative(event, cwd.rstrip("/") + "/")
         match event["type"]:
             case "text_delta" | "thinking_delta" as kind:
                 last = blocks[-1] if blocks else {}
@@ -44,3 +47,15 @@ def fold(events: Iterable[Block]) -> list[Block]:
                 elif kind == "prompt":
                     plan = None
     return blocks
+
+
+def _relative(event: Block, folder: str) -> Block:
+    """Shortens the paths in titles and in a diff's headers. A command, and what an edit writes, stay as they are."""
+    shorter: Block = {}
+    if event.get("title") and event.get("kind") != "shell":
+        shorter["title"] = event["title"].replace(f" {folder}", " ")
+    if event.get("paths"):
+        shorter["paths"] = [path.removeprefix(folder) for path in event["paths"]]
+    if event.get("diff"):
+        shorter["diff"] = re.sub(rf"(?m)^(--- |\+\+\+ ){re.escape(folder)}", r"\1", event["diff"])
+    return event | shorter

@@ -13,13 +13,15 @@ export function complain(message) {
 }
 
 export async function send(url, body, method = "POST") {
-  const json = method === "POST" ? { headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) } : {};
-  const response = await fetch(url, { method, ...json }).catch(() => {
+  // With Tackroom-Page, a refusal comes as a 200. It is an answer to show, and no failure for the console to log.
+  const headers = { "Content-Type": "application/json", "Tackroom-Page": "1" };
+  const response = await fetch(url, { method, headers, body: method === "POST" ? JSON.stringify(body) : null }).catch(() => {
     throw new Error("The server does not answer. Is `tackroom serve` still running?");
   });
-  if (!response.ok) throw new Error((await response.json()).error.message);
+  const answer = response.status === 204 ? {} : await response.json();
+  if (answer.error) throw new Error(answer.error.message);
   toast.hidden = true;
-  return response.status === 204 ? null : response.json();
+  return answer;
 }
 
 // What the reader has typed, chosen or unfolded is theirs, and no update undoes it.
