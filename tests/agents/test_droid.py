@@ -105,5 +105,9 @@ async def test_the_patches_of_openai_models_meet_the_policy(droid, model_server,
 
 def test_a_patch_shows_every_file_that_it_touches(tmp_path):
     patch = "*** Begin Patch\r\n*** Update File: a\r\n*** Move to: ../b\r\n*** Delete File: /c\r\n*** End Patch"
-    call = droid_tools.describe("1", "ApplyPatch", {"input": patch}, tmp_path)
-    assert (call.kind, call.paths) == ("edit", [f"{tmp_path}/a", f"{tmp_path}/../b", "/c"])
+    wrapped = json.dumps({"input": patch})
+    plain, in_json, broken = (
+        droid_tools.describe("1", "ApplyPatch", {"input": text}, tmp_path) for text in (patch, wrapped, wrapped[:-1])
+    )
+    assert plain.paths == in_json.paths == [f"{tmp_path}/a", f"{tmp_path}/../b", "/c"]
+    assert broken.paths == []

@@ -58,6 +58,8 @@ class Droid(DroidDriver):
             await super().set_model(model)
 
     async def logged_in(self) -> bool | None:
+        if self.options.endpoint:
+            return True
         report = msgspec.json.decode((await self.capture(Launch(["doctor", "--auth", "--json"], _QUIET))).stdout)
         check = next(each for each in report["results"] if each["id"] == "auth.verify")
         return True if check["status"] == "pass" else False if "not logged in" in check["detail"] else None

@@ -1,14 +1,17 @@
 """What Droid's tool calls mean, and what it would make of a prompt."""
 
+import contextlib
 import os
 import re
 from pathlib import Path
 from typing import Literal
 
+import msgspec
+
 from .._events import Plan, PlanStep, ToolCall, ToolKind
 from . import mentions
 from .diffs import unified_diff, written_diff
-from .driver import Json
+from .driver import DRIFT, Json
 
 KINDS: dict[str, ToolKind] = {
     "Read": "read",
@@ -45,9 +48,11 @@ def describe(id: str, name: str, input: Json, cwd: Path) -> ToolCall:
     if kind not in ("read", "search", "edit"):
         return ToolCall(id, kind, name, f"{name} {input.get('url') or input.get('query') or ''}".strip(), input)
     if name == "ApplyPatch":
-        given = [path.strip() for path in _PATCHED.findall(str(input.get("input")))]
+        given = [path.strip() for path in _PATCHED.findall(_patch(input))]
     else:
-        given = [str(input[key]) for key in _PATH_ARGUMENTS if input.get(key)] or ["."]
+        given = [str(input[key]) for key in _PATH_ARGUMENTS if input.get(key)]
+        if kind == "search" and not given:
+            given = ["."]
     paths = [str(cwd / os.path.expanduser(path)) for path in given]
     return ToolCall(id, kind, name, f"{name} {input.get('pattern') or ', '.join(given)}", input, paths)
 
@@ -59,9 +64,17 @@ def diff(call: ToolCall) -> str | None:
             return written_diff(call.paths[0], content)
         case "Edit", {"old_str": str(old), "new_str": str(new)}:
             return unified_diff(call.paths[0], old, new)
-        case "ApplyPatch", {"input": str(patch)}:
-            return patch
+        case "ApplyPatch", _:
+            return _patch(call.input) or None
     return None
+
+
+def _patch(input: Json) -> str:
+    """Droid 0.215 also takes a patch wrapped in JSON. One that we cannot read shows no path, so no rule allows it."""
+    patch = str(input.get("input"))
+    with contextlib.suppress(*DRIFT):
+        patch = str(msgspec.json.decode(patch)["input"])
+    return patch if patch.lstrip().startswith("***") else ""
 
 
 def output(content: object) -> str:
