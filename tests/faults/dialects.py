@@ -120,7 +120,7 @@ class Claude(Dialect):
         return kind, None, [{"type": "control_response", "response": response}]
 
     def begin(self):
-        return [{"type": "system", "subtype": "init", "session_id": SESSION, "model": "puppet"}]
+        return [{"type": "system", "subtype": "init", "session_id": SESSION, "claude_code_version": "9.0.0"}]
 
     def text(self, text, parent=None):
         event = {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": text}}

@@ -120,7 +120,4 @@ def on_eof():
 
 
 if __name__ == "__main__":
-    if "-v" in sys.argv or "--version" in sys.argv:
-        print("99.0.0")
-    else:
-        serve()
+    serve()

@@ -1,11 +1,11 @@
 import pytest
 
 import tackroom
-from tests.faults.rig import long_lived
+from tests.faults.rig import long_lived, one_dialect
 
 
 async def test_an_exit_carries_its_code_its_words_and_the_partial_text(puppet):
-    with pytest.raises(tackroom.AgentExited, match="code 3.*out of cheese") as caught:
+    with pytest.raises(tackroom.AgentExited, match=r"code 3.*out of cheese") as caught:
         await puppet.play("say('Half'); complain('out of cheese'); exit(3)")
     error = caught.value
     assert (error.exit_code, error.stderr, error.partial.text) == (3, "out of cheese\n", "Half")
@@ -43,3 +43,12 @@ async def test_a_failed_model_call_is_never_an_answer(puppet):
                 await session.run(f"send(wire.failed({status}, 'API Error: {status} no luck'))")
             assert "no luck" in str(caught.value)
         assert (await session.run("say('API Error: 401 is what you get'); end()")).stop_reason == "done"
+
+
+@one_dialect
+async def test_a_failure_that_goose_tells_as_its_answer_is_typed(puppet):
+    told = (
+        "Ran into this error: Request failed (429 Too Many Requests).\n\nPlease retry if you think this is transient."
+    )
+    with pytest.raises(tackroom.RateLimited):
+        await tackroom.run("goose", f"say({told!r}); end()", binary=puppet.agent.command[0], cwd=puppet.folder)

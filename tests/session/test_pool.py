@@ -115,3 +115,13 @@ async def test_it_says_at_once_why_it_cannot_start():
     for bad in ({"size": -1}, {"max_idle": 0}, {"resume": "x"}, {"modle": "x"}):
         with pytest.raises(tackroom.InvalidInput):
             Pool(FakeAgent(), **bad)
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("agent", ["claude", "codex"])
+async def test_nothing_carries_over_on_a_real_agent(agent, real_agent, model_server, tmp_path):
+    model_server.play(lambda request: Say("Noted"))
+    async with Pool(real_agent(agent), size=2, cwd=tmp_path, endpoint=model_server.endpoint) as pool:
+        first, second = await pool.run("Remember plum"), await pool.run("What was it?")
+    assert first.session_id != second.session_id
+    assert "plum" not in model_server.requests[-1].text

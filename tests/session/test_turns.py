@@ -143,6 +143,12 @@ async def test_a_folder_that_goes_before_the_start_is_a_typed_error(tmp_path):
         await session
 
 
+async def test_a_missing_temporary_folder_is_a_typed_error(monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", "/no/such/folder")
+    with pytest.raises(tackroom.AgentExited, match="/no/such/folder"):
+        await tackroom.run(FakeAgent(), "go")
+
+
 async def test_an_error_survives_pickling_with_its_partial_result(tmp_path):
     fake = FakeAgent([Write("a.txt", "x"), Say("Half", more=True), Fail(429, retry_after=600)])
     with pytest.raises(tackroom.RateLimited) as caught:

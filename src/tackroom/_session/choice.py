@@ -54,7 +54,7 @@ class Auto(Struct, frozen=True):
         found = [choice for choice in self.candidates if status.installed(choice.spec, choice.options)]
         if len(found) == 1 or (found and found[0].options.endpoint):
             return found[0]  # There is no choice to make, or no login to need, so a probe would only cost time.
-        installed: list[tuple[Choice, str]] = []
+        installed: list[tuple[Choice, status.Login]] = []
         for choice in found:
             try:
                 state = await status.login(choice.spec, choice.options)

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from .._agents import registry
 from .._agents.prepare import prepare
-from .._errors import AgentStalled, InvalidInput, TackroomError, TurnTimeout
+from .._errors import AgentExited, AgentStalled, InvalidInput, TackroomError, TurnTimeout
 from .._events import Usage
 from .._options import TOOL_SERVER, Options
 from .._process.secrets import Secrets
@@ -94,14 +94,17 @@ class Connection:
         idle, total = self._options.idle_timeout, self._options.timeout
         limit = min((seconds for seconds in (idle, total) if seconds), default=None)
         task = asyncio.ensure_future(work)
+        either: list[asyncio.Future[Any]] = [task, driver.lost]
         try:
-            await asyncio.wait([task, driver.lost], timeout=limit, return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait(either, timeout=limit, return_when=asyncio.FIRST_COMPLETED)
             if task.done():
                 return task.result()
         except DRIFT as error:
             if isinstance(error, TackroomError):
                 raise
             raise driver.unreadable(error) from error
+        except OSError as error:  # No room for its config, or no descriptor left.
+            raise AgentExited(f"Cannot run {self.choice.spec.name}: {error}. Put that right, and try again.") from error
         finally:
             task.cancel()
         if not driver.lost.done():

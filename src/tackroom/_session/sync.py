@@ -44,7 +44,7 @@ class SyncTurn(Generic[OutputT_co]):
 
     def __iter__(self) -> Iterator[Event]:
         self._read = True
-        while self._batch or self._portal.call(self._fetch):
+        while len(self._batch) or self._portal.call(self._fetch):
             yield self._batch.popleft()
 
     async def _fetch(self) -> bool:
