@@ -76,6 +76,16 @@ async def test_the_users_own_server_asks_too(either, model_server, isolated):
 
 
 @real
+async def test_a_given_server_is_waited_for(codex, model_server):
+    slow = {"command": "sh", "args": ["-c", 'sleep 3; exec "$@"', "sh", sys.executable, mcp_server.__file__]}
+    model_server.play([Say("Hi.")])
+    await tackroom.run(codex, "Go", mcp_servers={"slow": slow})
+    assert "look_up" in model_server.requests[0].tools
+    with pytest.raises(tackroom.TackroomError, match="broken"):
+        await tackroom.run(codex, "Go", mcp_servers={"broken": {"command": "false"}})
+
+
+@real
 async def test_a_trusted_folder_keeps_its_instructions(codex, model_server, isolated, tmp_path):
     trust = f'developer_instructions = "Own rule."\n[projects."{tmp_path}"]\ntrust_level = "trusted"\n'
     write(isolated.home / ".codex/config.toml", trust)

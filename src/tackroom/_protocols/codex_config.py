@@ -49,8 +49,9 @@ def server_config(name: str, server: McpServer) -> Json:
     else:
         entry = {"command": server.command, "args": server.args, "env": server.env}
     entry["omit_tools_from"] = ["deferred", "code_mode"]  # Else the model has to search for them.
+    entry["required"] = True  # Else the first turn does not wait for it to start.
     if name == TOOL_SERVER:
-        entry |= {"required": True, "tool_timeout_sec": TOOL_TIMEOUT, "supports_parallel_tool_calls": True}
+        entry |= {"tool_timeout_sec": TOOL_TIMEOUT, "supports_parallel_tool_calls": True}
     entry["default_tools_approval_mode"] = "approve" if name == TOOL_SERVER else "prompt"
     return entry
 
