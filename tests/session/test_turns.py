@@ -81,6 +81,12 @@ async def test_closing_ends_the_running_turn_and_the_waiting_one():
         await session.run("three")
 
 
+async def test_closing_cancels_a_turn_that_has_only_just_been_entered():
+    async with tackroom.session(FakeAgent([Stall()])) as session, session.stream("go") as turn:
+        await session.close()
+    assert turn.result.stop_reason == "cancelled"
+
+
 async def test_on_event_sees_every_event_and_its_exception_reaches_the_caller():
     events = []
 

@@ -88,6 +88,8 @@ class Session:
         """Cancel any turn, and end the agent and everything it started. This finishes even if you are cancelled."""
         if self._closing is None:
             self._conversation.closed = True
+            for turn in self._turns:
+                turn._work.cancel()
             self._closing = asyncio.create_task(self._close())
         await asyncio.shield(self._closing)
 
@@ -152,8 +154,6 @@ class Session:
     async def _close(self) -> None:
         tasks = [turn._task for turn in self._turns if turn._task]
         try:
-            for turn in self._turns:
-                turn._work.cancel()
             if tasks:
                 await asyncio.wait(tasks, timeout=0.5)
             await self._conversation.close()
