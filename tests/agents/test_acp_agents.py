@@ -10,7 +10,7 @@ import pytest
 
 import tackroom
 from tackroom import PermissionRequest, Unsupported
-from tackroom._agents import registry, status
+from tackroom._agents import homes, registry, status
 from tackroom._options import Options
 from tackroom.testing import Call, Delegate, Fail, Read, Say, Shell, Write
 from tackroom.testing._conformance import configs
@@ -99,6 +99,21 @@ def test_workspace_config_that_cannot_be_left_out_needs_consent(agent, file, con
     tackroom.session(agent, cwd=cwd, project_config=True, **options)
 
 
+def test_read_only_is_refused_where_qwen_would_rewrite_the_workspaces_settings(cwd):
+    configs.plant(cwd, {".qwen/settings.json": "{}"})
+    with pytest.raises(Unsupported, match="version"):
+        tackroom.session("qwen", cwd=cwd, permissions="read-only")
+
+
+def test_settings_are_read_as_people_save_them(tmp_path):
+    text = '\ufeff// Managed.\r\n{"url": "http://a//b", /* why */ "list": ["x,]", "q\\"//",],\r\n}\r\n'
+    (file := tmp_path / "config.json").write_bytes(text.encode())
+    assert homes.read_settings(file) == {"url": "http://a//b", "list": ["x,]", 'q"//']}
+    file.write_text("{broken")
+    with pytest.raises(tackroom.InvalidInput, match=r"config\.json"):
+        homes.read_settings(file)
+
+
 @pytest.mark.real
 @pytest.mark.parametrize("agent", ["copilot", "goose"])
 async def test_an_error_sent_as_text_is_raised_and_the_models_own_words_are_not(agent, real_agent, model_server, cwd):
@@ -150,7 +165,7 @@ async def test_opencode_locks_its_port_and_passes_on_a_subagents_request(real_ag
         words = [word for child in psutil.Process().children(recursive=True) for word in child.cmdline()]
         port = next(word for word in words if word.startswith("--port=")).removeprefix("--port=")
         with pytest.raises(urllib.error.HTTPError, match="401"):
-            urllib.request.urlopen(f"http://127.0.0.1:{port}/session")  # noqa: ASYNC210
+            urllib.request.urlopen(f"http://127.0.0.1:{port}/session")
     task, command = (event for event in events if isinstance(event, PermissionRequest))
     assert (command.command, command.parent_id) == ("echo shod > hoof", task.tool_call_id)
     assert (cwd / "hoof").read_text() == "shod\n"

@@ -91,7 +91,8 @@ class Goose(AcpDriver):
         elif call.tool == "read_image" and "://" not in given["source"]:
             call.kind, call.places = "read", [given["source"]]
         elif call.kind == "edit" and call.paths and not call.diff:
-            call.diff = unified_diff(call.paths[0], given.get("before"), given.get("after", given.get("content", "")))
+            new = given.get("after") or given.get("content") or ""
+            call.diff = unified_diff(call.paths[0], given.get("before"), new)
         return True
 
     def decide(self, call: Call, turn: Sink) -> Awaitable[Decision]:

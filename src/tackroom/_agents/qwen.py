@@ -5,13 +5,13 @@ from typing import Any
 
 from .._capabilities import Capabilities, emulated, native
 from .._events import Notice, Question
-from .._options import McpServer
+from .._options import McpServer, Options
 from .._protocols.acp import AcpDriver
 from .._protocols.acp_calls import Call
 from .._protocols.driver import Json, Launch, Parts
 from .folder_trust import FolderTrust
 from .qwen_retries import report_retries
-from .qwen_settings import TOOLS, server_entry, settings, system_files
+from .qwen_settings import TOOLS, outdated, server_entry, settings, spare_users_settings, system_files
 from .spec import AgentSpec, Transport
 
 TRUST = FolderTrust([".qwen", ".agents", ".mcp.json"], [".qwen/.env", ".env"], ["QWEN.md", "AGENTS.md"])
@@ -47,7 +47,7 @@ class Qwen(AcpDriver):
             args.append(f"--append-system-prompt={options.instructions}")
         if servers := {name: server_entry(server) for name, server in options.mcp_servers.items()}:
             args.append(f"--mcp-config={self.write_file('mcp.json', {'mcpServers': servers})}")
-        return Launch(args, env)
+        return Launch(args, env | spare_users_settings(self))
 
     def servers(self) -> dict[str, McpServer]:
         return {}  # Given this way, their tools would be hidden behind a search that does not name them.
@@ -84,7 +84,7 @@ class Qwen(AcpDriver):
         call.identify(call.tool, TOOLS)
         if mcp := re.fullmatch(r"mcp__(.+?)__(.+)", call.name):
             call.from_server(*mcp.groups())
-        return meta.get("phase") != "preparing"
+        return bool(meta.get("phase") != "preparing")
 
     def on_request(self, method: str, params: Json) -> Any:
         if method == "_qwencode/start_turn":  # A command has ended in the background, and it would act on that.
@@ -112,6 +112,12 @@ def _model_name(id: str) -> str:
     return re.sub(r"^\$runtime\|[^|]*\||\([\w-]+\)$", "", id)
 
 
+def _refuses(options: Options) -> dict[str, str]:
+    if options.permissions == "read-only" and outdated(file := options.cwd / ".qwen/settings.json"):
+        return {"permissions": f"it would add a `$version` to {file}: run `qwen` there once", **TRUST.refuses(options)}
+    return TRUST.refuses(options)
+
+
 _IF_TRUSTED = native("needs `project_config=True` where there is a `.qwen`, `.agents`, `.mcp.json` or `.env`")
 
 CAPABILITIES = Capabilities(
@@ -126,7 +132,7 @@ CAPABILITIES = Capabilities(
 AGENT = AgentSpec(
     id="qwen",
     name="Qwen Code",
-    transports={"acp": Transport(Qwen, CAPABILITIES, TRUST.refuses)},
+    transports={"acp": Transport(Qwen, CAPABILITIES, _refuses)},
     programs=["qwen"],
     node=(20,),
     install="npm install -g @qwen-code/qwen-code",

@@ -1,5 +1,6 @@
 """Qwen's settings for one session. They go in the system's place, which is above the user's and the workspace's."""
 
+import re
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -7,7 +8,7 @@ from typing import Any
 
 from .._events import ToolKind
 from .._options import McpServer, Options
-from .._protocols.driver import Json
+from .._protocols.driver import Driver, Json
 from . import homes
 
 TOOLS: dict[str, ToolKind] = {
@@ -34,6 +35,21 @@ def system_files(env: Mapping[str, str]) -> tuple[Path, Path]:
     usual = Path(_FOLDERS.get(sys.platform, "/etc/qwen-code"), "settings.json")
     file = Path(env.get("QWEN_CODE_SYSTEM_SETTINGS_PATH") or usual)
     return file, Path(env.get("QWEN_CODE_SYSTEM_DEFAULTS_PATH") or file.with_name("system-defaults.json"))
+
+
+def outdated(file: Path) -> bool:
+    """Whether Qwen would rewrite these settings as it starts. It does so even in a folder that it does not trust."""
+    return file.is_file() and not re.search(rb'"\$version"\s*:\s*(?:[4-9]|\d\d)', file.read_bytes())
+
+
+def spare_users_settings(driver: Driver) -> dict[str, str]:
+    env = driver.setup.env
+    real = Path(env.get("QWEN_HOME") or homes.user_home(env) / ".qwen").expanduser()
+    if not outdated(real / "settings.json"):
+        return {}
+    home = driver.write_file("home/settings.json", (real / "settings.json").read_bytes()).parent
+    homes.share(real, home, files=homes.entries(real))
+    return {"QWEN_HOME": str(home), "QWEN_RUNTIME_DIR": env.get("QWEN_RUNTIME_DIR") or str(real)}
 
 
 def settings(options: Options, administrators: Path) -> Json:

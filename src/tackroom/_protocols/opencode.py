@@ -99,12 +99,12 @@ class OpenCodeDriver(AcpDriver):
         self.following = False
 
     def _event(self, kind: str, data: Json) -> None:
-        session = data.get("sessionID")
+        session, status = data.get("sessionID"), data.get("status", {})
         own, parent = session == self.session_id, self._parents.get(session or "")
         match kind:
             case "message.part.updated":
                 self._part(data["part"], parent)
-            case "session.status" if (status := data["status"])["type"] == "retry":
+            case "session.status" if status["type"] == "retry":
                 delay = max(status["next"] / 1000 - time.time(), 0.0)
                 limited = delay > 60 or isinstance(self.failure(status["message"]), RateLimited)
                 if own:
