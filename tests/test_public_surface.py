@@ -1,0 +1,16 @@
+import runpy
+from pathlib import Path
+
+import tackroom
+
+ROOT = Path(__file__).parents[1]
+
+
+def test_the_reference_is_the_public_surface():
+    """If this fails, run scripts/reference.py, and make sure that the page only gains: programs rely on the rest."""
+    generator = runpy.run_path(str(ROOT / "scripts/reference.py"))
+    assert generator["page"]().splitlines() == generator["PAGE"].read_text().splitlines()
+
+
+def test_the_lazy_exports_are_those_listed():
+    assert sorted(" ".join(tackroom._HOMES.values()).split()) == sorted(tackroom.__all__)
