@@ -3,6 +3,7 @@
 import signal
 from pathlib import Path
 
+import psycopg
 import pytest
 
 from tackroom.testing import Hold, Say, Write
@@ -98,3 +99,21 @@ def test_a_worker_in_another_clone_needs_a_remote(shared_project):
     assert "`remote`" in project.finish(project.start("worker", cwd=project.folder / "clone"), code=2)
     (project.notes / "open").touch()
     project.finish(run)
+
+
+def test_a_worker_outlasts_an_outage_of_its_database(shared_project):
+    project = shared_project
+    project.lead.add("Build it")
+    project.team(
+        lease=10, members={"builder": project.member("build", "if [ ! -e first ]; then touch first; gate turn; fi")}
+    )
+    run = project.start()
+    project.reached("turn")
+    server, _, name = project.location.rpartition("/")
+    with psycopg.connect(f"{server}/postgres", autocommit=True) as admin:
+        admin.execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS false")
+        admin.execute("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = %s", [name])
+        assert any("Trying again" in line for line in run.stdout)
+        admin.execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS true")
+    project.finish(run)
+    assert project.files() == ["README.md", "first"]

@@ -65,6 +65,7 @@ async def launched(ledger: Ledger, rounds: int, run_stage: RunStage) -> AsyncIte
         "application_version": VERSION,
         "executor_id": ledger.worker,
         "serializer": DBOSPortableJSONSerializer(),
+        "sys_db_idle_transaction_timeout_sec": 15,  # or a frozen worker's locks hold up its own takeover
         "use_listen_notify": False,
         "log_level": "CRITICAL",
     }

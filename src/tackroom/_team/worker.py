@@ -2,12 +2,14 @@
 
 import asyncio
 import contextlib
+import logging
 import os
 import socket
 import time
 import uuid
 from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -25,8 +27,12 @@ from .planning import plan
 from .seating import check_members
 from .summary import summarise
 
+log = logging.getLogger("tackroom")
+
 _POLL_SECONDS = 0.05
 _SWEEP_SECONDS = 1.0
+#: How often in a row to wait for a board that is out of reach, and how long it must work to count as back.
+_RECONNECTIONS, _STEADY_SECONDS = 5, 60
 
 
 class LeaseLost(Exception):
@@ -53,13 +59,22 @@ def work(
     check_members(team, cwd)
     if goal is not None and not team.seats("plan"):
         raise InvalidInput('A goal needs a planner. Add [members.planner], with role = "plan".')
-    run_id = None
-    while True:
-        worker = _Worker(team, board, run_id, on_run)
+    # This takes a second, in which the first task would otherwise block the loop, and with it the lease.
+    import_module("tackroom._tools.listener")
+    run_id, outage = None, 0
+    while True:  # whenever its agents have had to stop, it joins again as a new worker
+        worker, began = _Worker(team, board, run_id, on_run), time.monotonic()
         try:
             return run_async(worker.serve(cwd, lead and run_id is None, goal))
-        except LeaseLost:  # its agents have stopped, and it joins again as a new worker
-            run_id = worker.run_id
+        except LeaseLost:
+            pass
+        except BoardError as error:
+            outage = 1 if time.monotonic() - began > _STEADY_SECONDS else outage + 1
+            if error.rule != "unavailable" or worker.run_id is None or outage > _RECONNECTIONS:
+                raise
+            log.warning("%s Trying again.", error.reason.rstrip(".") + ".")
+            time.sleep(2**outage)
+        run_id = worker.run_id
 
 
 class _Worker:
@@ -81,10 +96,11 @@ class _Worker:
         for_good = True
         try:
             await asyncio.wait([lease, duty], return_when=asyncio.FIRST_COMPLETED)
-            if duty.done() and getattr(duty.exception(), "rule", None) != "stale_attempt":
-                return duty.result()
-            for_good = False
-            raise LeaseLost
+            rule = getattr(duty.exception(), "rule", None) if duty.done() else "stale_attempt"
+            for_good = rule not in ("stale_attempt", "unavailable")
+            if rule == "stale_attempt":
+                raise LeaseLost
+            return duty.result()
         finally:
             duty.cancel()
             lease.cancel()
