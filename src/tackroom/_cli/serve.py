@@ -84,7 +84,8 @@ def command(
     given = Settings(
         token=token,
         roots=[home, *roots],
-        conversations=conversations or platformdirs.user_data_path("tackroom") / "conversations" / f"{digest}.db",
+        conversations=conversations
+        or platformdirs.user_data_path("tackroom", appauthor=False) / "conversations" / f"{digest}.db",
         board=location or default_location(home),
         member=person(name),
         agent=",".join(chosen.names),

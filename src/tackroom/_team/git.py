@@ -68,7 +68,7 @@ class Repository:
         self.checkout = None if remote else f"{socket.gethostname()}:{common}"
         # Not inside .git, where agents refuse to edit, nor in the checkout, where the user's tools would look.
         digest = hashlib.sha256(os.fsencode(common) + board_id.encode()).hexdigest()[:12]
-        self.worktrees = platformdirs.user_data_path("tackroom").resolve() / "worktrees" / digest
+        self.worktrees = platformdirs.user_data_path("tackroom", appauthor=False).resolve() / "worktrees" / digest
         #: Git 2.39 can fail when it reads the list of worktrees while one is being added or removed.
         self.lock = asyncio.Lock()
 

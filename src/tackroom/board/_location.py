@@ -16,5 +16,5 @@ def default_location(cwd: Path | None = None) -> str:
     except (OSError, subprocess.CalledProcessError):
         import platformdirs
 
-        folder = platformdirs.user_data_path("tackroom")
+        folder = platformdirs.user_data_path("tackroom", appauthor=False)
     return str(folder / "board.db")
