@@ -1,7 +1,7 @@
 import pytest
 
 import tackroom
-from tests.faults.rig import long_lived, one_dialect
+from tests.faults.rig import long_lived, one_dialect, only
 
 
 async def test_an_exit_carries_its_code_its_words_and_the_partial_text(puppet):
@@ -52,3 +52,22 @@ async def test_a_failure_that_goose_tells_as_its_answer_is_typed(puppet):
     )
     with pytest.raises(tackroom.RateLimited):
         await tackroom.run("goose", f"say({told!r}); end()", binary=puppet.agent.command[0], cwd=puppet.folder)
+
+
+@one_dialect
+async def test_a_launchers_death_is_no_cancel(puppet):
+    code = """
+if not os.fork():
+    signal.signal(signal.SIGTERM, lambda *_: (sleep(0.05), send(wire.cancelled()), exit(0)))
+    os.kill(os.getppid(), signal.SIGKILL)
+    sleep(300)
+"""
+    with pytest.raises(tackroom.AgentExited, match="signal 9"):
+        await puppet.play(code)
+
+
+@only(lambda wire: wire.agent in ("claude", "codex"))
+async def test_a_status_that_is_no_number_is_left_out(puppet):
+    with pytest.raises(tackroom.ModelError) as caught:
+        await puppet.play("send(wire.failed('teapot', 'No luck'))")
+    assert caught.value.status is None

@@ -113,7 +113,7 @@ class Playback:
                 await asyncio.sleep(0)
             elif "to_agent" in entry:
                 for waited in range(40):
-                    if self.unread:
+                    if self.unread and waited > 10:  # By then, a turn that has just ended has its successor.
                         self.unread -= 1
                         break
                     await asyncio.sleep(0.001 if waited > 36 else 0)

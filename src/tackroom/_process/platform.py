@@ -57,6 +57,11 @@ if sys.platform != "win32":
             self._send(len(job).to_bytes(4) + job)
             self._loop.add_reader(self._socket, self._read)
 
+        @property
+        def child_exited(self) -> bool:
+            """Its descendants may still be running."""
+            return b"exited" in self._reports
+
         def stop(self, grace: float) -> None:
             """Ask them all to end, and kill what is left after `grace` seconds."""
             self._send(b"stop %f\n" % grace)
@@ -136,6 +141,10 @@ else:
             self._kernel.AssignProcessToJobObject(self._job, process)
             ctypes.WinDLL("ntdll").NtResumeProcess(process)
             self._waiting = asyncio.ensure_future(self._wait())
+
+        @property
+        def child_exited(self) -> bool:
+            return self.popen.poll() is not None
 
         def stop(self, grace: float) -> None:
             """Windows has no signal that asks politely, so this kills at once."""

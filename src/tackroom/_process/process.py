@@ -68,6 +68,11 @@ class Process:
         return self._tree.exit_code if self._tree else None
 
     @property
+    def dying(self) -> bool:
+        """The child has exited, and what it started is being ended."""
+        return bool(self._tree and self._tree.child_exited) and not self.ended.done()
+
+    @property
     def failure(self) -> OSError | None:
         """Why the program could not be started at all."""
         return self._tree.failure if self._tree else None

@@ -46,7 +46,7 @@ def wait_in(text: str) -> float | None:
 def classify(name: str, login: str, detail: str, status: int | None, reset_at: datetime | None) -> TackroomError:
     """`login` is the command that logs in. Without a `status`, the wording decides."""
     detail = " ".join(detail[:LONGEST_DETAIL].split()).rstrip(".")
-    status = status or status_in(detail)
+    status = (status if isinstance(status, int) else None) or status_in(detail)  # It comes straight from the agent.
     if status in (402, 429) or (status in (None, 400, 403) and _LIMIT.search(detail)):
         reset_at = reset_at or reset_in(detail)
         when = f"after {reset_at:%Y-%m-%d %H:%M:%S %Z}" if reset_at else "later"

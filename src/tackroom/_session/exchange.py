@@ -181,6 +181,8 @@ class Exchange(Sink):
 
     def end(self, reason: StopReason = "done", output: Any = None) -> None:
         if self.running and not self.cancelling:
+            if reason == "cancelled" and (process := self._driver.process) and process.dying:
+                return  # A launcher has died, and the agent behind it took our SIGTERM for a cancel. The exit follows.
             self.stop_reason = "denied" if reason == "done" and self._ended_on_refusal and not self._message else reason
             self.output = output
         self._finish()
