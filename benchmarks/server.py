@@ -131,7 +131,8 @@ async def stalled_client(http, server):
         return statistics.median(times)
 
     flooded = await new_session(http)
-    await turn(http, flooded, "100 10000 c")
+    for _ in range(20):  # SQLite's cache and the allocator take this long to reach their size.
+        await turn(http, flooded, "100 10000 c")
     alone, before = await timed(), server.memory_info().rss
     stalled = BareClient(http)
     with stalled.socket:
