@@ -9,6 +9,7 @@ import itertools
 import json
 import os
 import random
+import re
 import sys
 import time
 from collections import Counter
@@ -94,7 +95,7 @@ class Playback:
     """Stands in for `Process`, since a real one would allow a few cases a second."""
 
     entries = iter(())
-    failure, stderr = None, ""
+    failure, stderr, dying, uuid = None, "", False, b""
 
     def __init__(self, on_output, on_exit):
         self.on_output, self.on_exit = on_output, on_exit
@@ -109,7 +110,7 @@ class Playback:
             if "exit" in entry or self.killed:
                 break
             if "from_agent" in entry:
-                self.on_output(encoded(entry))
+                self.on_output(re.sub(rb'(?<="command_uuid": ")[\w-]{36}', self.uuid, encoded(entry)))
                 await asyncio.sleep(0)
             elif "to_agent" in entry:
                 for waited in range(40):
@@ -123,6 +124,8 @@ class Playback:
 
     def write(self, data):
         self.unread += 1
+        if made_up := re.search(rb'"uuid":"([\w-]+)"', data):  # Claude Code quotes the id that we gave the prompt.
+            self.uuid = made_up[1]
 
     def kill(self):
         self.killed = True
