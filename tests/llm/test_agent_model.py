@@ -8,7 +8,17 @@ import textwrap
 import psutil
 import pydantic
 import pytest
-from pydantic_ai import Agent, BinaryContent, DeferredToolRequests, ModelRetry, RunContext, Tool, ToolOutput, exceptions
+from pydantic_ai import (
+    Agent,
+    BinaryContent,
+    DeferredToolRequests,
+    ModelRetry,
+    PromptedOutput,
+    RunContext,
+    Tool,
+    ToolOutput,
+    exceptions,
+)
 from pydantic_ai.direct import model_request
 from pydantic_ai.messages import ModelRequest, ToolReturnPart
 from pydantic_ai.models import ModelRequestParameters
@@ -75,6 +85,15 @@ async def test_an_output_tool_ends_the_turn_and_a_rejected_output_starts_another
         assert (await agent.run("Who?")).output.name == "Ada"
         assert not running()
     assert "Name a person." in fake.prompts[1]
+
+
+async def test_prompted_output_and_a_request_timeout():
+    fake = FakeAgent([Say('```json\n{"name": "Ada"}\n```'), Stall()])
+    agent = Agent(AgentModel(fake), output_type=PromptedOutput(Owner))
+    assert (await agent.run("Who?")).output.name == "Ada" and '"name"' in fake.requests[0].system
+    with pytest.raises(exceptions.ModelRequestTimeout):
+        await agent.run("Again", model_settings={"request_timeout": 0.5})
+    assert not running()
 
 
 async def test_text_streams_while_the_rest_is_held_back():

@@ -74,6 +74,14 @@ async def test_an_api_streams_and_its_errors_are_ours(engine, model_server):
         await triage("It crashes", ["ada"], engine=engine, endpoint=model_server.endpoint)
 
 
+@pytest.mark.parametrize("engine", APIS[:3])
+async def test_an_api_does_not_wait_out_a_limit_of_hours(engine, model_server):
+    model_server.play([Fail(429, retry_after=7200)])
+    with pytest.raises(tackroom.RateLimited) as raised:
+        await triage("It crashes", ["ada"], engine=engine, endpoint=model_server.endpoint, timeout=60)
+    assert raised.value.reset_at
+
+
 async def test_an_api_is_held_to_the_timeout(model_server):
     model_server.play([Stall()])
     with pytest.raises(tackroom.TurnTimeout):

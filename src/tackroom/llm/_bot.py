@@ -49,7 +49,7 @@ class Bot:
             self._model,
             name="tackroom",
             output_type=output_type,
-            instructions=[instructions, _UNTRUSTED, *filter(None, [api and api.instructions])],
+            instructions=[instructions, _UNTRUSTED, *([api.instructions] if api and api.instructions else [])],
             retries=RETRIES,
             tools=[*agent_arguments.pop("tools", ()), *(api.tools if api else ())],
             toolsets=_toolsets(api) if api and api.mcp_servers else None,
@@ -78,10 +78,12 @@ async def open_bot(engine: Engine, given: Mapping[str, Any], on_notice: Notify |
     if isinstance(engine, AgentModel):
         if isinstance(engine._agent, Session | Pool):
             raise InvalidInput("A bot must start its agent itself, to confine it. Pass the agent's id.")
-        engine, given = engine._agent, {**given, **engine._options}
+        given = {**given, **engine._options}
+        engine = engine._agent
     if isinstance(engine, Model) or is_api(engine):
         if isinstance(engine, AgentConfig):
-            engine, given = engine.id, {**given, **engine.options}
+            given = {**given, **engine.options}
+            engine = engine.id
         ours = ("cwd", "mcp_servers", "timeout", "instructions", "tools")
         api = check_options({name: value for name, value in given.items() if name in ours})
         theirs: Any = {name: value for name, value in given.items() if name not in ours}

@@ -10,7 +10,7 @@ from unidiff.patch import PatchedFile, PatchSet
 
 from .._errors import InvalidInput
 
-#: The most characters of a diff, and of the part of it that goes into one request.
+#: The most bytes of a diff, and the most characters of the part of it that goes into one request.
 LARGEST = 10 * 2**20
 LARGEST_PART = 80_000
 
@@ -37,7 +37,7 @@ class Part(Struct):
 
 
 def read(diff: str) -> list[File]:
-    if len(diff) > LARGEST:
+    if len(diff.encode(errors="replace")) > LARGEST:
         raise InvalidInput("The diff is over the limit of 10 MiB. Review it in pieces, or leave generated files out.")
     diff = diff.removeprefix("\ufeff").encode(errors="replace").decode()
     # A diff that was saved with CRLF has it on its headers. One that git made of a CRLF file has not.

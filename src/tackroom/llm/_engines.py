@@ -1,6 +1,7 @@
 """From one string to a model: an agent, or a vendor's API with no process."""
 
 import os
+import re
 from typing import Any, TypeAlias, Unpack
 
 from pydantic_ai.exceptions import UserError
@@ -12,6 +13,7 @@ from .._errors import InvalidInput, NotAuthenticated, NotInstalled, Unsupported
 from .._options import AgentChoice, AgentConfig, Endpoint, SessionOptions
 from .._session.checking import check_options
 from .._session.choice import AUTO
+from .._session.exchange import LONGEST_WAIT
 from ._model import AgentModel
 
 Engine: TypeAlias = AgentChoice | Model
@@ -89,8 +91,23 @@ def _api(vendor: str, name: str, endpoint: Endpoint | None) -> Model:
         return kind(base_url=endpoint.url + _PATHS[vendor], api_key=endpoint.api_key or "none")  # type: ignore[no-any-return]
 
     try:
-        return infer_model(f"{vendor}:{name}", provider) if endpoint else infer_model(f"{vendor}:{name}")
+        made = infer_model(f"{vendor}:{name}", provider) if endpoint else infer_model(f"{vendor}:{name}")
     except ImportError as error:
         raise NotInstalled(f"{vendor} needs a package that is not installed. {error}", agent=vendor) from error
     except UserError as error:
-        raise NotAuthenticated(f"{vendor} has no key. {str(error).splitlines()[0]}", agent=vendor) from error
+        variable = re.search(r"`([A-Z_]+)`", str(error))
+        remedy = f"Set {variable[1]}, or give an endpoint." if variable else str(error)
+        raise NotAuthenticated(f"{vendor} has no key. {remedy}", agent=vendor) from error
+    if vendor == "anthropic":
+        _limit_waiting(made.provider and made.provider.client)
+    return made
+
+
+def _limit_waiting(client: Any) -> None:
+    """Anthropic's SDK sleeps through any Retry-After, even one of hours, and has no setting for that."""
+    should_retry = client._should_retry
+
+    def unless_far_off(response: Any) -> bool:
+        return (client._parse_retry_after_header(response.headers) or 0) <= LONGEST_WAIT and should_retry(response)
+
+    client._should_retry = unless_far_off

@@ -61,12 +61,19 @@ def _restored(error: Exception, engine: str) -> ours.TackroomError:
     said = str(error).rstrip(".")
     match error:
         case theirs.ModelHTTPError(status_code=401 | 403):
-            return ours.NotAuthenticated(f"{engine} refused the API key: {error.body}. Check it.")
+            return ours.NotAuthenticated(f"{engine} refused the API key: {_message(error.body)}. Check it.")
         case theirs.ModelHTTPError():
             reset_at = failures.after(error.retry_after) if error.retry_after else None
-            return failures.classify(engine, "", str(error.body), error.status_code, reset_at)
+            return failures.classify(engine, "", _message(error.body), error.status_code, reset_at)
         case theirs.ModelAPIError():
             return ours.ModelError(f"The call to {engine} failed: {said}. Check its address, or try again.")
         case theirs.UserError():
             return ours.InvalidInput(f"{said}.")
     return ours.InvalidOutput(f"{engine} gave no usable answer: {said}. Try again, or try another engine.")
+
+
+def _message(body: object) -> str:
+    """The vendors put it at `message`, or at `error.message`."""
+    if isinstance(body, dict) and (inner := body.get("message") or body.get("error")):
+        return _message(inner)
+    return str(body).rstrip(".")

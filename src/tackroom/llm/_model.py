@@ -141,8 +141,8 @@ class AgentModel(Model):
     def _brief(
         self, messages: list[ModelMessage], settings: Mapping[str, Any], parameters: ModelRequestParameters
     ) -> Brief:
-        told = [*system_prompts(messages), *(self._get_instruction_parts(messages, parameters) or [])]
-        instructions = [part.content for part in told]
+        instructions = [part.content for part in system_prompts(messages)]
+        instructions += [part.content for part in self._get_instruction_parts(messages, parameters) or []]
         if parameters.output_tools and not parameters.allow_text_output:
             names = " or ".join(tool.name for tool in parameters.output_tools)
             instructions.append(f"Give your final answer by calling the tool {names}.")
