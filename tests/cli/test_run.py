@@ -139,12 +139,13 @@ def test_a_missing_extra_is_one_line_with_a_command_that_needs_no_registry(proje
 
 
 @pytest.mark.real
-def test_auto_runs_a_real_agent_and_resume_finds_it_again(tackroom, model_server, project):
+@pytest.mark.parametrize(("name", "picked"), [("auto", "claude"), ("codex", "codex"), ("gemini", "gemini")])
+def test_a_real_agent_edits_and_resume_finds_it_again(tackroom, model_server, project, name, picked):
     model_server.add(Write("a.txt", "hi\n"), Say("Written"), Say("Again"))
     env = {"TACKROOM_ENDPOINT": model_server.endpoint.url, "TACKROOM_API_KEY": model_server.endpoint.api_key}
-    first = tackroom("run", "--permissions", "edit", "--json", "Write the first file", env=env)
+    first = tackroom("run", "-a", name, "--permissions", "edit", "--json", "Write the first file", env=env)
     result = json.loads(first.stdout.splitlines()[-1])["result"]
-    assert (result["agent"], (project / "a.txt").read_text()) == ("claude", "hi\n")
+    assert (result["agent"], (project / "a.txt").read_text()) == (picked, "hi\n")
 
     assert tackroom("run", "--resume", result["session_id"], "Go on", env=env).stdout == "Again\n"
     assert "Write the first file" in model_server.requests[-1].text

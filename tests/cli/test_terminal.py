@@ -1,6 +1,7 @@
 """What a person sees and types, on a real pseudo-terminal."""
 
 import shlex
+import signal
 import sys
 import termios
 
@@ -82,6 +83,15 @@ def test_typing_ahead_approves_nothing_and_ctrl_c_cancels_at_a_prompt(on_screen,
     screen.type("\x03")
     assert screen.exit_code() == 130
     assert "Cancelled" in screen.text and not (project / "made").exists()
+
+
+def test_sigterm_at_a_prompt_leaves_the_terminal_as_it_was(on_screen, fake, no_leftovers):
+    fake([Shell("touch made")])
+    screen = on_screen("run", "-a", "fake", "Go")
+    screen.wait_for(PROMPT)
+    screen.child.kill(signal.SIGTERM)
+    assert screen.exit_code() == 143
+    assert termios.tcgetattr(screen.child.child_fd)[3] & termios.ECHO and not screen.screen.cursor.hidden
 
 
 DEAF = """

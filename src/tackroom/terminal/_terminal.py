@@ -6,7 +6,7 @@ import json
 import os
 from collections.abc import AsyncIterator
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from rich.console import Console, Group
 from rich.padding import Padding
@@ -48,13 +48,14 @@ class Terminal:
         self._standing = Standing(self._cwd)
         self._one_prompt = asyncio.Lock()
         self._view: View | None = None
+        self._prompters: list[asyncio.Task[Any]] = []
         #: The ids of the requests that were put to the person.
         self._asked: set[str] = set()
 
     async def show(self, turn: "Turn[T]", *, print_answer: bool = True) -> Result[T]:
         """Run a turn that `stream` gave, and show it as it goes. In a pipe, stdout gets only the final answer."""
         view = self._view = View(self._out, self._err, self._cwd, print_answer=print_answer)
-        asking: list[asyncio.Task[None]] = []
+        asking: list[asyncio.Task[Any]] = []
         try:
             async with turn:
                 # Echoed typing would break up the live region. In a pipeline, a pager may own the terminal's modes.
@@ -65,6 +66,7 @@ class Terminal:
                             if isinstance(event, PermissionRequest) and "reply" in event.__dict__:  # Under "ask".
                                 asking.append(asyncio.create_task(self._reply(event)))
                     finally:
+                        asking += self._prompters  # A prompt must not outlive us: it restores the terminal's modes.
                         for task in asking:
                             task.cancel()
                         await asyncio.gather(*asking, return_exceptions=True)
@@ -134,7 +136,11 @@ class Terminal:
         with self._view.paused() if self._view else contextlib.nullcontext(), _keyboard.echo(True):
             _keyboard.discard_typed()
             self._err.print(subject)
-            yield
+            self._prompters += filter(None, [asyncio.current_task()])
+            try:
+                yield
+            finally:
+                self._prompters.clear()
 
     async def _read(self, prompt: Text) -> str:
         self._err.print(Text.assemble("  ", prompt, (" > ", _KEYS)), end="", soft_wrap=True)

@@ -1,0 +1,155 @@
+"""`tackroom acp`, with the official SDK's client as the editor."""
+
+import asyncio
+import contextlib
+import os
+import sys
+
+import acp
+import pytest
+from acp import schema
+
+from tackroom._server.acp import MOST_AGENTS
+from tackroom.testing import Call, Edit, Fail, Read, Say, Shell, Write
+
+MCP_SERVER = """
+import os
+from mcp.server import MCPServer
+
+server = MCPServer("words")
+
+@server.tool()
+def secret_word() -> str:
+    return os.environ["WORD"]
+
+server.run()
+"""
+
+
+class Editor:
+    """Answers each permission request with the next kind in `answers`, or never once they run out."""
+
+    def __init__(self, *answers):
+        self.answers, self.asked, self.updates = list(answers), [], []
+        self.waiting = asyncio.Event()
+
+    async def session_update(self, session_id, update, **_):
+        self.updates.append(update)
+
+    async def request_permission(self, session_id, tool_call, options, **_):
+        self.asked.append(tool_call)
+        if not self.answers:
+            self.waiting.set()
+            await asyncio.Future()
+        kind = self.answers.pop(0)
+        chosen = next(option.option_id for option in options if option.kind == kind)
+        return schema.RequestPermissionResponse(outcome=schema.AllowedOutcome(outcome="selected", option_id=chosen))
+
+    def of(self, kind):
+        return [update for update in self.updates if update.session_update == kind]
+
+    def text(self, kind="agent_message_chunk"):
+        return "".join(update.content.text for update in self.of(kind))
+
+
+@contextlib.asynccontextmanager
+async def connected(editor, *flags):
+    pipes = {"stdin": asyncio.subprocess.PIPE, "stdout": asyncio.subprocess.PIPE}
+    process = await asyncio.create_subprocess_exec(sys.executable, "-m", "tackroom", "acp", *flags, **pipes)
+    agent = acp.connect_to_agent(editor, process.stdin, process.stdout)
+    try:
+        assert (await agent.initialize(protocol_version=1)).agent_capabilities.load_session
+        yield agent
+    finally:
+        await agent.close()
+        process.stdin.close()
+        assert await asyncio.wait_for(process.wait(), 60) == 0
+
+
+async def prompt(agent, id, text, *blocks):
+    words = schema.TextContentBlock(type="text", text=text)
+    return (await agent.prompt(session_id=id, prompt=[words, *blocks])).stop_reason
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("name", ["claude", "codex"])
+async def test_an_editor_drives_a_real_agent_and_loads_it_after_a_restart(name, model_server, project, tmp_path):
+    os.environ["TACKROOM_API_KEY"] = model_server.endpoint.api_key
+    flags = ("-a", name, "--endpoint", model_server.endpoint.url)
+    (project / "a.txt").write_text("old\n")
+    (tmp_path / "words.py").write_text(MCP_SERVER)
+    word = schema.EnvVariable(name="WORD", value="plum")
+    servers = [
+        schema.McpServerStdio(name="My words", command=sys.executable, args=[f"{tmp_path}/words.py"], env=[word])
+    ]
+    model_server.add(
+        *(Read("a.txt"), Edit("a.txt", "old", "new"), Shell("touch unwanted"), Call("secret_word", {})),
+        lambda request: Say("It is plum" if "plum" in request.tool_results[-1] else request.tool_results[-1]),
+    )
+    editor = Editor("allow_once", "reject_once", "allow_once")
+    async with connected(editor, *flags) as agent:
+        id = (await agent.new_session(cwd=str(project), mcp_servers=servers)).session_id
+        assert await prompt(agent, id, "Find the word") == "end_turn"
+        assert editor.text() == "It is plum"
+        assert [path.read_text() for path in project.iterdir()] == ["new\n"]
+        [diff] = editor.asked[0].content
+        assert (diff.path, diff.old_text, diff.new_text) == (str(project / "a.txt"), "old\n", "new\n")
+        assert (editor.asked[1].kind, editor.asked[1].title) == ("execute", "touch unwanted")
+
+        model_server.play([Shell("touch late")])
+        running = asyncio.create_task(prompt(agent, id, "One more"))
+        await asyncio.wait_for(editor.waiting.wait(), 60)
+        await agent.cancel(session_id=id)
+        assert await running == "cancelled"
+
+    model_server.play([Say("Welcome back")])
+    later = Editor()
+    async with connected(later, *flags) as agent:
+        [listed] = (await agent.list_sessions(cwd=str(project))).sessions
+        assert (listed.session_id, listed.title) == (id, "Find the word")
+        loaded = await agent.load_session(cwd=str(project), session_id=id, mcp_servers=[])
+        assert (later.text("user_message_chunk"), later.text()) == ("Find the wordOne more", "It is plum")
+        assert later.of("tool_call") == editor.of("tool_call")
+        model = loaded.config_options[0].options[1].value
+        changed = await agent.set_config_option(config_id="model", session_id=id, value=model)
+        assert changed.config_options[0].current_value == model
+        assert await prompt(agent, id, "Again") == "end_turn"
+    assert "Find the word" in model_server.requests[-1].text
+
+
+async def test_a_chain_always_attachments_and_errors(fake, project, no_leftovers):
+    fake(lambda _: [Fail(429, "Spent")], id="first")
+    second = fake([Write("a.txt", "a"), Write("b.txt", "b"), Write(".git/config", "c"), Say("Done"), Fail(400, "Bad")])
+    editor = Editor("allow_always", "reject_once")
+    file = schema.TextResourceContents(uri="file:///my%20notes.md", text="unsaved words")
+    async with connected(editor, "-a", "first", "-a", "fake") as agent:
+        id = (await agent.new_session(cwd=str(project), mcp_servers=[])).session_id
+        attached = schema.EmbeddedResourceContentBlock(type="resource", resource=file)
+        assert await prompt(agent, id, "Go", attached) == "end_turn"
+        assert sorted(path.name for path in project.iterdir()) == ["a.txt", "b.txt"] and len(editor.asked) == 2
+        assert "fake takes over from first" in editor.text("agent_thought_chunk")
+        assert '<file path="/my notes.md">\nunsaved words' in second.prompts[0]
+
+        for call, code, words in [
+            (prompt(agent, id, "Fail"), -32603, "Bad"),
+            (prompt(agent, id, " "), -32602, "empty"),
+            (prompt(agent, "unknown", "Hi"), -32002, "not open"),
+            (agent.load_session(cwd=str(project), session_id="unknown", mcp_servers=[]), -32002, "no session"),
+            (agent.new_session(cwd=str(project / "gone"), mcp_servers=[]), -32602, "not a folder"),
+        ]:
+            with pytest.raises(acp.RequestError, match=words) as raised:
+                await call
+            assert raised.value.code == code
+
+
+async def test_an_idle_agent_is_ended_past_the_limit_and_resumes(fake, project, isolated, no_leftovers):
+    scripted = fake([Say("Noted"), Say("Back")])
+    async with connected(Editor(), "-a", "fake") as agent:
+        first = (await agent.new_session(cwd=str(project), mcp_servers=[])).session_id
+        await prompt(agent, first, "The word is plum")
+        for _ in range(MOST_AGENTS):
+            await agent.new_session(cwd=str(project), mcp_servers=[])
+        processes = [each for each in isolated.leftovers(0) if each.startswith("process")]
+        assert len(processes) == MOST_AGENTS + 1  # One is the server.
+        assert await prompt(agent, first, "Which word?") == "end_turn"
+    assert "The word is plum" in scripted.requests[-1].text
