@@ -42,7 +42,7 @@ def read(diff: str) -> list[File]:
     diff = diff.removeprefix("\ufeff").encode(errors="replace").decode()
     # A diff that was saved with CRLF has it on its headers. One that git made of a CRLF file has not.
     if (header := _FIRST_HEADER.search(diff)) and header[0].endswith("\r"):
-        diff = diff.replace("\r\n", "\n")
+        diff = diff.replace("\r\n" if "\n" in diff else "\r", "\n")
     if re.search(r"^diff --(?:cc|combined) ", diff, re.MULTILINE):
         raise InvalidInput("This is the combined diff of a merge. Compare the merge with one of its parents.")
     try:
