@@ -65,7 +65,18 @@ def test_review_of_nothing_starts_no_agent_and_a_wrong_ref_is_named(tackroom, re
     code, _, err = tackroom("review", "HEAD")
     assert code == 0 and "no changes" in err and "notes.txt" in err
     code, _, err = tackroom("review", "mian")
-    assert code == 2 and "mian" in err
+    assert code == 2 and "mian" in err and "shallow" in err
+
+
+def test_review_of_a_committed_branch_with_no_base_says_how_to_name_one(tackroom, monkeypatch):
+    monkeypatch.setattr("tackroom._cli.review.piped_text", lambda expected: "")
+    code, _, err = tackroom("review")
+    assert code == 0 and "tackroom review main" in err
+
+
+def test_a_bare_model_name_as_the_engine_is_shown_its_prefix(tackroom):
+    code, _, err = tackroom("review", "main", "-e", "gpt-4o")
+    assert code == 2 and "'gpt-4o'" in err and "openai:MODEL" in err
 
 
 def test_triage_and_plan(tackroom):

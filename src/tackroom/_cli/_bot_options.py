@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from .._errors import InvalidInput, suggestion
 from .._events import to_json
 from .._options import AgentConfig, Endpoint
+from .._session.choice import AUTO
 from ._agent_options import Chosen, agent_options
 from ._failures import warn
 
@@ -58,8 +60,12 @@ def _engine(chosen: Chosen, names: Sequence[str]) -> "Engine":
     from ..llm._engines import is_api
 
     pydantic_ai.BANNER_ENABLED = False  # Its banner would also check for a new version online.
-    if len(names) > 1 or names[0].partition(":")[0] in chosen.ids() or not is_api(names[0]):
+    head = names[0].strip().partition(":")[0]
+    if len(names) > 1 or head in chosen.ids() or head.lower() in (AUTO, *chosen.ids()):
         return chosen.agent(names)
+    if not is_api(names[0]):
+        hint = f"{suggestion(head, chosen.ids())} A model follows its agent or API, as in claude:opus or openai:MODEL."
+        raise InvalidInput(f"There is no agent or API called {head!r}. {hint}")
     flags = dict(chosen._flags)  # What the config files set is meant for agents.
     if "endpoint" in flags:
         flags["endpoint"] = Endpoint(flags["endpoint"], os.environ.get("TACKROOM_API_KEY") or None)

@@ -60,7 +60,8 @@ def command(
     async def work() -> "Review":
         diff = piped if ref == "-" or piped.strip() else await _git_diff(options["cwd"], ref)
         if not diff.strip():
-            warn("There are no changes to review.")
+            hint = "" if ref else " For what a branch has committed, name its base: tackroom review main"
+            warn(f"There are no changes to review.{hint}")
         return await review(diff, engines=engines, **options)
 
     outcome = run_async(work())
@@ -95,17 +96,20 @@ async def _git_diff(cwd: Path, ref: str | None) -> str:
     if not (program := shutil.which("git")):
         raise InvalidInput("git is not on PATH. Install it, or pipe a diff in.")
 
-    async def git(*args: str, failure: str) -> str:
+    async def git(*args: str, failure: str, remedy: str) -> str:
         done = await capture([program, "-c", "core.fsmonitor=false", *args], cwd=cwd, env=os.environ)
         if done.exit_code:
             said = one_line(done.stderr.strip().partition("\n")[0]).removeprefix("fatal: ").rstrip(".")
-            raise InvalidInput(f"{failure} ({said}). Name a branch, a commit or a range, or pipe a diff in.")
+            raise InvalidInput(f"{failure} ({said}). {remedy}, or pipe a diff in.")
         return done.stdout
 
     listing = ("ls-files", "-z", "--others", "--exclude-standard", "--directory", "--no-empty-directory", ":/")
-    untracked = list(filter(None, (await git(*listing, failure=f"{cwd} is not in a git work tree")).split("\0")))
+    listed = await git(*listing, failure=f"{cwd} is not in a git work tree", remedy="Name one with -C")
+    untracked = list(filter(None, listed.split("\0")))
     is_range = ref is not None and (".." in ref or ref.endswith("^!"))
     if untracked and not is_range:
         warn(f"Files that git does not track are left out: {_some(untracked)}. `git add -N` brings them in.")
     compared = [*([] if is_range else ["--merge-base"]), "--end-of-options", ref or "HEAD", "--"]
-    return await git("diff", *_PLAIN, *_PREFIXES, *compared, failure=f"git cannot compare with {ref or 'HEAD'}")
+    failure = f"git cannot compare with {ref or 'HEAD'}"
+    remedy = "Name a branch, a commit or a range that is fetched with its history (a CI checkout is often shallow)"
+    return await git("diff", *_PLAIN, *_PREFIXES, *compared, failure=failure, remedy=remedy)
