@@ -2,6 +2,8 @@
 
 import contextlib
 import sqlite3
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -10,6 +12,12 @@ from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 
 from tackroom.board import Board, BoardError, _schema
+
+
+def test_importing_the_board_without_its_extra_names_the_extra():
+    code = "import sys; sys.modules['sqlalchemy'] = None; import tackroom.board"
+    last = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr.splitlines()[-1]
+    assert "needs the `team` extra" in last and "pip install" in last
 
 
 def test_the_migrations_build_todays_schema(board):

@@ -1,5 +1,12 @@
 """A task board on SQLite or PostgreSQL, which enforces its own rules and knows no agent."""
 
+try:
+    import sqlalchemy  # noqa: F401
+except ImportError as error:
+    from .._extras import install_command
+
+    raise ImportError(f"tackroom.board needs the `team` extra: {install_command('team')}", name=error.name) from error
+
 from ._board import Board
 from ._error import BoardError
 from ._member import Member
