@@ -67,6 +67,12 @@ def test_the_manuals_plug_in_runs(installed):
     assert "it takes only text" in refusal
 
 
+def test_a_policy_that_a_plug_in_leaves_out_is_named(installed):
+    code = "import tackroom; tackroom.run_sync('pony', 'Hello', permissions='read-only')"
+    ran = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=120)
+    assert "Pony cannot honour `permissions` (it has no 'read-only' policy)" in ran.stderr
+
+
 def test_a_broken_plug_in_is_named(installed, monkeypatch):
     (installed / "tackroom_pony.py").write_text("raise RuntimeError('lame')")
     monkeypatch.syspath_prepend(installed)

@@ -179,6 +179,8 @@ def _refusals(can: Capabilities, options: Options) -> dict[str, str]:
         needs["on_question"] = "questions"
     needs["permissions"] = "ask" if callable(otherwise) or (layers and not can.ask) else otherwise.replace("-", "_")
     refused = {option: can[feature].note for option, feature in needs.items() if not can[feature]}
+    if refused.get("permissions") == "":  # The option's name alone would not say which of its values is the trouble.
+        refused["permissions"] = f"it has no {needs['permissions'].replace('_', '-')!r} policy"
 
     for rule in (rule for layer in layers for rule in layer.deny):
         kind, _ = split_rule(rule)
