@@ -80,6 +80,7 @@ def test_a_schema_prints_valid_json_or_nothing(tackroom, fake, project):
         (["run", "-a", "claude", "--transport", "exec", "Hi"], 2, "cannot honour"),
         (["run", " "], 2, "The prompt is empty"),
         (["chat"], 2, "tackroom run"),
+        (["team", "run", "Add a CSV export"], 2, "--goal"),
         (["docter"], 2, "Did you mean 'doctor'?"),
         (["Explain this repo"], 2, "tackroom run"),
     ],

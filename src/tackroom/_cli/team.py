@@ -1,5 +1,6 @@
 """`tackroom team`."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -42,6 +43,8 @@ def run(file: Path, goal: str | None, location: str | None, as_json: bool) -> No
 
     The work is merged into the branch tackroom/team. Your checkout is never touched.
     """
+    if goal is None and " " in str(file) and file.suffix != ".toml" and not os.path.exists(file):
+        raise click.UsageError('That is no file. A goal needs its flag: tackroom team run --goal "..."')
     sys.exit(take_part(file, Path.cwd(), location, as_json, lead=True, goal=sys.stdin.read() if goal == "-" else goal))
 
 
