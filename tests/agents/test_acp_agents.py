@@ -11,6 +11,7 @@ import pytest
 import tackroom
 from tackroom import PermissionRequest, Unsupported
 from tackroom._agents import homes, registry, status
+from tackroom._agents.opencode import OpenCode
 from tackroom._options import Options
 from tackroom.testing import Call, Delegate, Fail, Read, Say, Shell, Write
 from tackroom.testing._conformance import configs
@@ -171,6 +172,25 @@ async def test_opencode_locks_its_port_and_passes_on_a_subagents_request(real_ag
     assert (cwd / "hoof").read_text() == "shod\n"
     assert brief in model_server.requests[1].system
     assert (result.usage.model_calls, result.usage.input_tokens) == (4, 400)
+
+
+@pytest.mark.real
+async def test_opencode_is_answered_again_when_it_loses_an_answer(real_agent, model_server, cwd, monkeypatch):
+    send = OpenCode.send
+    monkeypatch.setattr(OpenCode, "send", lambda self, message: "result" in message or send(self, message))
+    model_server.add(Write("a.txt", "hi\n"), Say("Done."))
+    await tackroom.run(real_agent("opencode"), "Go", cwd=cwd, endpoint=model_server.endpoint, permissions="edit")
+    assert (cwd / "a.txt").read_text() == "hi\n"
+
+
+async def test_gemini_waiting_for_a_login_code_is_not_logged_in(cwd):
+    program = cwd / "gemini"
+    program.write_text(
+        "#!/bin/sh\necho 'Please visit the following URL to authorize the application:'\nexec sleep 60\n"
+    )
+    program.chmod(0o755)
+    with pytest.raises(tackroom.NotAuthenticated, match="Google login"):
+        await tackroom.run("gemini", "Hello", cwd=cwd, binary=program)
 
 
 @pytest.mark.real

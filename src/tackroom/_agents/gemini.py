@@ -44,6 +44,16 @@ class Gemini(AcpDriver):
             env.setdefault("GOOGLE_GEMINI_BASE_URL", self.setup.env.get("GOOGLE_GEMINI_BASE_URL", _GOOGLE))
         return Launch([*args, *(["--model", self.options.model] if self.options.model else [])], env)
 
+    async def spawn(self, launch: Launch) -> None:
+        await super().spawn(launch)
+        assert self.process
+        self.process.on_note = self._noted
+
+    def _noted(self, printed: bytes) -> None:
+        """With a Google login that is missing or has expired, it waits for a code in place of our messages."""
+        if b"following URL to authorize" in printed and not self.session_id:
+            self.abandon(self.failure("its Google login is missing or has expired", 401))
+
     def describe(self, call: Call) -> bool:
         call.identify(call.id.rpartition("__")[0] or call.id.partition("-")[0], TOOLS)
         if mcp := call.raw.get("_meta", {}).get("gemini-cli", {}).get("mcp"):

@@ -53,7 +53,7 @@ class Goose(AcpDriver):
         await self.request(f"{OWN}steer", params)
 
     def explain(self, method: str, error: RpcError) -> TackroomError:
-        if method == "session/new" and "provider" in (detail := detail_of(error)).lower():
+        if re.search("Failed to (resolve|get) provider", detail := detail_of(error)):
             return self.failure(detail, 401)
         if "add more credits" in error.message:
             return self.failure(error.message, 402)

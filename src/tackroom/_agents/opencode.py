@@ -20,8 +20,12 @@ class _Provider(msgspec.Struct):
     source: str
 
 
-class _Providers(msgspec.Struct):
-    providers: list[_Provider]
+class _Known(msgspec.Struct):
+    """The little that we read of OpenCode's providers and of its config."""
+
+    providers: list[_Provider] = []
+    default: dict[str, str] = {}
+    model: str | None = None
 
 
 class OpenCode(OpenCodeDriver):
@@ -53,11 +57,18 @@ class OpenCode(OpenCodeDriver):
         if self.options.endpoint:
             await super().set_model(qualified(self.options.model or "default", self.options))
             self.model = self.options.model or "default"
+        elif self.following and not self.options.model and str(self.model).startswith("opencode/"):
+            await self._avoid_public_model()
         await super().configure()
-        if self.following and not self.options.model and str(self.model).startswith("opencode/"):
-            known = await self.http.call("/config/providers", type=_Providers)
-            if _Provider("opencode", "custom") in known.providers:
-                raise self.failure(f"it would send the prompt to the public model {self.model}", 401)
+
+    async def _avoid_public_model(self) -> None:
+        """It prefers its vendor's free model, which needs no login, even to the providers that it has one for."""
+        known, public = await self.http.call("/config/providers", type=_Known), _Provider("opencode", "custom")
+        if public not in known.providers or (await self.http.call("/config", type=_Known)).model == self.model:
+            return
+        if not (other := next((each.id for each in known.providers if each != public), None)):
+            raise self.failure(f"it would send the prompt to the public model {self.model}", 401)
+        await self.set_model(f"{other}/{known.default[other]}")
 
     def note_settings(self, state: Json) -> None:
         super().note_settings(state)

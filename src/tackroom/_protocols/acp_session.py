@@ -24,6 +24,7 @@ class AcpSession(JsonRpcDriver):
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
+        self.hello: Json = {"protocolVersion": VERSION, "clientCapabilities": self.client_capabilities}
         #: The agent's capabilities, and its config options by category.
         self.offers: Json = {}
         self.settings: dict[str, Json] = {}
@@ -35,9 +36,7 @@ class AcpSession(JsonRpcDriver):
 
     async def open(self) -> None:
         await super().open()
-        hello = await self.request(
-            "initialize", {"protocolVersion": VERSION, "clientCapabilities": self.client_capabilities}
-        )
+        hello = await self.request("initialize", self.hello)
         if hello["protocolVersion"] != VERSION:
             raise ProtocolError(
                 f"{self.setup.name} speaks ACP version {hello['protocolVersion']}, and we speak {VERSION}."

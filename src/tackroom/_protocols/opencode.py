@@ -8,12 +8,14 @@ import asyncio
 import contextlib
 import secrets
 import time
+from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
 
 from .._errors import RateLimited, TackroomError
 from .._events import Plan, PlanStep, Question, Retry, TextDelta, Unknown
 from .._permissions import Decision
+from .._process.process import Process
 from .acp import AcpDriver
 from .acp_calls import Call
 from .driver import DRIFT, Json, Parts, Setup
@@ -38,9 +40,13 @@ class OpenCodeDriver(AcpDriver):
         super().__init__(setup)
         self.http = OpenCodeHttp(self.options.cwd)
         self.following = False
-        self._busy = False
+        self._busy = self._started_again = False
         self._idle = asyncio.Event()
         self._parents: dict[str, str] = {}
+        # For each tool call of this turn, the ids of its permission requests and how many of them we have judged.
+        self._asked: dict[str, list[str]] = {}
+        self._decided: Counter[str] = Counter()
+        self._unanswered: set[str] = set()
 
     def gated_shell(self) -> str:
         """A shell that runs only the commands that `decide` has allowed."""
@@ -50,13 +56,43 @@ class OpenCodeDriver(AcpDriver):
 
     def decide(self, call: Call, turn: Sink) -> Awaitable[Decision]:
         command, answer = call.command, super().decide(call, turn)
+        self._decided[call.id] += 1
+        number = self._decided[call.id]
 
         async def noted() -> Decision:
             if (decision := await answer).allowed and command:
                 self.write_file(f"shell/approved-{secrets.token_hex(8)}", command)
+            if not decision.cancelled:
+                self.background(self._repeat(turn, call.id, number, decision))
             return decision
 
         return noted()
+
+    async def _repeat(self, turn: Sink, call_id: str, number: int, decision: Decision) -> None:
+        """OpenCode passes our answer to itself over HTTP. On a busy machine that can fail, and it waits for ever."""
+        await asyncio.sleep(CATCH_UP)
+        for id in self._asked.get(call_id, [])[number - 1 : number]:
+            if turn.running and id in self._unanswered:
+                await self._reply_by_http(id, decision)
+
+    async def _reply_by_http(self, id: str, decision: Decision) -> None:
+        with contextlib.suppress(OSError, EOFError):
+            await self.http.call(f"/permission/{id}/reply", {"reply": "once" if decision.allowed else "reject"})
+
+    def exited(self, process: Process) -> None:
+        """Two that start together on a new database both create its tables, and one of them fails."""
+        if not self.offers and "Failed query" in process.stderr and not self._started_again:
+            self._started_again = True
+            self.background(self._start_again())
+        else:
+            super().exited(process)
+
+    async def _start_again(self) -> None:
+        await asyncio.sleep(1)
+        await self.spawn(self.launch())
+        self.send(
+            {**self.envelope, "id": 1, "method": "initialize", "params": self.hello}
+        )  # `open` still waits for it.
 
     async def follow(self) -> None:
         events = self.http.events()
@@ -68,6 +104,7 @@ class OpenCodeDriver(AcpDriver):
     async def prompt(self, parts: Parts, schema: Json | None) -> None:
         self._busy = False
         self._idle.clear()
+        self._asked, self._decided, self._unanswered = {}, Counter(), set()
         for approval in self.scratch.glob("shell/approved-*"):
             approval.unlink()
         await super().prompt(parts, schema)
@@ -119,8 +156,13 @@ class OpenCodeDriver(AcpDriver):
             case "todo.updated":
                 todos = [each for each in data["todos"] if each["status"] != "cancelled"]
                 self.turn.emit(Plan([PlanStep(each["content"], each["status"]) for each in todos], parent))
-            case "permission.asked" if not own:
-                self.background(self._permit_subagent(data))
+            case "permission.asked":
+                self._asked.setdefault(data["tool"]["callID"], []).append(data["id"])
+                self._unanswered.add(data["id"])
+                if not own:
+                    self.background(self._permit_subagent(data))
+            case "permission.replied":
+                self._unanswered.discard(data["requestID"])
             case "question.asked":
                 self.background(self._answer_questions(data))
 
@@ -152,11 +194,7 @@ class OpenCodeDriver(AcpDriver):
         files = [each.get(key) for each in about.get("files", []) for key in ("filePath", "movePath")]
         call = self.patched({"toolCallId": asked["tool"]["callID"], "locations": [{"path": each} for each in files]})
         call.diff = about.get("diff")
-        decision = await self.permit(call)
-        with contextlib.suppress(OSError, EOFError):
-            await self.http.call(
-                f"/permission/{asked['id']}/reply", {"reply": "once" if decision.allowed else "reject"}
-            )
+        await self._reply_by_http(asked["id"], await self.permit(call))
 
     async def _answer_questions(self, asked: Json) -> None:
         turn, answers = self.turn, []
