@@ -63,7 +63,8 @@ async def turn(http, session, prompt):
     text = []
     async with http.stream("GET", f"{session}/events", params={"after": last}) as response:
         async for event in httpx2.EventSource(response):
-            assert int(event.id) == (last := last + 1)
+            last += 1
+            assert int(event.id) == last
             if (data := json.loads(event.data))["type"] == "text_delta":
                 text.append(data["text"])
     return "".join(text)
@@ -140,9 +141,7 @@ async def stalled_client(http, server):
         for _ in range(FLOOD_MB):
             await turn(http, flooded, "100 10000 c")
         beside, grown = await timed(), server.memory_info().rss - before
-    print(
-        f"A client {FLOOD_MB} MB behind: {grown / 1e6:+.1f} MB in the server; another's turn takes {beside / alone:.2f}x"
-    )
+    print(f"A client {FLOOD_MB} MB behind: {grown / 1e6:+.1f} MB in the server; other turns take {beside / alone:.2f}x")
     await asyncio.gather(http.delete(other), http.delete(flooded))
 
 

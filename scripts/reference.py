@@ -13,6 +13,7 @@ import click
 from tackroom._cli import main
 from tackroom._options import SessionOptions
 from tackroom._server.app import create_app
+from tackroom.testing._scripted import Scripted
 
 PAGE = Path(__file__).parents[1] / "docs/reference.md"
 MODULES = ("tackroom", "tackroom.llm", "tackroom.board", "tackroom.terminal", "tackroom.testing", "tackroom.plugin")
@@ -51,6 +52,14 @@ def members(node):
             is_constructor = each.name == "__init__" and node.name not in HANDED_OUT
             if not is_overload and (is_constructor or not each.name.startswith("_")):
                 yield from function(each)
+            if is_constructor:
+                yield from attributes(each)
+
+
+def attributes(constructor):
+    targets = (each for each in ast.walk(constructor) if isinstance(each, ast.Attribute))
+    stored = (each.attr for each in targets if isinstance(each.ctx, ast.Store) and ast.unparse(each.value) == "self")
+    return dict.fromkeys(name for name in stored if not name.startswith("_"))
 
 
 def source_of(value):
@@ -65,6 +74,8 @@ def describe(name, value):
         node.body[1:] = [source_of(getattr(value, member)) for member in FOR_PLUGINS]
     if not isinstance(node, ast.ClassDef):
         return function(node)
+    if issubclass(value, Scripted):
+        node.body += source_of(Scripted).body
     bases = [
         base for base in map(ast.unparse, node.bases) if re.search("Error$|^Exception$|^Model$|^str$|^Mapping", base)
     ]

@@ -59,8 +59,14 @@ def test_examples_run(page, tmp_path, monkeypatch, model_server):
     model_server.play(answer)
     fake = FakeAgent(answer)
     names = {
-        **{"tackroom": tackroom, "repo": tmp_path, "text": "It crashes", "find_owner": find_owner},
-        **{"review": llm.review, "triage": llm.triage, "plan": llm.plan, "dataclass": dataclasses.dataclass},
+        "tackroom": tackroom,
+        "repo": tmp_path,
+        "text": "It crashes",
+        "find_owner": find_owner,
+        "review": llm.review,
+        "triage": llm.triage,
+        "plan": llm.plan,
+        "dataclass": dataclasses.dataclass,
         "diff": "--- a/a.py\n+++ b/a.py\n@@ -1 +1 @@\n-x = 1\n+x = 2\n",
         "Review": dataclasses.make_dataclass("Review", [("looks_good", bool)]),
     }

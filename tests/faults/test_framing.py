@@ -33,12 +33,11 @@ async def test_deep_nesting_is_refused(puppet, line):
 
 
 @one_dialect
-async def test_nesting_near_the_limit_ends_the_turn_one_way_or_the_other(puppet, tmp_path):
-    code = "for n in range(800, 1001, 5): write(b'{\"a\":' * n + b'1' + b'}' * n + b'\\n')\nend()"
-    try:
-        assert (await puppet.play(code, record=tmp_path / "wire"))[1].stop_reason == "done"
-    except tackroom.ProtocolError as error:
-        assert "nested past the limit" in str(error)
+async def test_the_limit_on_nesting_is_exact_and_ignores_text(puppet, tmp_path):
+    code = "write(b'{{\"a\":' * {0} + b'1' + b'}}' * {0} + b'\\n')\nwrite(delta('\"[' * 2000))\nend()"
+    assert (await puppet.play(code.format(500), record=tmp_path / "wire"))[1].text == '"[' * 2000
+    with pytest.raises(tackroom.ProtocolError, match="limit of 500 levels"):
+        await puppet.play(code.format(501))
 
 
 NOISE = [

@@ -29,6 +29,7 @@ def init(file: Path) -> None:
 
     if file.exists():
         raise click.UsageError(f"{file} exists already. Edit it, or name another file.")
+    click.echo("Asking the installed agents whether they are logged in...", err=True)
     file.write_text(starting_file(run_async(detect()), Path.cwd()), encoding="utf-8")
     click.echo(f'Wrote {file}. Look it over, and then: tackroom team run {file} --goal "What you want"')
 

@@ -1,7 +1,8 @@
 """From bytes to lines, and from a damaged line to JSON. No I/O."""
 
 import re
-import sys
+from collections.abc import Iterable
+from itertools import accumulate
 from typing import Any
 
 import msgspec
@@ -9,7 +10,13 @@ import msgspec
 from .._errors import ProtocolError
 
 MAX_LINE = 128 * 2**20
+#: A limit of our own, since how deep a decoder gets depends on the version of Python and on its stack.
+MAX_DEPTH = 500
 
+_TOO_DEEP = f"The agent sent JSON nested past the limit of {MAX_DEPTH} levels."
+_STRINGS = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
+_STEPS = dict(zip(b"[{]}", (1, 1, -1, -1), strict=True))
+_NOT_BRACKETS = bytes(byte for byte in range(256) if byte not in _STEPS)
 _ESCAPE = rb"\x1b\][^\x07\x1b]*+(?:\x07|\x1b\\)|\x1b\[[0-?]*+[ -/]*+[@-~]"
 _LEADING_ESCAPES = re.compile(rb"(?:%s|\xef\xbb\xbf|\s)*+" % _ESCAPE)
 _TRAILING_ESCAPES = re.compile(rb"(?:%s|\s)*+" % _ESCAPE)
@@ -43,6 +50,19 @@ class Lines:
         return bytes(self._start)
 
 
+def within_depth(lines: list[bytes]) -> Iterable[bytes]:
+    """The same lines, with a `ProtocolError` in the place of one that is nested too deeply."""
+    return map(_check_depth, lines) if max(map(len, lines), default=0) > MAX_DEPTH else lines
+
+
+def _check_depth(line: bytes) -> bytes:
+    if len(line) > MAX_DEPTH and line.count(b"[") + line.count(b"{") > MAX_DEPTH:
+        brackets = _STRINGS.sub(b"", line).translate(None, _NOT_BRACKETS)
+        if any(map(MAX_DEPTH.__lt__, accumulate(map(_STEPS.__getitem__, brackets)))):
+            raise ProtocolError(_TOO_DEEP)
+    return line
+
+
 def decode(line: bytes) -> Any:
     """The JSON on a line, or `None`. Terminal escapes around it are dropped, and broken characters replaced."""
     try:
@@ -53,7 +73,7 @@ def decode(line: bytes) -> Any:
     except ValueError:
         return None
     except RecursionError:
-        raise ProtocolError(f"The agent sent JSON nested past the limit of {sys.getrecursionlimit()} levels.") from None
+        raise ProtocolError(_TOO_DEEP) from None
 
 
 def _repair(line: bytes) -> str:

@@ -235,7 +235,7 @@ class Driver:
         if self.lost.done():
             return
         try:
-            lines = self._lines.feed(data)
+            lines = framing.within_depth(self._lines.feed(data))
             if self.setup.recording:
                 for line in lines:
                     self._receive_slowly(line)

@@ -121,10 +121,12 @@ class Pool:
         if self._closing:
             raise InvalidInput("This pool is closed. Make another.")
         try:
-            self._open_in_background()
+            self._running = True
+            self._fill()
             for starting in list(self._spare.values()):
                 if error := await asyncio.shield(starting):
                     raise error
+            self._used()  # Only now, or a slow start would count as idle time.
         except BaseException:
             await self.close()
             raise

@@ -17,7 +17,8 @@ from urllib.parse import unquote, urlsplit
 
 from ._dialects import Dialect, dialect_for
 from ._request import ModelRequest, Part, Tokens
-from ._script import Action, Choose, Script, failure
+from ._script import Action, Choose, failure
+from ._scripted import Scripted
 from ._side_requests import stock_answer
 from ._steps import Fail, Hold, Pause, Stall, Step
 
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
 _POLL = 0.02
 
 
-class ModelServer:
+class ModelServer(Scripted):
     """Plays `script` over the Anthropic, OpenAI and Gemini APIs. Use it as a `with` block, also in async code.
 
     The script is a list of steps, played in order whoever asks, or a function that is given each request with a new
@@ -36,16 +37,9 @@ class ModelServer:
 
     def __init__(self, script: Iterable[Step | Choose] | Choose = ()) -> None:
         self.api_key = f"sk-scripted-{secrets.token_hex(8)}"
-        self.requests: list[ModelRequest] = []
-        """The requests that the script answered, oldest first."""
         self.side_requests: list[ModelRequest] = []
         """The requests that agents made for themselves, such as for a title."""
-        self.holding = threading.Event()
-        """Set while a reply waits at a `Hold` or a `Stall`."""
-        self._script = Script(script)
-        self._lock = threading.RLock()
-        self._releases = threading.Semaphore(0)
-        self._held = 0
+        self._load(script)
         self._closing = threading.Event()
         self._errors: list[Exception] = []
         self._http: _Http | None = None
@@ -75,27 +69,6 @@ class ModelServer:
         from tackroom import Endpoint
 
         return Endpoint(self.url, self.api_key)
-
-    @property
-    def remaining(self) -> list[Step | Choose]:
-        """The steps that have not been played."""
-        with self._lock:
-            return self._script.remaining
-
-    def add(self, *steps: Step | Choose) -> None:
-        """Append steps to the script."""
-        with self._lock:
-            self._script.add(steps)
-
-    def play(self, script: Iterable[Step | Choose] | Choose) -> None:
-        """Drop whatever is left of the script, and play this one."""
-        with self._lock:
-            self._script = Script(script)
-            self._releases = threading.Semaphore(0)
-
-    def release(self) -> None:
-        """Let one reply past its `Hold`, now or when it gets there."""
-        self._releases.release()
 
     def _answer(self, request: ModelRequest) -> tuple[list[Action], Tokens]:
         with self._lock:

@@ -17,14 +17,15 @@ from typing import Any
 from ..._agents.spec import AgentSpec, Transport
 from ..._options import AcpAgent
 from .._request import Conversation, Message, ModelRequest, Text, Thought, Tool, ToolUse
-from .._script import Action, Choose, Script
+from .._script import Action, Choose
+from .._scripted import Scripted
 from .._steps import Fail, Hold, Pause, Stall, Step
 from .driver import CAPABILITIES, TRANSPORT, FakeDriver
 
 _POLL = 0.02
 
 
-class FakeAgent(AcpAgent):
+class FakeAgent(AcpAgent, Scripted):
     """An agent that plays `script`, in a process of its own, with nothing installed. Pass it wherever an agent goes.
 
     The script is the same as a `ModelServer`'s. Any other process can run `command` as an ACP agent, for as long as
@@ -34,15 +35,8 @@ class FakeAgent(AcpAgent):
     def __init__(self, script: Iterable[Step | Choose] | Choose = (), *, id: str = "fake") -> None:
         self.prompts: list[str] = []
         """Each prompt and steering message that it was sent, oldest first."""
-        self.requests: list[ModelRequest] = []
-        """What its model was asked, oldest first."""
-        self.holding = threading.Event()
-        """Set while a reply waits at a `Hold` or a `Stall`."""
-        self._script = Script(script)
+        self._load(script)
         self._sessions: dict[str, list[dict[str, str]]] = {}
-        self._lock = threading.RLock()
-        self._releases = threading.Semaphore(0)
-        self._held = 0
         self._token = secrets.token_hex(16)
 
         listener = socket.create_server(("127.0.0.1", 0), backlog=256)
@@ -53,27 +47,6 @@ class FakeAgent(AcpAgent):
 
     def __repr__(self) -> str:
         return f"FakeAgent(id={self.id!r})"
-
-    @property
-    def remaining(self) -> list[Step | Choose]:
-        """The steps that have not been played."""
-        with self._lock:
-            return self._script.remaining
-
-    def add(self, *steps: Step | Choose) -> None:
-        """Append steps to the script."""
-        with self._lock:
-            self._script.add(steps)
-
-    def play(self, script: Iterable[Step | Choose] | Choose) -> None:
-        """Drop whatever is left of the script, and play this one."""
-        with self._lock:
-            self._script = Script(script)
-            self._releases = threading.Semaphore(0)
-
-    def release(self) -> None:
-        """Let one reply past its `Hold`, now or when it gets there."""
-        self._releases.release()
 
     def _describe(self) -> AgentSpec:
         def driver(setup: Any) -> FakeDriver:
