@@ -39,6 +39,12 @@ async def test_text_of_the_wrong_type_never_reaches_the_caller(puppet):
     assert result.text == text_of(events) == "a"
 
 
+@only(lambda wire: wire.agent == "codex")
+@pytest.mark.filterwarnings("error::DeprecationWarning")
+async def test_a_null_command_is_not_read_from_our_stdin(puppet):
+    assert (await puppet.play("send(wire.tool(None)); say('a'); end()"))[1].text == "a"
+
+
 async def test_an_object_that_is_no_message_is_reported(puppet):
     events, result = await puppet.play("send([{}, {'level': 'info'}, {'id': 999, 'result': 1}]); say('a'); end()")
     assert result.text == "a"

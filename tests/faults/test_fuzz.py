@@ -170,6 +170,7 @@ async def converse(entries, cwd):
     return endings
 
 
+@pytest.mark.filterwarnings("error::DeprecationWarning")
 @pytest.mark.timeout(SECONDS + 180)
 @pytest.mark.parametrize("sample", CORPUS, ids=lambda path: path.stem)
 async def test_only_typed_errors_come_out(sample, tmp_path, monkeypatch):

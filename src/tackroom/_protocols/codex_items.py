@@ -16,7 +16,7 @@ _STATUSES: dict[str, ToolStatus] = {"failed": "failed", "declined": "denied", "i
 def bare_command(command: str) -> str:
     """The line inside `/bin/bash -lc '...'`. The model may pick the shell, so only the system's are taken for one."""
     try:
-        shell, flag, line = shlex.split(command)
+        shell, flag, line = shlex.split(command or "")  # Given `None`, Python 3.11 would read our stdin.
     except ValueError:
         return command
     known = any(shell == folder + name for folder in _SHELLS for name in ("bash", "zsh", "sh", "dash"))
