@@ -27,7 +27,7 @@ def eventually(condition, seconds=120):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         assert time.monotonic() < deadline, "It never happened."
-        time.sleep(0.05)
+        time.sleep(0.1)
     return found
 
 

@@ -48,7 +48,7 @@ def stop_at(project, model, gate):
     project.reached(gate)
     second = project.start("worker", cwd=clone, file="worker.toml")
     branch = project.board.attempts(1)[-1].branch
-    eventually(lambda: git(remote, "branch", "--list", branch) and len(project.board.workers()) == 2)
+    eventually(lambda: len(project.board.workers()) == 2 and git(remote, "branch", "--list", branch))
     return first, second, remote
 
 
