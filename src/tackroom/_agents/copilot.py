@@ -62,8 +62,9 @@ def _server(server: McpServer) -> Json:
 
 
 CAPABILITIES = Capabilities(
-    "streaming thinking usage model set_model effort instructions endpoint images deny read_only edit allow ask "
+    "streaming thinking usage model set_model effort instructions endpoint images read_only edit allow ask "
     "allowed_tools mcp_servers tools subagents resume token_budget",
+    deny=native("every policy runs it on a private copy of its `config.json`, which without a keychain has its token"),
     project_config=native("it does not start where there is a `.github/hooks`, unless `project_config=True`"),
     plan=unsupported("the to-do list that it sends is empty"),
     models=unsupported("it lists none on an endpoint, which is all that we can test"),
