@@ -71,3 +71,10 @@ async def test_a_status_that_is_no_number_is_left_out(puppet):
     with pytest.raises(tackroom.ModelError) as caught:
         await puppet.play("send(wire.failed('teapot', 'No luck'))")
     assert caught.value.status is None
+
+
+@one_dialect
+async def test_an_agent_may_cancel_its_own_turn(puppet):
+    async with puppet.session() as session:
+        assert (await session.run("send(wire.cancelled())")).stop_reason == "cancelled"
+        assert (await session.run("say('Next'); end()")).text == "Next"

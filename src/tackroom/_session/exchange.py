@@ -47,6 +47,8 @@ if TYPE_CHECKING:
 CANCEL_GRACE = 5.0
 #: A retry after a rate limit that is further away than this many seconds is not waited for.
 LONGEST_WAIT = 60.0
+#: Seconds in which we hear that a process has exited.
+EXIT_NOTICE = 0.25
 
 
 class Exchange(Sink):
@@ -181,8 +183,10 @@ class Exchange(Sink):
 
     def end(self, reason: StopReason = "done", output: Any = None) -> None:
         if self.running and not self.cancelling:
-            if reason == "cancelled" and (process := self._driver.process) and process.dying:
-                return  # A launcher has died, and the agent behind it took our SIGTERM for a cancel. The exit follows.
+            if reason == "cancelled" and (process := self._driver.process):
+                # Nobody asked for this. Qwen Code says it when its launcher dies, and then the exit is the real news.
+                self._loop.call_later(EXIT_NOTICE, lambda: None if process.dying else self._finish())
+                return
             self.stop_reason = "denied" if reason == "done" and self._ended_on_refusal and not self._message else reason
             self.output = output
         self._finish()
