@@ -73,3 +73,10 @@ wire.hear = garbled
 """
     with pytest.raises(tackroom.ProtocolError):
         await puppet.play("end()", env={"PUPPET_START": garble})
+
+
+@only(lambda wire: wire.agent == "codex")
+async def test_a_thread_without_an_id_is_a_typed_error(puppet):
+    nameless = "result = wire.result; wire.result = lambda method: {**result(method), 'thread': {'id': ''}}"
+    with pytest.raises(tackroom.ProtocolError, match="no id"):
+        await puppet.play("end()", env={"PUPPET_START": nameless})

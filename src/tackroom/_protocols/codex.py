@@ -81,7 +81,8 @@ class CodexDriver(CodexThread):
         return {}
 
     async def prompt(self, parts: Parts, schema: Json | None) -> None:
-        assert self.session_id
+        if not self.session_id:
+            raise self.unreadable(ValueError("the thread has no id"))
         self._running, self._outcome, self._used = {self.session_id: None}, None, _NOTHING
         for leftovers in (self.calls, self._owed, self._streamed):
             leftovers.clear()
