@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import sys
 from pathlib import Path
 from unittest import mock
@@ -11,6 +12,9 @@ import pytest
 from tackroom.testing._isolation import isolation
 
 pytest_plugins = ["tackroom.testing._pytest"]
+
+# A suite that was started in the background inherits an ignored SIGINT, and so would the programs that it interrupts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 USER_CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 CACHE = Path(os.environ.get("TACKROOM_DEV_CACHE") or USER_CACHE / "tackroom-dev")

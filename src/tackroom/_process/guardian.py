@@ -19,6 +19,7 @@ import time
 
 LINUX = sys.platform == "linux"
 PR_SET_CHILD_SUBREAPER = 36
+SYS_PIDFD_OPEN = 434
 GRACE_WITHOUT_HOST = 1.0
 GRACE_AFTER_EXIT = 0.2
 
@@ -116,7 +117,8 @@ class Guardian:
                     self.stop(GRACE_WITHOUT_HOST)
         if not LINUX:
             attempt(os.killpg, self.child, signal.SIGKILL)
-        return bool(hosts)
+        # An agent that ends when its stdin closes may be gone before we have heard of the host's death.
+        return bool(hosts) and not any(fd == host_pidfd or flags & select.POLLHUP for fd, flags in poll.poll(0))
 
     def obey(self) -> bool:
         """Carry out the host's orders, and say whether there were any."""
@@ -144,11 +146,11 @@ def main(host: int) -> None:
     if LINUX:
         import ctypes
 
-        ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-        try:  # noqa: SIM105
-            host_pidfd = os.pidfd_open(host_pid)
-        except (OSError, AttributeError):  # A kernel before 5.3, or a Python built for one.
-            pass
+        libc = ctypes.CDLL(None)
+        libc.prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        # Not `os.pidfd_open`, which conda-forge's Python lacks. It fails on a kernel before 5.3.
+        if (fd := libc.syscall(SYS_PIDFD_OPEN, host_pid, 0)) >= 0:
+            host_pidfd = fd
 
     wake, waker = os.pipe()
     os.set_blocking(waker, False)

@@ -11,7 +11,6 @@ async function move(card, lane, above) {
   try {
     await send(`/api/board/tasks/${card.dataset.task}/move`, body);
     await refresh();
-    document.getElementById(card.id)?.focus();
   } catch (error) {
     complain(error.message);
   }

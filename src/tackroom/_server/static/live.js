@@ -36,7 +36,9 @@ async function update() {
   if (!page.getElementById("app")) return complain("The server has restarted. Open the link that it printed.");
   const scroller = document.querySelector("[data-stick]");
   const atEnd = scroller && scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 80;
+  const focused = document.activeElement.id;
   Idiomorph.morph(app(), page.getElementById("app"), { callbacks: { beforeAttributeUpdated: mayChange } });
+  if (document.activeElement === document.body) document.getElementById(focused)?.focus(); // A moved card loses it.
   document.title = page.title;
   if (atEnd) scroller.scrollTop = scroller.scrollHeight;
   if ("poll" in app().dataset) setTimeout(refresh, 700);
