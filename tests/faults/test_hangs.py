@@ -1,8 +1,10 @@
 import asyncio
+import sys
 
 import pytest
 
 import tackroom
+from tackroom._process import framing
 from tackroom._session import exchange
 from tests.faults.rig import drain, gone, long_lived, one_dialect, only, until
 
@@ -143,3 +145,10 @@ async def test_a_retried_401_fails_at_once_and_a_retried_500_does_not(puppet):
     events, result = await puppet.play("send(wire.retry(500)); say('Back'); end()")
     assert result.text == "Back"
     assert [event.status for event in events if isinstance(event, tackroom.Retry)] == [500]
+
+
+async def test_requests_from_an_agent_that_reads_no_answers_do_not_pile_up(monkeypatch):
+    monkeypatch.setattr(framing, "MAX_LINE", 2**20)
+    flood = """while True: print('{"id": "%s", "method": "unknown"}' % ("x" * 10_000))"""
+    with pytest.raises(tackroom.ProtocolError, match="unread"):
+        await tackroom.run(tackroom.AcpAgent([sys.executable, "-c", flood]), "Go")

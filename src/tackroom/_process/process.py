@@ -81,6 +81,11 @@ class Process:
     def stderr(self) -> str:
         return self._stderr[-STDERR_TAIL:].decode(errors="replace")
 
+    @property
+    def unread(self) -> int:
+        """How many bytes wait for the child to read its stdin."""
+        return self._stdin.get_write_buffer_size() if self._stdin else 0
+
     def note(self, data: bytes) -> None:
         """Add to the tail that is kept for diagnostics."""
         self._stderr += data[-STDERR_TAIL:]

@@ -177,7 +177,9 @@ class Driver:
     def send(self, message: Json) -> None:
         if recording := self.setup.recording:
             recording.write({"to_agent": message})
-        if self.process:
+        if self.process and self.process.unread > framing.MAX_LINE:
+            self.abandon(ProtocolError(f"{self.setup.name} has left over the limit of 128 MiB of our messages unread."))
+        elif self.process:
             self.process.write(msgspec.json.encode(message) + b"\n")
 
     def background(self, work: Coroutine[Any, Any, object]) -> None:
