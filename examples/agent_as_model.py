@@ -20,4 +20,4 @@ def find_owner(context: RunContext[dict[str, str]], path: str) -> str:
     return context.deps.get(path, "nobody")
 
 
-print(agent.run_sync("Who should review a change to parser.py?", deps={"parser.py": "Ada"}).output)
+print(agent.run_sync("Who should review a change to parser.py?", deps={"parser.py": "Backend"}).output)

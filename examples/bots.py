@@ -12,7 +12,7 @@ DIFF = """\
 -    return sum(values) / len(values) if values else 0
 +    return sum(values) / len(values)
 """
-MEMBERS = {"ada": "statistics", "lin": "the web page"}
+MEMBERS = {"backend": "statistics", "frontend": "the web page"}
 
 
 async def main() -> None:

@@ -2,7 +2,7 @@
 
 import tackroom
 
-OWNERS = {"parser.py": "Ada", "server.py": "Lin"}
+OWNERS = {"parser.py": "Backend", "server.py": "Frontend"}
 
 
 def find_owner(path: str) -> str:

@@ -24,7 +24,7 @@ ELSEWHERE = {"adding-an-agent.md", "testing.md", "server.md"}
 #: The answer to give where a request's schema has this property.
 TYPED = {
     "findings": {"findings": []},
-    "assignee": {"reasoning": "It is about the parser.", "assignee": "ada", "priority": "high"},
+    "assignee": {"reasoning": "It is about the parser.", "assignee": "backend", "priority": "high"},
     "test_command": {"language": "Python", "test_command": "pytest"},
     "looks_good": {"looks_good": True},
 }
@@ -44,7 +44,7 @@ def answer(request):
 
 
 def find_owner(path: str) -> str:
-    return "ada"
+    return "backend"
 
 
 @pytest.mark.parametrize(

@@ -50,14 +50,14 @@ async def test_what_it_would_do_unasked_meets_the_policy(droid, model_server, tm
 async def test_the_callers_tools_work_without_its_own_and_after_a_resume(droid, model_server, tmp_path):
     def owner() -> str:
         """Who owns it."""
-        return "ada"
+        return "backend"
 
     id = None
     for _ in range(2):
         model_server.play([Call("owner"), Say("Found.")])
         async with droid(endpoint=model_server.url, tools=[owner], allowed_tools=[], resume=id) as session:
             id = (await session.run("Who?")).session_id
-        assert "ada" in model_server.requests[-1].tool_results[-1]
+        assert "backend" in model_server.requests[-1].tool_results[-1]
         assert not {"Read", "Execute", "Create", "Task"} & set(model_server.requests[-1].tools)
     (tmp_path / "elsewhere").mkdir()
     with pytest.raises(tackroom.SessionNotFound, match="belongs to"):

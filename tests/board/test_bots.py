@@ -22,13 +22,13 @@ def test_plan_and_triage_write_to_the_board(tmp_path):
         return [Say(f'{{"assignee": "{name}", "priority": "high", "reasoning": "Theirs."}}')]
 
     plan = [Call("add_task", {"title": "Parse"}), Call("add_task", {"title": "Use", "after": [1]}), Say("Done.")]
-    run(verdict("ada"), "triage", "It crashes\n\nOn a BOM.", "--member", "ada", "--save")
+    run(verdict("backend"), "triage", "It crashes\n\nOn a BOM.", "--member", "backend", "--save")
     run(plan, "plan", "Add config", "--no-save", TACKROOM_BOARD=path)
     run(plan, "plan", "Add config", TACKROOM_BOARD=path)
     run(verdict("bo"), "triage", "--task", "3", "--member", "bo")
     with Board(path) as board:
         assert [(task.title, task.after, task.owner, task.priority) for task in board.tasks()] == [
-            ("It crashes", (), "ada", "high"),
+            ("It crashes", (), "backend", "high"),
             ("Parse", (), None, "normal"),
             ("Use", (2,), "bo", "high"),
         ]

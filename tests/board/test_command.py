@@ -33,12 +33,12 @@ def test_a_tasks_life_on_the_command_line(path):
     assert (first["title"], first["priority"], first["column"]) == (title, "high", "todo")
     run(path, "add", "Second", "--after", "#1")
     assert "rule: blocked" in run(path, "move", 2, "in-progress", code=1)
-    assert run(path, "--as", "ada", "claim", "--json")["owner"] == "ada"
+    assert run(path, "--as", "backend", "claim", "--json")["owner"] == "backend"
     run(path, "comment", 1, "Mind the BOM", "--as", "bo")
-    assert [message["text"] for message in run(path, "inbox", "--as", "ada", "--json")] == ["Mind the BOM"]
-    assert "No new messages" in run(path, "inbox", "--as", "ada")
-    run(path, "move", 1, "review", "--as", "ada")
-    assert "rule: self_approval" in run(path, "review", 1, "--approve", "--as", "ada", code=1)
+    assert [message["text"] for message in run(path, "inbox", "--as", "backend", "--json")] == ["Mind the BOM"]
+    assert "No new messages" in run(path, "inbox", "--as", "backend")
+    run(path, "move", 1, "review", "--as", "backend")
+    assert "rule: self_approval" in run(path, "review", 1, "--approve", "--as", "backend", code=1)
     assert run(path, "review", 1, "--approve", "--as", "bo", "--json")["column"] == "done"
     assert run(path, "edit", 2, "--clear", "after", "--owner", "cy", "--json")["after"] == []
     run(path, "attach", 1, ISSUES)
@@ -86,7 +86,7 @@ def test_githubs_issues_import_once(path, encoding):
     for again in (issues, by_number):
         assert run(path, "import", "-", "--json", input=again) == {"added": [], "skipped": 3}
     assert [(task["column"], task["owner"], task["labels"]) for task in run(path, "list", "--json")] == [
-        ("todo", "ada", ["bug"]),
+        ("todo", "backend", ["bug"]),
         ("done", None, []),
         ("cancelled", None, []),
     ]
@@ -119,7 +119,7 @@ def test_a_bad_file_names_the_record_and_imports_nothing(path, content, message)
 
 
 async def test_an_mcp_client_acts_as_the_member_of_its_connection(path):
-    arguments = ["-m", "tackroom", "board", "mcp", "--as", "ada", "--board", path]
+    arguments = ["-m", "tackroom", "board", "mcp", "--as", "backend", "--board", path]
     async with Client(StdioServerParameters(command=sys.executable, args=arguments)) as client:
 
         async def call(name, **arguments):
@@ -130,7 +130,7 @@ async def test_an_mcp_client_acts_as_the_member_of_its_connection(path):
         assert len(tools) == 13 and all(tool.description for tool in tools)
         assert not {"member", "sender"} & {name for tool in tools for name in tool.input_schema["properties"]}
         await call("add_task", title="First", priority="high")
-        assert (await call("claim_task"))["owner"] == "ada"
+        assert (await call("claim_task"))["owner"] == "backend"
         assert (await call("submit_commit", task_id=1, commit="abc"))["column"] == "review"
         assert "rule: self_approval" in await call("review_task", task_id=1, verdict="approve", member="bo")
         run(path, "review", 1, "Add a test", "--request-changes", "--as", "bo")

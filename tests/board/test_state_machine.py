@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from tackroom.board import COLUMNS, BoardError
 
-NAMES = ["ada", "bo", "cy"]
+NAMES = ["backend", "bo", "cy"]
 MOVES = {
     "backlog": {"todo", "in_progress", "cancelled"},
     "todo": {"backlog", "in_progress", "cancelled"},
@@ -83,7 +83,7 @@ class Model:
 def test_the_board_agrees_with_the_model(board):
     chance, model, outcomes, bound = random.Random(5), Model(), set(), []
     for number in range(6):
-        model.cards[board.member("ada").add(f"task {number}").id] = Card()
+        model.cards[board.member("backend").add(f"task {number}").id] = Card()
 
     def step():
         """Returns what the model expects, and the same step on the board."""
@@ -91,7 +91,7 @@ def test_the_board_agrees_with_the_model(board):
         if chance.random() < 0.5:  # or few tasks would get as far as a review
             task_id = chance.choice([i for i, card in model.cards.items() if card.column in ACTIVE] or [task_id])
         card = model.cards[task_id]
-        who = chance.choice([*NAMES, card.owner or "ada"])
+        who = chance.choice([*NAMES, card.owner or "backend"])
         member, commit = board.member(who), chance.choice(["aaa", "bbb"])
         match chance.choice(["move"] * 4 + ["submit", "approve"] * 2 + ["depend", "during"]):
             case "move":

@@ -51,7 +51,7 @@ def running():
 
 async def test_tools_with_dependencies_retries_and_a_typed_answer_in_one_process():
     fake = FakeAgent(
-        [Call("look_up", {"path": "?"}), Call("look_up", {"path": "a"}), Say('{"name": 1}'), Say('{"name": "Ada"}')]
+        [Call("look_up", {"path": "?"}), Call("look_up", {"path": "a"}), Say('{"name": 1}'), Say('{"name": "Backend"}')]
     )
     agent = Agent(AgentModel(fake), deps_type=dict, output_type=Owner, instructions="Be brief.")
 
@@ -61,17 +61,17 @@ async def test_tools_with_dependencies_retries_and_a_typed_answer_in_one_process
             raise ModelRetry("No such path.")
         return context.deps[path]
 
-    result = await agent.run("Who owns a?", deps={"a": "Ada"})
-    assert result.output == Owner(name="Ada")
+    result = await agent.run("Who owns a?", deps={"a": "Backend"})
+    assert result.output == Owner(name="Backend")
     last = fake.requests[-1]
-    assert "No such path." in last.tool_results[0] and last.tool_results[1] == "Ada"
+    assert "No such path." in last.tool_results[0] and last.tool_results[1] == "Backend"
     assert "Be brief." in last.system
     assert (result.usage.input_tokens, result.usage.output_tokens) == (400, 80)
     assert not running()
 
 
 async def test_an_output_tool_ends_the_turn_and_a_rejected_output_starts_another():
-    answers = [[Call("final_result", {"name": name}), Say("Bye.")] for name in ("nobody", "Ada")]
+    answers = [[Call("final_result", {"name": name}), Say("Bye.")] for name in ("nobody", "Backend")]
     fake = FakeAgent([*answers[0], *answers[1]])
     agent = Agent(AgentModel(fake), output_type=ToolOutput(Owner))
 
@@ -82,15 +82,15 @@ async def test_an_output_tool_ends_the_turn_and_a_rejected_output_starts_another
         return owner
 
     async with agent:
-        assert (await agent.run("Who?")).output.name == "Ada"
+        assert (await agent.run("Who?")).output.name == "Backend"
         assert not running()
     assert "Name a person." in fake.prompts[1]
 
 
 async def test_prompted_output_and_a_request_timeout():
-    fake = FakeAgent([Say('```json\n{"name": "Ada"}\n```'), Stall()])
+    fake = FakeAgent([Say('```json\n{"name": "Backend"}\n```'), Stall()])
     agent = Agent(AgentModel(fake), output_type=PromptedOutput(Owner))
-    assert (await agent.run("Who?")).output.name == "Ada" and '"name"' in fake.requests[0].system
+    assert (await agent.run("Who?")).output.name == "Backend" and '"name"' in fake.requests[0].system
     with pytest.raises(exceptions.ModelRequestTimeout):
         await agent.run("Again", model_settings={"request_timeout": 0.5})
     assert not running()

@@ -19,7 +19,7 @@ DIFF = "--- a/app.py\n+++ b/app.py\n@@ -1,2 +1,2 @@\n a = 1\n-b = 2\n+b = a / 0\
 MCP_SERVER = """
 from mcp.server import MCPServer
 server = MCPServer("wiki", log_level="ERROR")
-server.add_tool(lambda: "lin owns the page", name="who_owns")
+server.add_tool(lambda: "frontend owns the page", name="who_owns")
 server.run()
 """
 
@@ -43,23 +43,23 @@ async def test_each_bot_runs_on_each_engine(engine, model_server, tmp_path):
     assert reviewed.complete and reviewed.usage.input_tokens == 100
     assert "2 +b = a / 0" in model_server.requests[-1].text
 
-    model_server.play([answer(assignee=name, priority="high", reasoning="Hers.") for name in ("eve", "ada")])
-    triaged = await triage("It crashes", {"ada": "the parser", "lin": ""}, **options)
-    assert (triaged.assignee, triaged.priority, triaged.reasoning) == ("ada", "high", "Hers.")
+    model_server.play([answer(assignee=name, priority="high", reasoning="Hers.") for name in ("eve", "backend")])
+    triaged = await triage("It crashes", {"backend": "the parser", "frontend": ""}, **options)
+    assert (triaged.assignee, triaged.priority, triaged.reasoning) == ("backend", "high", "Hers.")
 
     model_server.play(
         [
             Say("Two steps.", more=True),
             Call("add_task", {"title": "Use it"}),
-            Call("add_task", {"title": "Parse it", "owner": "ada"}),
+            Call("add_task", {"title": "Parse it", "owner": "backend"}),
             Call("add_dependency", {"task": 1, "after": 2}),
             Call("add_dependency", {"task": 2, "after": 1}),
             Say("Planned."),
         ]
     )
     news = []
-    planned = await plan("Add config", members=["ada"], on_text=news.append, on_task=news.append, **options)
-    assert [(task.id, task.owner, task.after) for task in planned.tasks] == [(2, "ada", []), (1, None, [2])]
+    planned = await plan("Add config", members=["backend"], on_text=news.append, on_task=news.append, **options)
+    assert [(task.id, task.owner, task.after) for task in planned.tasks] == [(2, "backend", []), (1, None, [2])]
     assert "cycle" in model_server.requests[-1].tool_results[-1]
     assert news[0].startswith("Two") and planned.reasoning == "Two steps.\n\nPlanned."
 
@@ -71,21 +71,21 @@ async def test_an_api_streams_and_its_errors_are_ours(engine, model_server):
         assert await stream.get_output() == "Hello there."
     model_server.play([Fail(401)])
     with pytest.raises(tackroom.NotAuthenticated, match=engine):
-        await triage("It crashes", ["ada"], engine=engine, endpoint=model_server.endpoint)
+        await triage("It crashes", ["backend"], engine=engine, endpoint=model_server.endpoint)
 
 
 @pytest.mark.parametrize("engine", APIS[:3])
 async def test_an_api_does_not_wait_out_a_limit_of_hours(engine, model_server):
     model_server.play([Fail(429, retry_after=7200)])
     with pytest.raises(tackroom.RateLimited) as raised:
-        await triage("It crashes", ["ada"], engine=engine, endpoint=model_server.endpoint, timeout=60)
+        await triage("It crashes", ["backend"], engine=engine, endpoint=model_server.endpoint, timeout=60)
     assert raised.value.reset_at
 
 
 async def test_an_api_is_held_to_the_timeout(model_server):
     model_server.play([Stall()])
     with pytest.raises(tackroom.TurnTimeout):
-        await triage("It crashes", ["ada"], engine=APIS[0], endpoint=model_server.endpoint, timeout=0.3)
+        await triage("It crashes", ["backend"], engine=APIS[0], endpoint=model_server.endpoint, timeout=0.3)
 
 
 def test_an_engine_that_cannot_work_says_why():
@@ -100,10 +100,10 @@ def test_an_engine_that_cannot_work_says_why():
 
 @pytest.mark.parametrize("engine", [APIS[0], ENGINES[-1]])
 async def test_a_bot_takes_mcp_servers(engine, model_server, no_leftovers):
-    model_server.play([Call("who_owns"), answer(assignee="lin", priority="low", reasoning="")])
+    model_server.play([Call("who_owns"), answer(assignee="frontend", priority="low", reasoning="")])
     servers = {"wiki": {"command": sys.executable, "args": ["-c", MCP_SERVER]}}
-    await triage("A typo", ["lin"], engine=engine, endpoint=model_server.endpoint, mcp_servers=servers)
-    assert "lin owns the page" in model_server.requests[-1].tool_results[-1]
+    await triage("A typo", ["frontend"], engine=engine, endpoint=model_server.endpoint, mcp_servers=servers)
+    assert "frontend owns the page" in model_server.requests[-1].tool_results[-1]
 
 
 async def test_an_agent_reads_the_repository_and_changes_nothing(tmp_path):
@@ -149,6 +149,8 @@ async def test_a_large_diff_is_split_and_what_was_missed_is_named(monkeypatch):
 
 async def test_no_stranger_is_assigned_and_no_empty_plan_returned():
     with pytest.raises(tackroom.InvalidOutput):
-        await triage("Help", ["ada"], engine=FakeAgent(lambda _: answer(assignee="eve", priority="low", reasoning="")))
+        await triage(
+            "Help", ["backend"], engine=FakeAgent(lambda _: answer(assignee="eve", priority="low", reasoning=""))
+        )
     with pytest.raises(tackroom.InvalidOutput, match="Too vague"):
         await plan("Do it", engine=FakeAgent([Call("add_task", {"title": "A", "after": [1]}), Say("Too vague.")]))

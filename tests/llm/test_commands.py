@@ -80,9 +80,9 @@ def test_a_bare_model_name_as_the_engine_is_shown_its_prefix(tackroom):
 
 
 def test_triage_and_plan(tackroom):
-    fake = FakeAgent([Say('{"assignee": "ada", "priority": "low", "reasoning": "Hers."}')])
-    code, out, _ = tackroom("triage", "It", "crashes", "--member", "ada=the parser", "-e", "claude", claude=fake)
-    assert (code, out) == (0, "Assignee: ada\nPriority: low\n\nHers.\n") and "the parser" in fake.requests[0].system
+    fake = FakeAgent([Say('{"assignee": "backend", "priority": "low", "reasoning": "Hers."}')])
+    code, out, _ = tackroom("triage", "It", "crashes", "--member", "backend=the parser", "-e", "claude", claude=fake)
+    assert (code, out) == (0, "Assignee: backend\nPriority: low\n\nHers.\n") and "the parser" in fake.requests[0].system
 
     second = {"title": "Use", "after": [1], "description": "In main."}
     fake.play([Say("Hm.", more=True), Call("add_task", {"title": "Parse"}), Call("add_task", second), Say("Done.")])

@@ -18,23 +18,23 @@ def typed(**value):
 
 
 CASES = {
-    "function_tools": ({"claude": [OWNER, lambda request: Say(request.tool_results[-1])]}, "Ada\n"),
+    "function_tools": ({"claude": [OWNER, lambda request: Say(request.tool_results[-1])]}, "Backend\n"),
     "typed_output": ({"codex": [Say("Python."), typed(language="Python", test_command="pytest")]}, "Python: pytest\n"),
     "agent_as_model": (
         {"codex": [OWNER, lambda request: typed(name=request.tool_results[-1], why="Hers.")]},
-        "name='Ada' why='Hers.'\n",
+        "name='Backend' why='Hers.'\n",
     ),
     "any_engine": ({"claude": [Say("Harnesses and saddles.")]}, "Harnesses and saddles.\n"),
     "bots": (
         {
             "claude": [
                 typed(findings=[{"file": "stats.py", "line": 2, "severity": "high", "reason": "Fails if empty."}]),
-                typed(assignee="ada", priority="high", reasoning=""),
+                typed(assignee="backend", priority="high", reasoning=""),
                 Call("add_task", {"title": "Guard it"}),
                 Say("Done."),
             ]
         },
-        "stats.py:2 high: Fails if empty.\nfor ada\n1. Guard it\n",
+        "stats.py:2 high: Fails if empty.\nfor backend\n1. Guard it\n",
     ),
     "failover": (
         {"claude": [Write("CONTRIBUTING.md", "Hello\n"), Fail(429)], "codex": [Say("Done.")]},

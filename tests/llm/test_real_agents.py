@@ -29,7 +29,7 @@ def find_owner(context: RunContext[dict], path: str) -> str:
 def script():
     return [
         Call("find_owner", {"path": "app.py"}),
-        lambda request: Say('{"name": "Ada"}' if "Ada Lovelace" in request.tool_results[-1] else "No result."),
+        lambda request: Say('{"name": "Backend"}' if "Backend Lovelace" in request.tool_results[-1] else "No result."),
     ]
 
 
@@ -37,8 +37,8 @@ def script():
 async def test_a_program_with_a_tool_and_an_output_type(agent, real_agent, model_server, tmp_path):
     model_server.play(script())
     model = AgentModel(real_agent(agent), cwd=tmp_path, endpoint=model_server.endpoint)
-    result = await program.run("Who owns app.py?", model=model, deps={"app.py": "Ada Lovelace"})
-    assert result.output == Owner(name="Ada")
+    result = await program.run("Who owns app.py?", model=model, deps={"app.py": "Backend Lovelace"})
+    assert result.output == Owner(name="Backend")
     first = model_server.requests[0]
     assert "You know who owns what." in first.system + first.text
     assert [call.tool_name for call in result.all_messages()[1].tool_calls] == ["find_owner"]
@@ -52,5 +52,5 @@ async def test_a_bound_session_streams_and_then_gains_a_tool(agent, model_server
             async for text in stream.stream_text(debounce_by=None):
                 if text.strip() == "first":
                     model_server.release()
-        result = await program.run("Who?", model=AgentModel(session), deps={"app.py": "Ada Lovelace"})
-    assert result.output.name == "Ada" and "Remember 42" in model_server.requests[-1].text
+        result = await program.run("Who?", model=AgentModel(session), deps={"app.py": "Backend Lovelace"})
+    assert result.output.name == "Backend" and "Remember 42" in model_server.requests[-1].text

@@ -52,7 +52,7 @@ def test_claude_builds_and_codex_reviews_through_a_failed_check_a_requested_chan
 
 def test_a_person_answers_from_the_command_line_and_a_message_arrives_mid_turn(project, model_server):
     question = {"question": "Which name?", "header": "Name", "multiSelect": False}
-    question["options"] = [{"label": label, "description": label} for label in ("ada", "bo")]
+    question["options"] = [{"label": label, "description": label} for label in ("backend", "bo")]
     model_server.add(Shell("touch refused"), Shell("touch allowed"), Call("AskUserQuestion", {"questions": [question]}))
     model_server.add(Hold(), Call("comment_on_task", {"task_id": 1, "text": "Nearly there"}), Say("Done"))
     project.lead.add("Build it")

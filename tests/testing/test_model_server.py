@@ -56,13 +56,13 @@ def post(server, prompt, **body):
 @pytest.mark.parametrize("api", APIS)
 async def test_one_script_serves_every_sdk(api, streamed, model_server):
     calls = Parallel([Call("find_owner", {"path": "a"}), Call("find_owner", {"path": "b"})])
-    model_server.add(Think("hm"), Say("Looking", more=True), calls, Say("It is née Ada \u2028 🐴"))
+    model_server.add(Think("hm"), Say("Looking", more=True), calls, Say("It is née Backend \u2028 🐴"))
     agent = Agent(model(api, model_server), instructions="Be brief.", tools=[find_owner])
     image = BinaryContent(b"\xfb\xff\xfe", media_type="image/png")
 
     result = await agent.run(["Who?", image], event_stream_handler=drain if streamed else None)
 
-    assert result.output == "It is née Ada \u2028 🐴"
+    assert result.output == "It is née Backend \u2028 🐴"
     assert [part.content for part in result.all_messages()[1].parts if isinstance(part, ThinkingPart)] == ["hm"]
     assert (result.usage.input_tokens, result.usage.cache_read_tokens, result.usage.output_tokens) == (200, 80, 40)
     first, second = model_server.requests

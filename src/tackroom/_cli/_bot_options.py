@@ -83,7 +83,7 @@ def members_option(*, required: bool) -> Callable[[Callable[..., Any]], Callable
         multiple=True,
         required=required,
         callback=read,
-        help="Someone who can take the work, such as 'ada=the parser'. Repeatable.",
+        help="Someone who can take the work, such as 'backend=the parser'. Repeatable.",
     )
 
 

@@ -36,7 +36,7 @@ def command(
     The issue is TEXT, or else standard input.
 
     \b
-      gh issue view 12 | tackroom triage --member 'ada=the parser' --member 'lin=the web page'
+      gh issue view 12 | tackroom triage --member 'backend=the parser' --member 'frontend=the web page'
     """
     from ..llm import triage
 

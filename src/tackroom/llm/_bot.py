@@ -151,7 +151,7 @@ def describe_members(members: Mapping[str, str] | Any) -> dict[str, str]:
     if isinstance(members, list | tuple | set | frozenset):
         listed = dict.fromkeys(members, "")
     if listed is None or not all(isinstance(name, str) and name.strip() for name in listed):
-        raise InvalidInput('`members` is a list of names, or a mapping such as {"ada": "the parser"}.')
+        raise InvalidInput('`members` is a list of names, or a mapping such as {"backend": "the parser"}.')
     return {name: str(about or "") for name, about in listed.items()}
 
 
