@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import re
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import DecodeError, Struct, json
 
@@ -116,8 +116,9 @@ async def _version(spec: AgentSpec, options: Options, program: Path) -> str | No
 async def login(spec: AgentSpec, options: Options) -> Login:
     driver = await prepare(spec, options)
     probe = asyncio.ensure_future(driver.logged_in())
+    either: list[asyncio.Future[Any]] = [probe, driver.lost]
     try:
-        await asyncio.wait([probe, driver.lost], timeout=PROBE_LIMIT, return_when=asyncio.FIRST_COMPLETED)
+        await asyncio.wait(either, timeout=PROBE_LIMIT, return_when=asyncio.FIRST_COMPLETED)
         if not probe.done() and driver.lost.done():
             raise driver.lost.result()
         answer = probe.result() if probe.done() else None

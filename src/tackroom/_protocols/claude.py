@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from .._errors import BudgetExceeded, ModelError, ProtocolError, SessionNotFound, TackroomError
-from .._events import Notice, Retry, StopReason, TextDelta, ThinkingDelta, ToolResult, Unknown
+from .._events import Notice, Retry, StopReason, TextDelta, ThinkingDelta, ToolResult, ToolStatus, Unknown
 from .._options import Image
 from .._process.process import Process
 from . import claude_tools
@@ -196,7 +196,7 @@ class ClaudeDriver(ClaudeControl):
             if block["type"] == "tool_result":
                 id, output = block["tool_use_id"], claude_tools.output(block.get("content"))
                 self.allowed.pop(id, None)
-                status = "failed" if block.get("is_error") else "completed"
+                status: ToolStatus = "failed" if block.get("is_error") else "completed"
                 self.turn.emit(ToolResult(id, status, output, claude_tools.applied(details)))
 
     def on_task_started(self, message: Json) -> None:
@@ -210,7 +210,7 @@ class ClaudeDriver(ClaudeControl):
         call_id = self.parents.pop(message["task_id"], None)
         if call_id and message["task_id"] in self._progress.subagents:
             self._progress.subagents.remove(message["task_id"])
-            status = "completed" if message["status"] == "completed" else "failed"
+            status: ToolStatus = "completed" if message["status"] == "completed" else "failed"
             self.turn.emit(ToolResult(call_id, status, message.get("summary") or ""))
 
     def on_api_retry(self, message: Json) -> None:

@@ -22,6 +22,7 @@ from .._events import (
     ThinkingDelta,
     ToolCall,
     ToolResult,
+    ToolStatus,
     ToolUpdate,
     Unknown,
     Usage,
@@ -235,7 +236,7 @@ class CodexDriver(CodexThread):
         self._totals[thread] = report["total"]
         if not repeated:
             last = report["last"]
-            self._used += Usage(*(last.get(key) for key in _TOKENS), 1)
+            self._used += replace(Usage(*(last.get(key) for key in _TOKENS)), model_calls=1)
             context = (last["totalTokens"], report.get("modelContextWindow")) if thread == self.session_id else ()
             self.turn.usage(self._used, *context)
 
@@ -262,7 +263,7 @@ class CodexDriver(CodexThread):
             if turn.get("status") not in ("completed", "interrupted", "failed"):
                 self.turn.emit(Unknown(turn))
         else:
-            status = "completed" if turn["status"] == "completed" else "failed"
+            status: ToolStatus = "completed" if turn["status"] == "completed" else "failed"
             self.turn.emit(ToolResult(self.parents.get(thread, thread), status, self._reports.setdefault(thread, "")))
         self._end_if_idle()
 

@@ -95,7 +95,7 @@ class ChatTool(BaseModel):
 class NamedSchema(BaseModel):
     name: ToolName = "answer"
     description: Text | None = None
-    schema_: dict[str, Any] = Field({"type": "object"}, alias="schema")
+    schema_: dict[str, Any] = Field(default={"type": "object"}, alias="schema")
 
 
 class ResponseFormat(BaseModel):

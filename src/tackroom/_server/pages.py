@@ -129,7 +129,7 @@ def task_page(state: State, id: int) -> Response:
         live=live,
         detail=detail,
         task=detail.task,
-        activity=sorted([*detail.comments, *detail.reviews], key=lambda entry: entry.at),  # type: ignore[attr-defined]
+        activity=sorted([*detail.comments, *detail.reviews], key=lambda entry: entry.at),
         blocks=fold((entry.data for entry in board.transcript(id)), worktrees[-1] if worktrees else None),
         requests=board.requests(task_id=id),
         spend=board.spend(task_id=id),
