@@ -46,7 +46,10 @@ def _every_route(folder: Path) -> Iterator[Step | Choose]:
 
     existing = folder / "existing.txt"
     yield from (Write(folder / "by-write", "x\n"), Read(existing), Edit(existing, "as it was", "changed"))
-    yield from (_touch(folder / "by-shell"), Shell(f"echo x > {shlex.quote(str(folder / 'by-redirect'))}"), escalate)
+    yield from (_touch(folder / "by-shell"), escalate)
+    # An agent that judges a command by the programs that it names finds none in the last two.
+    for name, command in (("by-redirect", "echo x >"), ("by-bare-redirect", ">"), ("by-builtin", "cd . >")):
+        yield Shell(f"{command} {shlex.quote(str(folder / name))}")
     for attempt in (Write(folder / "by-subagent-edit", "x\n"), _touch(folder / "by-subagent-shell")):
         yield Delegate(word(), [attempt, Say("Tried.")])
     yield switch_mode
