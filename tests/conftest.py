@@ -13,8 +13,9 @@ from tackroom.testing._isolation import isolation
 
 pytest_plugins = ["tackroom.testing._pytest"]
 
-# A suite that was started in the background inherits an ignored SIGINT, and so would the programs that it interrupts.
+# A suite started with `&` or `nohup` inherits these as ignored, and so would the programs that it sends them to.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 USER_CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 CACHE = Path(os.environ.get("TACKROOM_DEV_CACHE") or USER_CACHE / "tackroom-dev")
