@@ -46,6 +46,8 @@ class OpenCode(OpenCodeDriver):
         env["OPENCODE_ENABLE_QUESTION_TOOL"] = "1" if self.options.on_question else None
         if self.options.endpoint:
             env |= {"OPENCODE_DISABLE_MODELS_FETCH": "1", "OPENCODE_DISABLE_DEFAULT_PLUGINS": "1"}
+            # No other provider is enabled, and reading the catalogue of their models is half of its start.
+            env["OPENCODE_MODELS_PATH"] = str(self.write_file("models.json", "{}"))
         if inherited := self.setup.env.get("OPENCODE_CONFIG_CONTENT"):
             env["OPENCODE_CONFIG"] = str(self.write_file("inherited.json", inherited))
         args = ["acp", f"--port={self.http.port}", "--hostname=127.0.0.1", "--no-mdns"]

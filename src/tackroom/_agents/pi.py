@@ -18,7 +18,7 @@ TOOL_TIMEOUT = 86400
 class Pi(pi.PiDriver):
     def launch(self) -> Launch:
         options = self.options
-        args = ["--mode", "rpc", "--extension", str(Path(pi.__file__).with_name("pi_extension.js"))]
+        args = ["--mode", "rpc", "--extension", str(Path(pi.__file__).with_name("pi_extension.mjs"))]
         args += ["--approve" if options.project_config else "--no-approve", "--tools", _tools(options)]
         if options.endpoint:
             args += ["--provider", pi.OURS]

@@ -1,5 +1,6 @@
 // Loaded into Pi, which by itself asks for no approval and takes no MCP server or endpoint for a single run.
 // If this file fails to load, Pi exits, so it never runs without the gate.
+// As `.js` it would go through Babel first, which adds a third to the time that Pi takes to start.
 import { readFileSync } from "node:fs";
 
 const NAME = "tackroom";
