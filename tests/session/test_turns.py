@@ -4,12 +4,12 @@ import os
 import pickle
 from datetime import UTC, datetime
 
-import psutil
 import pytest
 
 import tackroom
 from tackroom import Done, InvalidInput, PermissionRequest
 from tackroom.testing import Fail, FakeAgent, Hold, Say, Shell, Stall, Write
+from tests.processes import children
 
 pytestmark = pytest.mark.usefixtures("no_leftovers")
 
@@ -66,7 +66,7 @@ async def test_a_start_can_be_interrupted_at_any_step(ending, isolated):
         assert isinstance(outcome, InvalidInput | asyncio.CancelledError | tackroom.Session)
         if outcome is session:
             await session.close()
-        assert not psutil.Process().children()
+        assert not children()
         assert not list(isolated.tmp.glob("tackroom*"))
 
 
