@@ -1,5 +1,6 @@
 """Installs what the demo and the tests need into a cache, once. It needs only Python itself."""
 
+import fcntl
 import glob
 import hashlib
 import json
@@ -21,6 +22,9 @@ CACHE = Path(os.environ.get("TACKROOM_DEV_CACHE") or USER_CACHE / "tackroom-dev"
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 CONSTRAINTS = ROOT / "constraints.txt"
 OLDEST_NODE = (22, 19)  # Pi's requirement
+
+# Many container images set this. Each process would then compile all that it imports, and we start thousands.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 def say(text):
@@ -49,11 +53,15 @@ def environment(name, extra, tools=()):
     folder = CACHE / "environments" / f"{name}-{digest(ROOT, sys.version_info[:2])}"
     python, stamp = folder / "bin/python", folder / "installed"
     wanted = digest(PROJECT["project"], tools, CONSTRAINTS.read_text())
-    if not (python.exists() and stamp.exists() and stamp.read_text() == wanted):
-        say(f"Installing the Python packages into {folder} (about a minute, once)")
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with open(f"{folder}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # The tests and the lint may start together.
+        if python.exists() and stamp.exists() and stamp.read_text() == wanted:
+            return python.parent
+        say(f"Installing the Python packages into {folder} (a minute or two, once)")
         if not (folder / "bin/pip").exists() and not succeeds(sys.executable, "-m", "venv", "--clear", folder):
             sys.exit("Cannot make a virtual environment. On Debian or Ubuntu, install python3-venv.")
-        if not pip(python, "install", "--editable", f"{ROOT}[{extra}]", *tools):
+        if not pip(python, "install", "--no-compile", "--editable", f"{ROOT}[{extra}]", *tools):
             sys.exit("pip could not install the packages. Its message is above.")
         stamp.write_text(wanted)
     return python.parent

@@ -17,6 +17,8 @@ from tackroom._agents.registry import BUILT_IN
 from tackroom._config.files import user_file
 from tackroom.testing import Call, FakeAgent, Say, override
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 #: These need more than a fake, so the test that has it runs them.

@@ -15,7 +15,7 @@ def new_postgres_database():
         yield create
 
 
-@pytest.fixture(params=["sqlite", "postgresql"])
+@pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.slow)])
 def location(request, tmp_path):
     """Where an empty board can be made, on each database."""
     if request.param == "sqlite":

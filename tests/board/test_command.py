@@ -12,6 +12,8 @@ from mcp import Client, StdioServerParameters
 from tackroom._cli import main
 from tackroom.board import Board
 
+pytestmark = pytest.mark.slow
+
 ISSUES = Path(__file__).with_name("issues.json")
 
 

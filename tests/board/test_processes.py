@@ -4,7 +4,11 @@ import subprocess
 import sys
 import time
 
+import pytest
+
 from tackroom.board import Board
+
+pytestmark = pytest.mark.slow
 
 CLAIMER = """
 import sys

@@ -4,7 +4,11 @@ import graphlib
 import random
 from dataclasses import dataclass, field
 
+import pytest
+
 from tackroom.board import COLUMNS, BoardError
+
+pytestmark = pytest.mark.slow
 
 NAMES = ["backend", "bo", "cy"]
 MOVES = {

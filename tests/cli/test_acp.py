@@ -12,6 +12,8 @@ from acp import schema
 from tackroom._server.acp import MOST_AGENTS
 from tackroom.testing import Call, Edit, Fail, Read, Say, Shell, Write
 
+pytestmark = pytest.mark.slow
+
 MCP_SERVER = """
 import os
 from mcp.server import MCPServer

@@ -6,6 +6,8 @@ import pytest
 
 from tackroom.testing import Fail, Hold, Say, Shell
 
+pytestmark = pytest.mark.slow
+
 
 def say(screen, keys, expected):
     before = screen.text.count(expected)

@@ -9,6 +9,8 @@ import pytest
 
 from tackroom.testing import Edit, Hold, Read, Say, Shell, Write
 
+pytestmark = pytest.mark.slow
+
 PROMPT = "always in this run"
 
 

@@ -10,6 +10,8 @@ import pytest
 import tackroom
 from tests.faults.rig import gone, long_lived, one_dialect, until
 
+pytestmark = pytest.mark.slow
+
 DAEMON = "os.system('setsid env -i sleep 300 >/dev/null 2>&1 & echo $! > d.new; mv d.new daemon')"
 STUBBORN = "signal.signal(signal.SIGTERM, signal.SIG_IGN); on_eof = lambda: sleep(300)"
 

@@ -24,6 +24,8 @@ from tackroom._process.process import Captured
 from tackroom._protocols import driver
 from tests.faults.rig import drain
 
+pytestmark = pytest.mark.slow
+
 CORPUS = sorted(Path(__file__).with_name("corpus").glob("*.jsonl"))
 SECONDS = float(os.environ.get("TACKROOM_FUZZ_SECONDS", 0))
 SEED = int(os.environ.get("TACKROOM_FUZZ_SEED", 0))

@@ -8,6 +8,8 @@ from tackroom._process import framing
 from tackroom._session import exchange
 from tests.faults.rig import drain, gone, long_lived, one_dialect, only, until
 
+pytestmark = pytest.mark.slow
+
 asks = only(lambda wire: wire.permission("make"))
 
 

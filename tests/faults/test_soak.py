@@ -24,6 +24,9 @@ from tackroom._session import exchange
 from tackroom.testing import Fail, Pause, Say, Shell, Think
 from tests.faults.dialects import DIALECTS
 from tests.faults.rig import puppet_agent, text_of
+from tests.processes import children
+
+pytestmark = pytest.mark.slow
 
 SEED = int(os.environ.get("TACKROOM_SOAK_SEED", 0))
 TURNS = int(os.environ.get("TACKROOM_SOAK_TURNS", 90))
@@ -239,4 +242,4 @@ async def test_soak_a_real_agent(agent, real_agent, model_server, tmp_path):
     finally:
         await session.close()
     print(f"{agent}: {dict(endings)}")
-    assert not psutil.Process().children()
+    assert not children()

@@ -28,8 +28,9 @@ from pydantic_ai.tools import ToolDefinition
 import tackroom
 from tackroom.llm import AgentModel, _held
 from tackroom.testing import Call, Fail, FakeAgent, Hold, Parallel, Read, Say, Stall, Think
+from tests.processes import children
 
-pytestmark = pytest.mark.usefixtures("no_leftovers")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_leftovers")]
 
 
 class Owner(pydantic.BaseModel):
@@ -46,7 +47,7 @@ def echo_result(request):
 
 
 def running():
-    return [child for child in psutil.Process().children() if child.status() != psutil.STATUS_ZOMBIE]
+    return [child for child in children() if child.status() != psutil.STATUS_ZOMBIE]
 
 
 async def test_tools_with_dependencies_retries_and_a_typed_answer_in_one_process():

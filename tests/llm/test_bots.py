@@ -11,7 +11,7 @@ import tackroom
 from tackroom.llm import Finding, _diff, model, plan, review, triage
 from tackroom.testing import Call, Fail, FakeAgent, Read, Say, Stall, Write
 
-pytestmark = pytest.mark.filterwarnings("ignore::pydantic_ai.exceptions.DeprecatedModelWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::pydantic_ai.exceptions.DeprecatedModelWarning")]
 
 APIS = ["anthropic:claude-sonnet-4-6", "openai:gpt-6", "google:gemini-3-pro", "ollama:qwen3"]
 ENGINES = [*APIS, pytest.param("claude", marks=pytest.mark.real)]

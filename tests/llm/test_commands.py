@@ -6,6 +6,8 @@ import pytest
 
 from tackroom.testing import Call, Fail, FakeAgent, Say, override
 
+pytestmark = pytest.mark.slow
+
 REASON = "50% wrong\n::error::forged \x1b[31mred"
 FINDINGS = json.dumps({"findings": [{"file": "a, b.py", "line": 1, "severity": "high", "reason": REASON}]})
 

@@ -9,6 +9,8 @@ import pytest
 
 from tackroom.testing import Call, Fail, FakeAgent, Read, Say, Write, override
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = Path(__file__).parents[2] / "examples"
 OWNER = Call("find_owner", {"path": "parser.py"})
 

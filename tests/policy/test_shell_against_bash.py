@@ -5,10 +5,13 @@ import shutil
 import subprocess
 import tempfile
 
+import pytest
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from tackroom._policy import shell
+
+pytestmark = pytest.mark.slow
 
 PIECES = [*" ;&|\n'\"\\`$(){}<>#=!*~", " ", " ", "good", "bad", " bad ", "$(bad)", "&&", "2>&1", ">/dev/null", "x"]
 PRELUDE = "good() { :; }; command_not_found_handle() { echo ran > ran; }; PATH=/nonexistent\n"

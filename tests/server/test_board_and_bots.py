@@ -1,9 +1,13 @@
 import base64
 import subprocess
 
+import pytest
+
 from tackroom.board import Board
 from tackroom.board._ledger import Desk, Ledger
 from tackroom.testing import Call, Say, Write
+
+pytestmark = pytest.mark.slow
 
 DIFF = "--- a/a.py\n+++ b/a.py\n@@ -1 +1 @@\n-x = 1\n+x = 2\n"
 

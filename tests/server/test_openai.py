@@ -15,6 +15,8 @@ import pytest
 
 from tackroom.testing import Call, Fail, Read, Say, Stall
 
+pytestmark = pytest.mark.slow
+
 HELLO = [{"role": "user", "content": "Hi"}]
 WEATHER = {
     "type": "function",

@@ -11,6 +11,8 @@ from tackroom.board import Board
 from tackroom.board._ledger import Desk, Ledger
 from tackroom.testing import Edit, Hold, Read, Say, Shell, Stall, Think
 
+pytestmark = pytest.mark.slow
+
 PICTURES = os.environ.get("TACKROOM_SCREENSHOTS")
 MARKUP = '<img src=x onerror="alert(1)"><script>alert(2)</script>'
 DIFF = "--- a/config.py\n+++ b/config.py\n@@ -1,2 +1,2 @@\n def load(path):\n-    return {}\n+    return parse(path)\n"

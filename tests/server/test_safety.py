@@ -8,6 +8,8 @@ import pytest
 
 from tackroom.testing import Say, Shell, Write
 
+pytestmark = pytest.mark.slow
+
 HELLO = [{"role": "user", "content": "Hi"}]
 
 

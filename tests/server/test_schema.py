@@ -2,7 +2,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tackroom.testing import Say
+
+pytestmark = pytest.mark.slow
 
 
 def test_seeded_schemathesis_finds_no_500(serve, tmp_path):

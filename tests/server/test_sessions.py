@@ -8,6 +8,8 @@ import pytest
 
 from tackroom.testing import Call, Fail, Hold, Say, Shell, Stall, Write
 
+pytestmark = pytest.mark.slow
+
 
 def text_of(events):
     return "".join(event["text"] for event in events if event["type"] == "text_delta")

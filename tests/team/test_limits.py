@@ -4,10 +4,14 @@ import itertools
 import json
 from datetime import timedelta
 
+import pytest
+
 from tackroom._team import crew
 from tackroom._team.config import load
 from tackroom._team.worker import work
 from tackroom.testing import Fail, FakeAgent, Say, Write, override
+
+pytestmark = pytest.mark.slow
 
 
 def limited_once(afterwards):

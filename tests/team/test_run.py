@@ -9,6 +9,8 @@ from tackroom import TackroomError
 from tackroom._team.launch import launch
 from tests.team.project import eventually, git
 
+pytestmark = pytest.mark.slow
+
 HOSTILE = "--upload-pack=x; $(touch pwned) `touch pwned` ../../[bold]"
 
 

@@ -12,6 +12,8 @@ from pydantic_ai import Agent, BinaryContent, ModelHTTPError, ThinkingPart
 
 from tackroom.testing import Call, Fail, Hold, ModelServer, Parallel, Pause, Say, Think
 
+pytestmark = pytest.mark.slow
+
 APIS = ["anthropic", "responses", "chat", "gemini"]
 
 
