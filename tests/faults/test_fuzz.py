@@ -144,6 +144,12 @@ async def captured(*_, **__):
     return Captured(0, "{}", "")
 
 
+@pytest.fixture(autouse=True)
+def played_back(monkeypatch):
+    monkeypatch.setattr(driver, "Process", Playback)
+    monkeypatch.setattr(driver, "capture", captured)
+
+
 def check(events, error):
     for event in events:
         assert type(msgspec.json.decode(to_json(event), type=tackroom.Event)) is type(event)
@@ -175,9 +181,7 @@ async def converse(entries, cwd):
 @pytest.mark.filterwarnings("error::DeprecationWarning")
 @pytest.mark.timeout(SECONDS + 180)
 @pytest.mark.parametrize("sample", CORPUS, ids=lambda path: path.stem)
-async def test_only_typed_errors_come_out(sample, tmp_path, monkeypatch):
-    monkeypatch.setattr(driver, "Process", Playback)
-    monkeypatch.setattr(driver, "capture", captured)
+async def test_only_typed_errors_come_out(sample, tmp_path):
     stray = []
     asyncio.get_running_loop().set_exception_handler(lambda _, context: stray.append(context))
     entries = [json.loads(line) for line in sample.read_text().splitlines()]
@@ -195,3 +199,12 @@ async def test_only_typed_errors_come_out(sample, tmp_path, monkeypatch):
             raise
         endings.update(ending if ending in tackroom.__all__ else "Done" for ending in ended)
     print(f"{sample.stem}: {case} cases, {dict(endings)}")
+
+
+@pytest.mark.parametrize("sample", CORPUS, ids=lambda path: path.stem)
+async def test_a_model_that_is_no_name_never_reaches_the_result(sample, tmp_path):
+    entries = [json.loads(line) for line in sample.read_text().splitlines()]
+    for container, key in list(places([entry.get("from_agent") for entry in entries])):
+        if key in ("model", "modelId") and isinstance(container[key], str):
+            container[key] = 0.5
+    assert len(await converse(entries, tmp_path)) == 2

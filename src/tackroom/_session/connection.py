@@ -50,7 +50,8 @@ class Connection:
 
     @property
     def model(self) -> str | None:
-        return self.driver.model if self.driver else self._options.model
+        model = self.driver.model if self.driver else self._options.model
+        return model if isinstance(model, str) else None  # Drivers copy it straight from the agent's JSON.
 
     @cached_property
     def _policy(self) -> "Policy":
