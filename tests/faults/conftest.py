@@ -2,6 +2,7 @@ import pytest
 
 import tackroom
 from tests.faults.dialects import DIALECTS
+from tests.faults.playback import played_back  # noqa: F401
 from tests.faults.rig import drain, puppet_agent, until
 
 

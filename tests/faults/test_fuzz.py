@@ -6,27 +6,21 @@ For a long run, set TACKROOM_FUZZ_SECONDS (and TACKROOM_FUZZ_SEED for other case
 import asyncio
 import copy
 import itertools
-import json
 import os
 import random
-import re
-import sys
 import time
 from collections import Counter
-from pathlib import Path
 
 import msgspec
 import pytest
 
 import tackroom
 from tackroom._events import to_json
-from tackroom._process.process import Captured
 from tackroom._protocols import driver
-from tests.faults.rig import drain
+from tests.faults.playback import CORPUS, read, two_turns
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("played_back")]
 
-CORPUS = sorted(Path(__file__).with_name("corpus").glob("*.jsonl"))
 SECONDS = float(os.environ.get("TACKROOM_FUZZ_SECONDS", 0))
 SEED = int(os.environ.get("TACKROOM_FUZZ_SEED", 0))
 QUICK_CASES = 25
@@ -84,72 +78,6 @@ def damage(entries, rng):
     return entries
 
 
-def encoded(entry):
-    line = json.dumps(entry["from_agent"]).encode()
-    if "splice" in entry:
-        where, inserted, dropped = entry["splice"]
-        at = int(where * len(line))
-        line = line[:at] + inserted + line[at + dropped :]
-    return line + b"\n"
-
-
-class Playback:
-    """Stands in for `Process`, since a real one would allow a few cases a second."""
-
-    entries = iter(())
-    failure, stderr, dying, uuid = None, "", False, b""
-
-    def __init__(self, on_output, on_exit):
-        self.on_output, self.on_exit = on_output, on_exit
-        self.ended = asyncio.get_running_loop().create_future()
-        self.exit_code, self.unread, self.killed = None, 0, False
-
-    async def start(self, *_, **__):
-        self.task = asyncio.create_task(self.play())
-
-    async def play(self):
-        for entry in self.entries:
-            if "exit" in entry or self.killed:
-                break
-            if "from_agent" in entry:
-                self.on_output(re.sub(rb'(?<="command_uuid": ")[\w-]{36}', self.uuid, encoded(entry)))
-                await asyncio.sleep(0)
-            elif "to_agent" in entry:
-                for waited in range(40):
-                    if self.unread and waited > 10:  # By then, a turn that has just ended has its successor.
-                        self.unread -= 1
-                        break
-                    await asyncio.sleep(0.001 if waited > 36 else 0)
-        self.exit_code = 0
-        self.ended.set_result(None)
-        self.on_exit()
-
-    def write(self, data):
-        self.unread += 1
-        if made_up := re.search(rb'"uuid":"([\w-]+)"', data):  # Claude Code quotes the id that we gave the prompt.
-            self.uuid = made_up[1]
-
-    def kill(self):
-        self.killed = True
-
-    async def stop(self):
-        self.kill()
-        await self.task
-
-    def __getattr__(self, name):
-        return lambda *_: None
-
-
-async def captured(*_, **__):
-    return Captured(0, "{}", "")
-
-
-@pytest.fixture(autouse=True)
-def played_back(monkeypatch):
-    monkeypatch.setattr(driver, "Process", Playback)
-    monkeypatch.setattr(driver, "capture", captured)
-
-
 def check(events, error):
     for event in events:
         assert type(msgspec.json.decode(to_json(event), type=tackroom.Event)) is type(event)
@@ -164,17 +92,10 @@ def check(events, error):
 
 async def converse(entries, cwd):
     """How each of two turns ended."""
-    header, Playback.entries, endings = entries[0], iter(entries), []
-    options = {"transport": header["transport"], "endpoint": "http://127.0.0.1:9", "permissions": "allow"}
-    session = tackroom.session(header["agent"], binary=sys.executable, cwd=cwd, **options)
-    try:
-        for _ in range(2):
-            async with asyncio.timeout(30), session.stream("Go") as turn:
-                events, error = await drain(turn)
-            check(events, error)
-            endings.append(type(error).__name__ if error else turn.result.text)
-    finally:
-        await session.close()
+    endings = []
+    for events, error in await two_turns(entries, cwd):
+        check(events, error)
+        endings.append(type(error).__name__ if error else events[-1].result.text)
     return endings
 
 
@@ -184,7 +105,7 @@ async def converse(entries, cwd):
 async def test_only_typed_errors_come_out(sample, tmp_path):
     stray = []
     asyncio.get_running_loop().set_exception_handler(lambda _, context: stray.append(context))
-    entries = [json.loads(line) for line in sample.read_text().splitlines()]
+    entries = read(sample)
     assert (await converse(entries, tmp_path))[0].endswith("Done"), "The corpus is stale: see record_corpus.py."
 
     deadline, endings = time.monotonic() + SECONDS / len(CORPUS), Counter()
@@ -203,7 +124,7 @@ async def test_only_typed_errors_come_out(sample, tmp_path):
 
 @pytest.mark.parametrize("sample", CORPUS, ids=lambda path: path.stem)
 async def test_a_model_that_is_no_name_never_reaches_the_result(sample, tmp_path):
-    entries = [json.loads(line) for line in sample.read_text().splitlines()]
+    entries = read(sample)
     for container, key in list(places([entry.get("from_agent") for entry in entries])):
         if key in ("model", "modelId") and isinstance(container[key], str):
             container[key] = 0.5
