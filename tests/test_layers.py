@@ -34,5 +34,5 @@ def test_imports_follow_the_table_in_the_docs():
 def test_the_board_knows_no_agent_and_one_module_knows_dbos():
     found = list(imports())
     from_board = {module.split(".")[1] for _, part, module in found if part == "board" and "tackroom." in module}
-    assert from_board.isdisjoint({"_process", "_protocols", "_agents", "_session", "llm", "_team"})
+    assert from_board.isdisjoint({"_process", "_driver", "_acp", "_agents", "_session", "llm", "_team"})
     assert {path.name for path, _, module in found if module.partition(".")[0] == "dbos"} == {"durable.py"}

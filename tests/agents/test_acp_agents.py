@@ -10,8 +10,9 @@ import pytest
 
 import tackroom
 from tackroom import PermissionRequest, Unsupported
-from tackroom._agents import homes, registry, status
+from tackroom._agents import registry, status
 from tackroom._agents.opencode import OpenCode
+from tackroom._driver import homes
 from tackroom._options import Options
 from tackroom.testing import Call, Delegate, Fail, Read, Say, Shell, Write
 from tackroom.testing._conformance import configs

@@ -12,9 +12,10 @@ from pathlib import Path
 import pytest
 
 import tackroom
+from tackroom._agents.codex import config as codex_config
+from tackroom._agents.codex import items as codex_items
+from tackroom._agents.codex.schema import strict
 from tackroom._agents.status import status
-from tackroom._protocols import codex_config, codex_items
-from tackroom._protocols.codex_schema import strict
 from tackroom.testing import Call, Delegate, Edit, Fail, Read, Say, Shell, Stall, Write
 from tackroom.testing._conformance import mcp_server
 

@@ -8,8 +8,9 @@ from pathlib import Path
 import pytest
 
 import tackroom
+from tackroom._agents.droid import hook as droid_hook
+from tackroom._agents.droid import tools as droid_tools
 from tackroom._agents.status import status
-from tackroom._protocols import droid_hook, droid_tools
 from tackroom.testing import Call, Parallel, Read, Say, Shell, Write
 
 

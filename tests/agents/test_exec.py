@@ -100,7 +100,7 @@ async def test_a_run_that_goes_wrong_is_no_empty_success(cursor, ending, options
 
 
 async def test_a_program_that_lingers_after_its_result_is_ended(cursor, monkeypatch):
-    monkeypatch.setattr("tackroom._protocols.oneshot.EXIT_GRACE", 0.1)
+    monkeypatch.setattr("tackroom._driver.oneshot.EXIT_GRACE", 0.1)
     async with cursor([INIT, said("Done.", timestamp_ms=1), RESULT, "time.sleep(300)"]) as session:
         assert (await session.run("Go on.")).text == "Done."
 

@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tackroom import PermissionRequest, Rules
+from tackroom._driver.shell_reads import classify
 from tackroom._options import Options
 from tackroom._policy.policy import Policy
-from tackroom._protocols.shell_reads import classify
 
 
 @pytest.mark.parametrize(

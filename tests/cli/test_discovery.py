@@ -8,7 +8,7 @@ import pytest
 
 import tackroom as library
 from tackroom._agents import discovery, registry, status
-from tackroom._agents.spec import AgentSpec
+from tackroom._driver.spec import AgentSpec
 from tackroom._session.choice import choose
 
 SPEC = AgentSpec(id="made-up", name="Made Up", transports={}, programs=["made-up"], node=(20,), install="get made-up")

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 import tackroom
+from tackroom._driver import driver
 from tackroom._process.process import Captured
-from tackroom._protocols import driver
 from tests.faults.rig import drain
 
 CORPUS = sorted(Path(__file__).with_name("corpus").glob("*.jsonl"))

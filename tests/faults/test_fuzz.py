@@ -15,8 +15,8 @@ import msgspec
 import pytest
 
 import tackroom
+from tackroom._driver import driver
 from tackroom._events import to_json
-from tackroom._protocols import driver
 from tests.faults.playback import CORPUS, read, two_turns
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("played_back")]

@@ -8,11 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tackroom import ModelError, PermissionRequest, Retry, TextDelta, ToolCall, ToolResult, ToolUpdate, Usage
+from tackroom._driver.driver import Driver, Setup
+from tackroom._driver.sink import IDLE
 from tackroom._options import Options
 from tackroom._policy.policy import Policy
 from tackroom._process.secrets import Secrets
-from tackroom._protocols.driver import Driver, Setup
-from tackroom._protocols.sink import IDLE
 from tackroom._session.exchange import Exchange
 from tackroom._session.feed import Feed
 

@@ -1,1 +1,1 @@
-"""One module for each agent, the registry that names them, and the search for their programs."""
+"""One folder for each agent, the registry that names them, and the search for their programs."""

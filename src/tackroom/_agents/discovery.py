@@ -7,10 +7,10 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from .._driver.spec import AgentSpec
 from .._errors import NotInstalled
 from .._process.platform import unwrap_launcher
 from .._process.process import capture
-from .spec import AgentSpec
 
 #: When this variable is set, its folders are the only ones searched.
 ONLY = "TACKROOM_AGENT_PATH"

@@ -4,12 +4,12 @@ import os
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 
+from .._driver.driver import Driver, Setup
+from .._driver.recording import Recording
+from .._driver.spec import AgentSpec
 from .._options import Options
 from .._process.secrets import Secrets
-from .._protocols.driver import Driver, Setup
-from .._protocols.recording import Recording
 from . import discovery, registry
-from .spec import AgentSpec
 
 #: What any program needs. `inherit_env=False` passes on these and the agent's own variables.
 BASICS = (

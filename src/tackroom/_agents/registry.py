@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from importlib import import_module
 
+from .._driver.spec import AgentSpec
 from .._errors import InvalidInput, suggestion
 from .._options import AcpAgent
-from .spec import AgentSpec
 
 #: In the order that "auto" tries them. Each has a module here that defines `AGENT`.
 BUILT_IN = ("claude", "codex", "cursor", "copilot", "gemini", "opencode", "droid", "pi", "goose", "qwen")
@@ -26,7 +26,7 @@ def ids() -> list[str]:
 
 def lookup(agent: str | AcpAgent) -> AgentSpec:
     if isinstance(agent, AcpAgent):
-        from .acp import describe
+        from .._acp.generic import describe
 
         own: Callable[[], AgentSpec] | None = getattr(agent, "_describe", None)  # The test kit's fake has one.
         return own() if own else describe(agent)

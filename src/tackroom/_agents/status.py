@@ -8,12 +8,12 @@ from typing import Any, Literal
 
 from msgspec import DecodeError, Struct, json
 
+from .._driver.driver import DRIFT, Launch
+from .._driver.spec import AgentSpec
 from .._errors import InvalidInput, NotAuthenticated, NotInstalled, TackroomError
 from .._options import AcpAgent, Options
-from .._protocols.driver import DRIFT, Launch
 from . import discovery, registry
 from .prepare import prepare, search_env
-from .spec import AgentSpec
 
 #: Seconds that one probe may take. All of them run side by side, and some agents need seconds of CPU to start.
 PROBE_LIMIT = 30.0

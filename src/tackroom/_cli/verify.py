@@ -9,8 +9,8 @@ from rich.table import Table
 from rich.text import Text
 
 from .._agents import discovery, registry
-from .._agents.spec import AgentSpec
 from .._capabilities import Capabilities
+from .._driver.spec import AgentSpec
 from .._errors import NotInstalled
 from .._session.choice import capabilities
 from ..terminal._text import one_line

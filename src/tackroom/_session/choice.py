@@ -7,8 +7,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from .._agents import registry
-from .._agents.spec import AgentSpec, Transport
 from .._capabilities import Capabilities
+from .._driver.spec import AgentSpec, Transport
 from .._errors import InvalidInput, NotAuthenticated, NotInstalled, TackroomError, Unsupported
 from .._options import AcpAgent, AgentChoice, AgentConfig, Options
 from .._permissions import split_rule, unwrap

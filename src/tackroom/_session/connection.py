@@ -9,12 +9,12 @@ from msgspec.structs import replace
 
 from .._agents import registry
 from .._agents.prepare import prepare
+from .._driver.driver import CLOSED, DRIFT, Driver, Json, Parts
+from .._driver.recording import Recording
 from .._errors import AgentExited, AgentStalled, InvalidInput, TackroomError, TurnTimeout
 from .._events import Usage
 from .._options import TOOL_SERVER, Options
 from .._process.secrets import Secrets
-from .._protocols.driver import CLOSED, DRIFT, Driver, Json, Parts
-from .._protocols.recording import Recording
 from .choice import Choice
 from .exchange import Exchange
 from .feed import Feed

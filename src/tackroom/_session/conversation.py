@@ -2,11 +2,11 @@
 
 import asyncio
 
+from .._driver.driver import CLOSED
+from .._driver.recording import Recording
 from .._errors import AgentExited, InvalidInput, TackroomError
 from .._events import Handoff, Usage
 from .._process.secrets import Secrets
-from .._protocols.driver import CLOSED
-from .._protocols.recording import Recording
 from .budget import Budget
 from .choice import Auto, Choice
 from .connection import Connection

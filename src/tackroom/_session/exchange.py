@@ -15,6 +15,9 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 from msgspec.structs import asdict, replace
 
+from .._driver import failures
+from .._driver.driver import Driver
+from .._driver.sink import IDLE, Sink, settled
 from .._errors import AgentStalled, TackroomError, TurnTimeout
 from .._events import (
     Event,
@@ -32,9 +35,6 @@ from .._events import (
 )
 from .._options import TOOL_SERVER
 from .._permissions import CANCELLED, Decision
-from .._protocols import failures
-from .._protocols.driver import Driver
-from .._protocols.sink import IDLE, Sink, settled
 from .answers import Answers
 from .feed import BACKLOG, Feed
 from .handoff import summary

@@ -5,10 +5,10 @@ import contextlib
 import time
 from typing import TYPE_CHECKING, Any
 
+from .._driver.driver import Parts
 from .._errors import InvalidInput, InvalidOutput, TackroomError
 from .._events import Notice, Result, StopReason, Usage
 from .._options import Image
-from .._protocols.driver import Parts
 from .changes import Changes
 from .connection import Connection
 from .conversation import NOTHING_USED, Conversation

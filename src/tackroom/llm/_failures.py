@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from pydantic_ai import exceptions as theirs
 
 from .. import _errors as ours
-from .._protocols import failures
+from .._driver import failures
 
 
 @contextlib.contextmanager

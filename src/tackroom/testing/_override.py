@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from .._agents import registry
-from .._agents.spec import AgentSpec
+from .._driver.spec import AgentSpec
 from .._errors import InvalidInput, NotInstalled
 from .._options import StrPath
 from ._fake.agent import FakeAgent

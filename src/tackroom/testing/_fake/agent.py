@@ -14,7 +14,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from ..._agents.spec import AgentSpec, Transport
+from ..._driver.spec import AgentSpec, Transport
 from ..._options import AcpAgent
 from .._request import Conversation, Message, ModelRequest, Text, Thought, Tool, ToolUse
 from .._script import Action, Choose

@@ -6,12 +6,12 @@ from typing import Any
 import msgspec
 
 from ..._capabilities import FEATURES, Capabilities
+from ..._driver.diffs import unified_diff
+from ..._driver.driver import Json, Parts
+from ..._driver.jsonrpc import JsonRpcDriver, RpcError
 from ..._errors import SessionNotFound, TackroomError
 from ..._events import Event, PermissionRequest, Question, UsageUpdate
 from ..._options import McpServer
-from ..._protocols.diffs import unified_diff
-from ..._protocols.driver import Json, Parts
-from ..._protocols.jsonrpc import JsonRpcDriver, RpcError
 
 TRANSPORT = "fake"
 CAPABILITIES = Capabilities(" ".join(FEATURES.keys() - {"output", "plan", "recipe"}))

@@ -8,11 +8,11 @@ from typing import Any
 
 import msgspec
 
-from ..._agents.spec import AgentSpec, Transport
+from ..._driver.driver import Driver, Launch, Setup
+from ..._driver.recording import FORMAT
+from ..._driver.spec import AgentSpec, Transport
 from ..._errors import InvalidInput
 from ..._process.process import Captured
-from ..._protocols.driver import Driver, Launch, Setup
-from ..._protocols.recording import FORMAT
 from .driver import CAPABILITIES, TRANSPORT, FakeDriver
 
 

@@ -1,0 +1,1 @@
+"""The Agent Client Protocol, which several built-in agents and any `AcpAgent` speak."""

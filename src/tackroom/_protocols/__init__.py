@@ -1,1 +1,0 @@
-"""One translator for each wire protocol, on a shared `Driver` that owns the process."""
