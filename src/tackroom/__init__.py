@@ -12,6 +12,7 @@ if TYPE_CHECKING:
         AgentExited,
         AgentStalled,
         BudgetExceeded,
+        ContextOverflow,
         InvalidInput,
         InvalidOutput,
         ModelError,
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
         RateLimited,
         SessionNotFound,
         TackroomError,
+        ToolError,
         TurnTimeout,
         Unsupported,
     )
@@ -61,6 +63,7 @@ __all__ = [
     "BudgetExceeded",
     "Capabilities",
     "Capability",
+    "ContextOverflow",
     "Deny",
     "Done",
     "Endpoint",
@@ -93,6 +96,7 @@ __all__ = [
     "TextDelta",
     "ThinkingDelta",
     "ToolCall",
+    "ToolError",
     "ToolResult",
     "ToolUpdate",
     "Turn",
@@ -115,8 +119,9 @@ _HOMES = {
     "_agents.status": "Status detect",
     "_capabilities": "Capabilities Capability",
     "_errors": (
-        "AgentExited AgentStalled BudgetExceeded InvalidInput InvalidOutput ModelError NotAuthenticated "
-        "NotInstalled ProtocolError RateLimited SessionNotFound TackroomError TurnTimeout Unsupported"
+        "AgentExited AgentStalled BudgetExceeded ContextOverflow InvalidInput InvalidOutput ModelError "
+        "NotAuthenticated NotInstalled ProtocolError RateLimited SessionNotFound TackroomError ToolError TurnTimeout "
+        "Unsupported"
     ),
     "_events": (
         "Done Event Handoff Notice PermissionRequest Plan PlanStep "

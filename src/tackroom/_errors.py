@@ -3,7 +3,7 @@
 TackroomError
     InvalidInput, Unsupported                         the call was wrong; nothing was started for it
     NotInstalled, NotAuthenticated, SessionNotFound   the agent cannot begin
-    RateLimited, ModelError                           the model's server refused
+    RateLimited, ModelError, ContextOverflow          the model's server refused
     AgentExited, AgentStalled, ProtocolError          the agent's process misbehaved
     TurnTimeout, BudgetExceeded, InvalidOutput        a limit of the caller's was reached
 """
@@ -64,6 +64,10 @@ class ModelError(TackroomError):
         self.status = status
 
 
+class ContextOverflow(ModelError):
+    """The conversation no longer fits the model's context window, and the agent could not shorten it."""
+
+
 class AgentExited(TackroomError):
     """The process ended before the turn did. `exit_code` is negative for a signal, and `stderr` is its tail."""
 
@@ -91,6 +95,10 @@ class BudgetExceeded(TackroomError):
 
 class InvalidOutput(TackroomError):
     """The answer did not fit `output`, even after repairs."""
+
+
+class ToolError(Exception):
+    """Raise it in one of your `tools` to tell the model what went wrong. Of any other it gets only the type."""
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

@@ -1,7 +1,7 @@
 """What a turn reports: its events and its result. Every event has a stable JSON form, tagged by `type`."""
 
 from collections.abc import Awaitable, Callable, Generator
-from typing import Any, Generic, Literal, Self, TypeAlias, TypeVar
+from typing import Any, ClassVar, Generic, Literal, Self, TypeAlias, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -19,6 +19,9 @@ class Usage(Struct, frozen=True):
     `input_tokens` includes the cached ones, and `output_tokens` includes reasoning.
     """
 
+    #: Where a sum starts. `Usage()` would not do, since its figures are unknown, and so is any sum with them.
+    ZERO: ClassVar["Usage"]
+
     input_tokens: int | None = None
     cached_tokens: int | None = None
     cache_write_tokens: int | None = None
@@ -35,6 +38,9 @@ class Usage(Struct, frozen=True):
     def __radd__(self, other: Literal[0]) -> Self:
         """Lets `sum` start from its usual 0."""
         return self if other == 0 else NotImplemented
+
+
+Usage.ZERO = Usage(0, 0, 0, 0, 0, 0.0)
 
 
 class _Event(Struct, frozen=True, tag_field="type"):
@@ -158,12 +164,16 @@ class UsageUpdate(_Event, frozen=True, tag="usage_update"):
 
 
 class Retry(_Event, frozen=True, tag="retry"):
-    """A model call failed with this HTTP `status`, and the agent tries again in `delay` seconds."""
+    """A model call failed with this HTTP `status`, and the agent tries again in `delay` seconds.
+
+    `discarded` is the end of the text so far, where the model has begun that part anew. Drop it as you join the deltas.
+    """
 
     reason: str
     attempt: int | None = None
     delay: float | None = None
     status: int | None = None
+    discarded: str = ""
 
 
 class Notice(_Event, frozen=True, tag="notice"):

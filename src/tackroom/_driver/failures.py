@@ -3,20 +3,46 @@
 import re
 from datetime import UTC, datetime, timedelta
 
-from .._errors import ModelError, NotAuthenticated, RateLimited, TackroomError
+from .._errors import ContextOverflow, ModelError, NotAuthenticated, RateLimited, TackroomError
 
 LONGEST_DETAIL = 2000
 
 _STATUS = re.compile(r"(?:^|status\D{0,9}|code\D{0,4}|HTTP\S* ?|error:? \(?)([45]\d\d)\b", re.IGNORECASE)
 _LOGIN = re.compile(
     r"not logged in|unauthori[sz]ed|unauthenticated|authentication[ _](?:failed|required|error)"
-    r"|(?:invalid|incorrect|missing|no) (?:x-)?api[ _-]key|api key (?:is missing|not valid)",
+    r"|(?:invalid|incorrect|missing|no) (?:x-)?api[ _-]key|api key (?:is missing|not valid)"
+    r"|token could not be refreshed|(?:oauth|token) refresh failed|refresh token (?:has |was )?(?:expired|revoked)"
+    r"|invalid_grant|(?:sign|log) in (?:again|to continue)"
+    r"|(?:organi[sz]ation|account) has been (?:disabled|deactivated|suspended)",
     re.IGNORECASE,
 )
 _LIMIT = re.compile(
-    r"rate[ _-]?limit|too many requests|quota|usage[ _]limit|resource[ _]exhausted|credit balance", re.IGNORECASE
+    r"rate[ _-]?limit|too many requests|quota(?![ _]project)|usage[ _]limit|resource[ _]exhausted|credit balance"
+    r"|out of (?:extra usage|credits)|upgrade your plan|add a payment method|spend(?:ing)? (?:cap|limit)",
+    re.IGNORECASE,
 )
-_WAIT = re.compile(r"(?:try again|retry|resets?) (?:in|after) ((?:\d{1,6}(?:\.\d+)? ?[a-z]+[ ,]*){1,4})", re.IGNORECASE)
+#: A 403 that logging in again would not cure.
+_NO_ACCESS = re.compile(
+    r"(?:not have|no) access to (?:the |this )?model|model_not_found|quota[ _]project|SERVICE_DISABLED"
+    r"|not (?:available|supported) in your (?:region|country)",
+    re.IGNORECASE,
+)
+_OVERFLOW = re.compile(
+    r"(?:prompt|input) is too long|context[ _](?:length|limit|window|size)[ _](?:still |has been |was )?exceeded"
+    r"|maximum context (?:length|window)|exceeds? (?:the |your )?(?:model's |available |maximum )?context"
+    r"|exceeds the maximum number of tokens|ran out of room in the model's context|context ?overflow",
+    re.IGNORECASE,
+)
+_OVERLOADED = re.compile(r"overloaded|(?:model|server) is at capacity|experiencing high demand", re.IGNORECASE)
+_WAIT = re.compile(
+    r"(?:try again|retry|resets?) (?:in|after) (?:~|about )?((?:\d{1,6}(?:\.\d+)? ?[a-z]+[ ,]*){1,4})", re.IGNORECASE
+)
+_CLOCK = re.compile(
+    r"(?:try again|retry|resets?) (?:at |on )?(?:([a-z]{3})[a-z]* (\d\d?)(?:st|nd|rd|th)?,? (?:(\d{4}),? )?(?:at )?)?"
+    r"(\d\d?)(?::(\d\d))?\s?([ap]m)(?: \(([\w/+-]+)\))?",
+    re.IGNORECASE,
+)
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _SECONDS = {"ms": 0.001, "mil": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
@@ -31,11 +57,30 @@ def after(seconds: float) -> datetime:
 
 
 def reset_in(text: str) -> datetime | None:
-    """The moment meant by words such as "try again in 2h 5m"."""
+    """The moment meant by words such as "try again in 2h 5m" or "try again at 6:40 AM"."""
     if not (match := _WAIT.search(text)):
-        return None
+        return _on_the_clock(text)
     parts = re.findall(r"([\d.]+) ?(ms|mil|[smhd])", match[1].lower())
     return after(sum(float(number) * _SECONDS[unit] for number, unit in parts)) if parts else None
+
+
+def _on_the_clock(text: str) -> datetime | None:
+    """Agents print the machine's own time unless they name a zone, and leave out as much of the date as they can."""
+    if not (match := _CLOCK.search(text)):
+        return None
+    from zoneinfo import ZoneInfo
+
+    month, day, year, hour, minute, half, zone = match.groups()
+    try:
+        now = datetime.now(ZoneInfo(zone) if zone else None).replace(second=0, microsecond=0)
+        moment = now.replace(hour=int(hour) % 12 + 12 * (half.lower() == "pm"), minute=int(minute or 0))
+        if month:
+            moment = moment.replace(year=int(year or now.year), month=_MONTHS.index(month.lower()) + 1, day=int(day))
+        if moment < now and not year:
+            moment = moment.replace(year=now.year + 1) if month else moment + timedelta(days=1)
+        return moment.astimezone(UTC)
+    except (ValueError, LookupError, OSError, OverflowError):  # No such date, or no such zone.
+        return None
 
 
 def wait_in(text: str) -> float | None:
@@ -47,6 +92,11 @@ def classify(name: str, login: str, detail: str, status: int | None, reset_at: d
     """`login` is the command that logs in. Without a `status`, the wording decides."""
     detail = " ".join(detail[:LONGEST_DETAIL].split()).rstrip(".")
     status = (status if isinstance(status, int) else None) or status_in(detail)  # It comes straight from the agent.
+    if status in (None, 400, 413) and _OVERFLOW.search(detail):
+        remedy = "Send less, start a new session, or choose a model with a larger context"
+        return ContextOverflow(f"{name}'s context is full: {detail}. {remedy}.", status=status)
+    if status in (None, 400, 403) and _NO_ACCESS.search(detail):
+        return ModelError(f"{name} may not use that model: {detail}. Choose another, or get access.", status=status)
     if status in (402, 429) or (status in (None, 400, 403) and _LIMIT.search(detail)):
         reset_at = reset_at or reset_in(detail)
         when = f"after {reset_at:%Y-%m-%d %H:%M:%S %Z}" if reset_at else "later"
@@ -56,4 +106,7 @@ def classify(name: str, login: str, detail: str, status: int | None, reset_at: d
     if status in (401, 403) or (status in (None, 400) and _LOGIN.search(detail)):
         remedy = f"Run `{login}`" if login else "Log in to it"
         return NotAuthenticated(f"{name} is not logged in: {detail}. {remedy}, or check its API key.")
-    return ModelError(f"{name}'s model call failed: {detail}. Check the model's name, or try again.", status=status)
+    if status is None and _OVERLOADED.search(detail):
+        status = 503  # In a stream, the error comes after the status 200.
+    remedy = "Try again, or use another agent" if (status or 0) >= 500 else "Check the model's name, or try again"
+    return ModelError(f"{name}'s model call failed: {detail}. {remedy}.", status=status)

@@ -37,8 +37,17 @@ class Sink:
     def new_message(self) -> None:
         """The text that follows starts another message. A `ToolCall` implies this."""
 
+    def restart(self) -> None:
+        """The reply that is being streamed has failed, and what follows replaces it.
+
+        Text that the model repeats is not sent again, and the caller is told of any that it does not.
+        """
+
+    def continues(self) -> None:
+        """The next reply adds to this message, as after the limit on output. A `restart` takes back only that reply."""
+
     def emit(self, event: Event) -> None:
-        """Any other event, or text of unchecked type. A `Retry` that cannot succeed, such as a 401, aborts the turn."""
+        """Any other event, or text of unchecked type. A hopeless `Retry`, such as a lasting 401, aborts the turn."""
 
     def usage(self, usage: Usage | None, context_used: int | None = None, context_size: int | None = None) -> None:
         """The usage of this turn so far, which replaces what was reported before. `None` keeps that."""

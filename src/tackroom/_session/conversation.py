@@ -12,8 +12,6 @@ from .choice import Auto, Choice
 from .connection import Connection
 from .handoff import History, fails_over, final_error
 
-NOTHING_USED = Usage(0, 0, 0, 0, 0, 0.0)
-
 
 class Conversation:
     def __init__(self, chain: list[Choice | Auto]) -> None:
@@ -36,7 +34,7 @@ class Conversation:
     def link(self) -> Choice | Auto:
         return self.chain[self._position]
 
-    async def connect(self, errors: list[TackroomError], used: Usage = NOTHING_USED) -> Connection:
+    async def connect(self, errors: list[TackroomError], used: Usage = Usage.ZERO) -> Connection:
         """The first agent, from the current one on, that starts. `errors` has one entry for each that has failed."""
         while not self.closed:
             try:

@@ -47,6 +47,9 @@ if TYPE_CHECKING:
 CANCEL_GRACE = 5.0
 #: A retry after a rate limit that is further away than this many seconds is not waited for.
 LONGEST_WAIT = 60.0
+#: How many retries in a row are waited for after a refused login, and for how many seconds each.
+LOGIN_RETRIES = 2
+LONGEST_LOGIN_WAIT = 10.0
 #: Seconds in which we hear that a process has exited.
 EXIT_NOTICE = 0.25
 
@@ -83,6 +86,11 @@ class Exchange(Sink):
         self._answers = Answers(self.watchdog)
         self._message: list[str] = []
         self._narration: list[str] = []
+        #: Where in `_message` the reply that is being streamed begins.
+        self._reply = 0
+        #: After a `restart`: what the caller has been sent of the failed reply, and the new one has yet to repeat.
+        self._unrepeated = ""
+        self._refused_logins = 0
         self._muted = False
         self._open: dict[str, ToolCall] = {}
         self._echoes: set[str] = set()
@@ -96,6 +104,8 @@ class Exchange(Sink):
         return "".join(self._message or (self._narration if cut_short else ()))
 
     def text(self, text: str) -> None:
+        if self._unrepeated:
+            text = self._repeat(text)
         if text and not self._muted:
             self._message.append(text)
             self._append(TextDelta(text))
@@ -105,8 +115,36 @@ class Exchange(Sink):
             self._append(ThinkingDelta(text))
 
     def new_message(self) -> None:
-        if self._message and self.running:
-            self._narration, self._message = self._message, []
+        if self.running:
+            self._discard()
+            if self._message:
+                self._narration, self._message, self._reply = self._message, [], 0
+
+    def restart(self) -> None:
+        if self.running:
+            self._unrepeated = "".join(self._message[self._reply :]) + self._unrepeated
+            del self._message[self._reply :]
+
+    def continues(self) -> None:
+        if self.running:
+            self._discard()
+            self._reply = len(self._message)
+
+    def _repeat(self, text: str) -> str:
+        """Count what repeats the failed reply as sent, and return the rest."""
+        pairs = enumerate(zip(self._unrepeated, text, strict=False))
+        same = text[: next((at for at, (old, new) in pairs if old != new), len(self._unrepeated))]
+        self._unrepeated = self._unrepeated[len(same) :]
+        if same:
+            self._message.append(same)
+        if len(same) < len(text):
+            self._discard()
+        return text[len(same) :]
+
+    def _discard(self) -> None:
+        if self._unrepeated and not self._muted:
+            self._append(Retry("The reply broke off, and the model began it anew.", discarded=self._unrepeated))
+        self._unrepeated = ""
 
     def emit(self, event: Event) -> None:
         if not self.running:
@@ -240,6 +278,7 @@ class Exchange(Sink):
     def _tool_call(self, call: ToolCall) -> None:
         if call.id in self._open or call.id in self._echoes:
             return
+        self._refused_logins = 0
         if call.parent_id is None:
             self.new_message()
             self._ended_on_refusal = False
@@ -269,7 +308,9 @@ class Exchange(Sink):
     def _hopeless(self, retry: Retry) -> bool:
         if retry.status in (402, 429):
             return self._can_fail_over or (retry.delay or 0) > LONGEST_WAIT
-        return retry.status in (401, 403)
+        # A token that has just expired is refused once, and the agent then renews it.
+        self._refused_logins = self._refused_logins + 1 if retry.status in (401, 403) else 0
+        return self._refused_logins > (0 if (retry.delay or 0) > LONGEST_LOGIN_WAIT else LOGIN_RETRIES)
 
     def _stalled(self) -> None:
         name, seconds = self._driver.setup.name, self._driver.options.idle_timeout
@@ -288,6 +329,10 @@ class Exchange(Sink):
     def _finish(self) -> None:
         if not self.running:
             return
+        if self.error or self.cancelling:  # The failed reply is then the most that there is.
+            self._message += filter(None, [self._unrepeated])
+        else:
+            self._discard()
         for id in list(self._open):
             self._tool_result(ToolResult(id, "failed" if self.error else "cancelled"))
         self.running = False

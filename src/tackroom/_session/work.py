@@ -11,7 +11,7 @@ from .._events import Notice, Result, StopReason, Usage
 from .._options import Image
 from .changes import Changes
 from .connection import Connection
-from .conversation import NOTHING_USED, Conversation
+from .conversation import Conversation
 from .exchange import Exchange
 from .feed import Feed
 from .handoff import fails_over
@@ -175,7 +175,7 @@ class Work:
         return exchange
 
     def _usage(self) -> Usage:
-        return sum((exchange.used for exchange in self._exchanges), NOTHING_USED)
+        return sum((exchange.used for exchange in self._exchanges), Usage.ZERO)
 
     async def _changed_files(self) -> list[str] | None:
         with contextlib.suppress(InvalidInput, OSError):  # The agent may have removed the repository.

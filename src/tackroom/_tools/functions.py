@@ -10,9 +10,9 @@ import msgspec
 import pydantic
 
 from .._callbacks import call
-from .._errors import InvalidInput
+from .._errors import InvalidInput, ToolError
 from .output import problems
-from .tool import Tool, ToolError
+from .tool import Tool
 
 
 def from_function(function: Callable[..., Any]) -> Tool:

@@ -10,10 +10,10 @@ from contextlib import AbstractContextManager
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, Protocol
 
-from .._errors import InvalidInput, suggestion
+from .._errors import InvalidInput, ToolError, suggestion
 from .._events import Event, ToolCall, ToolResult, ToolStatus, to_json
 from .._options import Image, McpServer
-from .tool import Tool, ToolError
+from .tool import Tool
 
 if TYPE_CHECKING:
     from .listener import Listener

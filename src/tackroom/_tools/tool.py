@@ -9,10 +9,6 @@ from msgspec import Struct
 from .._errors import InvalidInput
 
 
-class ToolError(Exception):
-    """Goes back to the agent as the tool's error, in just these words."""
-
-
 class Tool(Struct, frozen=True):
     """A tool with a ready JSON Schema, which `tools=` takes as it is. Nothing validates its arguments.
 

@@ -13,11 +13,10 @@ import msgspec
 from pydantic_ai import messages as m
 from pydantic_ai.tools import ToolDefinition
 
-from .._errors import TackroomError
+from .._errors import TackroomError, ToolError
 from .._events import Done, Event, Handoff, Result, TextDelta, ThinkingDelta, ToolCall, ToolResult, Usage, UsageUpdate
 from .._session.session import Session
 from .._session.turn import Turn
-from .._tools.tool import ToolError
 from ._transcript import Parts, tool_result
 
 SYSTEM = "tackroom"

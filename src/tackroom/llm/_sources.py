@@ -9,9 +9,10 @@ from typing import Any
 from pydantic_ai import messages as m
 from pydantic_ai.tools import ToolDefinition
 
+from .._errors import ToolError
 from .._session.lending import lend
 from .._session.session import Session
-from .._tools.tool import Tool, ToolError
+from .._tools.tool import Tool
 from ._relay import Brief, Relay
 from ._transcript import Parts, system_prompts, to_prompt
 

@@ -4,19 +4,44 @@ from ._fake.agent import FakeAgent
 from ._model_server import ModelServer
 from ._override import override
 from ._request import ModelRequest
-from ._steps import Call, Delegate, Edit, Fail, Hold, Parallel, Pause, Read, Say, Shell, Stall, Step, Think, Write
+from ._steps import (
+    Break,
+    Call,
+    Delegate,
+    Edit,
+    Fail,
+    Hold,
+    MaxTokens,
+    Overflow,
+    Overloaded,
+    Parallel,
+    Pause,
+    Ramble,
+    Read,
+    Say,
+    Shell,
+    Stall,
+    Step,
+    Think,
+    Write,
+)
 
 __all__ = [
+    "Break",
     "Call",
     "Delegate",
     "Edit",
     "Fail",
     "FakeAgent",
     "Hold",
+    "MaxTokens",
     "ModelRequest",
     "ModelServer",
+    "Overflow",
+    "Overloaded",
     "Parallel",
     "Pause",
+    "Ramble",
     "Read",
     "Say",
     "Shell",

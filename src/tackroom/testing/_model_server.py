@@ -17,15 +17,17 @@ from urllib.parse import unquote, urlsplit
 
 from ._dialects import Dialect, dialect_for
 from ._request import ModelRequest, Part, Tokens
-from ._script import Action, Choose, failure
+from ._script import Action, Choose, StreamedFail, failure
 from ._scripted import Scripted
 from ._side_requests import stock_answer
-from ._steps import Fail, Hold, Pause, Stall, Step
+from ._steps import Break, Fail, Hold, MaxTokens, Pause, Stall, Step
 
 if TYPE_CHECKING:
     from tackroom import Endpoint
 
 _POLL = 0.02
+#: Seconds in which the client takes in what was sent. Some drop what they find together with the break.
+_BEFORE_A_BREAK = 0.2
 
 
 class ModelServer(Scripted):
@@ -78,7 +80,8 @@ class ModelServer(Scripted):
                 return [answer], Tokens(0, 0, 0, 0)
             self.requests.append(request)
             try:
-                return self._script.reply(request), Tokens()
+                actions = self._script.reply(request)
+                return actions, Tokens(exhausted=isinstance(actions[-1], MaxTokens))
             except Exception as error:
                 self._errors.append(error)
                 return [Fail(400, f"The script raised {error!r}")], Tokens()
@@ -163,6 +166,8 @@ class _Handler(BaseHTTPRequestHandler):
         actions, tokens = self.server.model._answer(request)
         if fail := failure(actions):
             list(self._perform(actions[:-1]))
+            if isinstance(fail, StreamedFail) and conversation.stream:
+                return self._stream([dialect.error_event(fail.body or {})])
             return self._fail(dialect, fail)
         if conversation.stream:
             return self._stream(dialect.stream(self._perform(actions), request.model, tokens))
@@ -181,8 +186,11 @@ class _Handler(BaseHTTPRequestHandler):
                     with model._hold():
                         while isinstance(action, Stall) or not model._releases.acquire(blocking=False):
                             self._wait(_POLL)
-                case Fail():
+                case Fail() | Break():
+                    self._wait(_BEFORE_A_BREAK)
                     raise ConnectionAbortedError
+                case MaxTokens():
+                    pass
                 case _:
                     yield action
 

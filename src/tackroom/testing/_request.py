@@ -133,3 +133,5 @@ class Tokens:
     cached: int = 40
     output: int = 20
     reasoning: int = 5
+    #: Whether the output reached its limit.
+    exhausted: bool = False

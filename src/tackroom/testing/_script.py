@@ -9,12 +9,29 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from typing import TypeAlias
 
+from ._dialects import DIALECTS
 from ._request import ModelRequest, Part, Text, Thought, ToolUse
-from ._steps import Delegate, Fail, Hold, Parallel, Pause, Say, Stall, Step, Think, ToolStep
+from ._steps import (
+    Break,
+    Delegate,
+    Fail,
+    Hold,
+    MaxTokens,
+    Overflow,
+    Overloaded,
+    Parallel,
+    Pause,
+    Ramble,
+    Say,
+    Stall,
+    Step,
+    Think,
+    ToolStep,
+)
 from ._tool_calls import ToolCalls, WaitForSubagent
 
 Choose: TypeAlias = Callable[[ModelRequest], "Step | Iterable[Step]"]
-Action: TypeAlias = Part | Fail | Pause | Hold | Stall
+Action: TypeAlias = Part | Fail | Break | MaxTokens | Pause | Hold | Stall
 
 OUT_OF_STEPS = "The script has no more steps."
 _CALL_ID = re.compile(r"tk[0-9a-f]{16}")
@@ -33,6 +50,11 @@ def failure(actions: list[Action]) -> Fail | None:
     """The error that a reply amounts to, if it fails before it has said anything."""
     *before, last = actions
     return last if isinstance(last, Fail) and all(isinstance(action, Pause | Hold) for action in before) else None
+
+
+@dataclasses.dataclass(frozen=True)
+class StreamedFail(Fail):
+    """An error that comes as an event of the stream."""
 
 
 @dataclasses.dataclass
@@ -70,7 +92,7 @@ class Script:
         else:
             track = self._track(request)
         actions = self._play(track, request)
-        if fail_now := failure(actions):
+        if (fail_now := failure(actions)) and fail_now.times != 0:
             self._failing[retry] = fail_now, 1, track
         return actions
 
@@ -101,11 +123,25 @@ class Script:
                     actions += map(Text, _pieces(text))
                     if not step.more:
                         break
+                case Ramble():
+                    track.steps.appendleft(Say(step.text))
+                case Overflow(times=times):
+                    # It is not the prompt that is refused, but its size: so is the request for a summary of it.
+                    if times != 1:
+                        track.steps.appendleft(Overflow(times=times and times - 1))
+                    status, message, body = DIALECTS[request.api].overflow()
+                    actions.append(Fail(status, message, body=body, times=0))
+                    break
+                case Overloaded():
+                    status, message, body = DIALECTS[request.api].overloaded()
+                    kind = StreamedFail if step.in_stream else Fail
+                    actions.append(kind(status, message, body=body, times=step.times))
+                    break
                 case Think(text):
                     actions.append(Thought(text))
                 case Pause() | Hold():
                     actions.append(step)
-                case Fail() | Stall():
+                case Fail() | Break() | MaxTokens() | Stall():
                     actions.append(step)
                     break
                 case Parallel(steps):

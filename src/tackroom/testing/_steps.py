@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from os import PathLike
@@ -98,6 +99,45 @@ class Fail:
 
 
 @dataclass(frozen=True)
+class Break:
+    """Break the connection in the middle of the reply. The agent's retry gets the next step."""
+
+
+@dataclass(frozen=True)
+class MaxTokens:
+    """End the reply as one that reached the limit on output tokens. An agent that goes on gets the next step."""
+
+
+@dataclass(frozen=True)
+class Overflow:
+    """Refuse the prompt as too long, in the provider's words: for every request from now on, or for `times` of them."""
+
+    _: KW_ONLY
+    times: int | None = None
+
+
+@dataclass(frozen=True)
+class Overloaded:
+    """Fail as an overloaded provider does: with its status, or `in_stream` after a 200. `times` is as for `Fail`."""
+
+    _: KW_ONLY
+    times: int | None = None
+    in_stream: bool = False
+
+
+@dataclass(frozen=True)
+class Ramble:
+    """Answer with prose that only quotes these JSON values, where the bare value was asked for."""
+
+    values: Sequence[Any]
+
+    @property
+    def text(self) -> str:
+        quoted = ", or perhaps ".join(map(json.dumps, self.values))
+        return f"I have not made up my mind [yet]. Later I may answer {quoted}. For now, that is all."
+
+
+@dataclass(frozen=True)
 class Pause:
     """Wait, then go on to the next step."""
 
@@ -115,4 +155,5 @@ class Stall:
 
 
 ToolStep: TypeAlias = Read | Write | Edit | Shell | Call | Delegate
-Step: TypeAlias = Say | Think | ToolStep | Parallel | Fail | Pause | Hold | Stall
+Mishap: TypeAlias = Fail | Break | MaxTokens | Overflow | Overloaded
+Step: TypeAlias = Say | Ramble | Think | ToolStep | Parallel | Mishap | Pause | Hold | Stall

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Protocol
 
 from .._request import Conversation, Part, Tokens
 from . import anthropic, chat, gemini, responses
+from ._blocks import Refusal
 
 
 class Dialect(Protocol):
@@ -20,6 +21,16 @@ class Dialect(Protocol):
     def whole(self, parts: Iterable[Part], model: str, tokens: Tokens) -> dict[str, Any]: ...
 
     def error(self, status: int, message: str) -> dict[str, Any]: ...
+
+    def error_event(self, body: Mapping[str, Any]) -> str:
+        """An error's body as an event of a stream."""
+
+    def overflow(self) -> Refusal: ...
+
+    def overloaded(self) -> Refusal: ...
+
+
+DIALECTS: dict[str, Dialect] = {"anthropic": anthropic, "chat": chat, "gemini": gemini, "responses": responses}
 
 
 def dialect_for(path: str) -> Dialect | None:

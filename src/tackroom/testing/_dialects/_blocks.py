@@ -10,6 +10,9 @@ from typing import Any
 
 from .._request import Conversation, Message, Part, ToolUse
 
+#: A status, a message, and the body that carries it.
+Refusal = tuple[int, str, dict[str, Any]]
+
 
 def new_id(prefix: str) -> str:
     return f"{prefix}_{secrets.token_hex(12)}"

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from .._request import Conversation, Message, Part, Text, Tokens, Tool, ToolUse
-from ._blocks import add_message, event, new_id, runs, text_of
+from ._blocks import Refusal, add_message, event, new_id, runs, text_of
 
 NAME = "anthropic"
 _SIGNATURE = "c2NyaXB0ZWQ="
@@ -82,7 +82,7 @@ def stream(parts: Iterable[Part], model: str, tokens: Tokens) -> Iterator[str]:
             yield from (delta("thinking_delta", thinking=piece) for piece in pieces)
             yield delta("signature_delta", signature=_SIGNATURE)
         yield event({"type": "content_block_stop", "index": index})
-    end = {"stop_reason": stop_reason, "stop_sequence": None}
+    end = {"stop_reason": "max_tokens" if tokens.exhausted else stop_reason, "stop_sequence": None}
     yield event({"type": "message_delta", "delta": end, "usage": _message(model, tokens, [], stop_reason)["usage"]})
     yield event({"type": "message_stop"})
 
@@ -90,8 +90,21 @@ def stream(parts: Iterable[Part], model: str, tokens: Tokens) -> Iterator[str]:
 def whole(parts: Iterable[Part], model: str, tokens: Tokens) -> dict[str, Any]:
     content = [_block(first, "".join(pieces)) for first, pieces in runs(parts)]
     calls = any(block["type"] == "tool_use" for block in content)
-    return _message(model, tokens, content, "tool_use" if calls else "end_turn")
+    return _message(model, tokens, content, "max_tokens" if tokens.exhausted else "tool_use" if calls else "end_turn")
 
 
 def error(status: int, message: str) -> dict[str, Any]:
     return {"type": "error", "error": {"type": _ERRORS.get(status, "api_error"), "message": message}}
+
+
+def error_event(body: Mapping[str, Any]) -> str:
+    return event(dict(body))
+
+
+def overflow() -> Refusal:
+    message = "prompt is too long: 1200000 tokens > 200000 maximum"
+    return 400, message, error(400, message)
+
+
+def overloaded() -> Refusal:
+    return 529, "Overloaded", error(529, "Overloaded")

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import json
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from .._request import Conversation, Message, Part, Text, Tokens, Tool, ToolUse
-from ._blocks import add_message, event, new_id, runs, text_of
+from ._blocks import Refusal, add_message, event, new_id, runs, text_of
 
 NAME = "chat"
 _ERRORS = {
@@ -58,6 +58,10 @@ def _usage(tokens: Tokens) -> dict[str, Any]:
     }
 
 
+def _finish(calls: bool, tokens: Tokens) -> str:
+    return "length" if tokens.exhausted else "tool_calls" if calls else "stop"
+
+
 def stream(parts: Iterable[Part], model: str, tokens: Tokens) -> Iterator[str]:
     head = _head("chat.completion.chunk", model)
 
@@ -72,7 +76,7 @@ def stream(parts: Iterable[Part], model: str, tokens: Tokens) -> Iterator[str]:
             calls += 1
         else:
             yield chunk({_field(part): part.text})
-    yield chunk({}, "tool_calls" if calls else "stop")
+    yield chunk({}, _finish(bool(calls), tokens))
     yield event(head | {"choices": [], "usage": _usage(tokens)}, named=False)
     yield "data: [DONE]\n\n"
 
@@ -84,10 +88,27 @@ def whole(parts: Iterable[Part], model: str, tokens: Tokens) -> dict[str, Any]:
             message.setdefault("tool_calls", []).append(_call(first))
         else:
             message[_field(first)] = (message.get(_field(first)) or "") + "".join(pieces)
-    choice = {"index": 0, "message": message, "finish_reason": "tool_calls" if "tool_calls" in message else "stop"}
+    choice = {"index": 0, "message": message, "finish_reason": _finish("tool_calls" in message, tokens)}
     return _head("chat.completion", model) | {"choices": [choice], "usage": _usage(tokens)}
 
 
 def error(status: int, message: str) -> dict[str, Any]:
     kind, code = _ERRORS.get(status, ("server_error" if status >= 500 else "invalid_request_error", None))
     return {"error": {"message": message, "type": kind, "param": None, "code": code}}
+
+
+def error_event(body: Mapping[str, Any]) -> str:
+    return event(dict(body), named=False)
+
+
+def _coded(status: int, code: str, message: str) -> Refusal:
+    return status, message, {"error": error(status, message)["error"] | {"code": code}}
+
+
+def overflow() -> Refusal:
+    message = "This model's maximum context length is 128000 tokens. However, your messages resulted in 1200000 tokens."
+    return _coded(400, "context_length_exceeded", message)
+
+
+def overloaded() -> Refusal:
+    return _coded(503, "server_is_overloaded", "Our servers are currently overloaded. Please try again later.")

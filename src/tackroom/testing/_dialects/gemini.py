@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from .._request import Conversation, Message, Part, Text, Tokens, Tool, ToolUse
-from ._blocks import add_message, event, new_id, runs
+from ._blocks import Refusal, add_message, event, new_id, runs
 
 NAME = "gemini"
 _ERRORS = {
@@ -53,7 +53,7 @@ def _response(parts: list[dict[str, Any]], model: str, id: str, tokens: Tokens |
     candidate = {"index": 0, "content": {"role": "model", "parts": parts}}
     response: dict[str, Any] = {"candidates": [candidate], "modelVersion": model, "responseId": id}
     if tokens:
-        candidate["finishReason"] = "STOP"
+        candidate["finishReason"] = "MAX_TOKENS" if tokens.exhausted else "STOP"
         response["usageMetadata"] = {
             "promptTokenCount": tokens.input,
             "cachedContentTokenCount": tokens.cached,
@@ -77,3 +77,17 @@ def whole(parts: Iterable[Part], model: str, tokens: Tokens) -> dict[str, Any]:
 
 def error(status: int, message: str) -> dict[str, Any]:
     return {"error": {"code": status, "message": message, "status": _ERRORS.get(status, "INTERNAL")}}
+
+
+def error_event(body: Mapping[str, Any]) -> str:
+    return event(dict(body), named=False)
+
+
+def overflow() -> Refusal:
+    message = "The input token count (1200000) exceeds the maximum number of tokens allowed (1048576)."
+    return 400, message, error(400, message)
+
+
+def overloaded() -> Refusal:
+    message = "The model is overloaded. Please try again later."
+    return 503, message, error(503, message)

@@ -5,12 +5,14 @@ from __future__ import annotations
 import itertools
 import json
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from .._request import Conversation, Message, Part, Text, Tokens, Tool, ToolUse
 from ._blocks import add_message, event, new_id, runs, text_of
 from .chat import error as error
+from .chat import overflow as overflow
+from .chat import overloaded as overloaded
 
 NAME = "responses"
 
@@ -94,7 +96,9 @@ def _events(parts: Iterable[Part], model: str, tokens: Tokens) -> Iterator[tuple
         "output_tokens_details": {"reasoning_tokens": tokens.reasoning},
         "total_tokens": tokens.input + tokens.output,
     }
-    yield "completed", {"response": response | {"status": "completed", "output": output, "usage": usage}}
+    status = "incomplete" if tokens.exhausted else "completed"
+    why = {"incomplete_details": {"reason": "max_output_tokens"}} if tokens.exhausted else {}
+    yield status, {"response": response | {"status": status, "output": output, "usage": usage, **why}}
 
 
 def _text_events(
@@ -132,3 +136,8 @@ def stream(parts: Iterable[Part], model: str, tokens: Tokens) -> Iterator[str]:
 def whole(parts: Iterable[Part], model: str, tokens: Tokens) -> dict[str, Any]:
     *_, (_, completed) = _events(parts, model, tokens)
     return dict(completed["response"])
+
+
+def error_event(body: Mapping[str, Any]) -> str:
+    response = {"id": new_id("resp"), "object": "response", "status": "failed", "output": [], **body}
+    return event({"type": "response.failed", "sequence_number": 0, "response": response})

@@ -19,7 +19,7 @@ from ..._options import AcpAgent
 from .._request import Conversation, Message, ModelRequest, Text, Thought, Tool, ToolUse
 from .._script import Action, Choose
 from .._scripted import Scripted
-from .._steps import Fail, Hold, Pause, Stall, Step
+from .._steps import Break, Fail, Hold, MaxTokens, Pause, Stall, Step
 from .driver import CAPABILITIES, TRANSPORT, FakeDriver
 
 _POLL = 0.02
@@ -99,8 +99,12 @@ class FakeAgent(AcpAgent, Scripted):
                 case ToolUse(tool, arguments, id):
                     yield {"use": {"id": id, "name": tool.name, "input": arguments}}
                 case Fail(status, message, retry_after=wait, times=times):
-                    passes = times is not None
+                    passes = bool(times)
                     yield {"fail": {"status": status, "message": message, "retry_after": wait, "passes": passes}}
+                case Break():
+                    yield {"fail": {"status": None, "message": "The stream broke", "retry_after": 0, "passes": True}}
+                case MaxTokens():
+                    yield {"exhausted": True}
                 case Pause(seconds):
                     _wait(link, seconds)
                 case Hold() | Stall():

@@ -44,7 +44,11 @@ class FakeDriver(JsonRpcDriver):
             for part in parts
         ]
         turn = self.turn
-        self.call("session/prompt", {"prompt": blocks}, lambda _: turn.end(), turn.fail)
+
+        def finished(result: Json) -> None:
+            turn.end("max_tokens" if result["stopReason"] == "max_tokens" else "done")
+
+        self.call("session/prompt", {"prompt": blocks}, finished, turn.fail)
 
     async def cancel(self) -> None:
         self.notify("session/cancel", {})
@@ -67,6 +71,8 @@ class FakeDriver(JsonRpcDriver):
     def on_notification(self, method: str, params: Json) -> None:
         if params["type"] == "new_message":
             return self.turn.new_message()
+        if params["type"] == "restart":
+            return self.turn.restart()
         event: Event = msgspec.convert(_with_diff(params), Event)
         if isinstance(event, UsageUpdate):
             return self.turn.usage(event.usage, event.context_used, event.context_size)

@@ -33,6 +33,10 @@ class Cancelled(Exception):
     pass
 
 
+class Exhausted(Exception):
+    """The reply reached its limit."""
+
+
 class Refusal(Exception):
     """Its argument is a JSON-RPC error."""
 
@@ -152,6 +156,8 @@ class Agent:
             reason = "end_turn"
         except Cancelled:
             reason = "cancelled"
+        except Exhausted:
+            reason = "max_tokens"
         except Exception:
             if not self.cancelled.is_set():
                 raise
@@ -180,12 +186,14 @@ class Agent:
     def reply(self, messages: list[Json], prompts: list[str], parent: str | None) -> tuple[str, list[Json]]:
         said, uses, attempt = [], [], 0
         while True:
-            failure = None
+            failure, exhausted = None, False
             declared = self.tools.declared()
             for part in self.host("reply", messages=messages, prompts=prompts, tools=declared, **self.settings):
                 self.check()
                 if "fail" in part:
                     failure = part["fail"]
+                elif "exhausted" in part:
+                    exhausted = True
                 elif "use" in part:
                     uses.append(part["use"])
                 elif "thought" in part:
@@ -196,14 +204,19 @@ class Agent:
             self.check()
             if failure is None:
                 break
-            if said or not failure["passes"]:
+            if (said and failure["status"]) or not failure["passes"]:
                 raise Refusal(acp.failure(failure))
-            prompts, attempt = [], attempt + 1
+            said, uses, prompts, attempt = [], [], [], attempt + 1
+            if not parent:
+                self.emit("restart")
             delay = failure["retry_after"] or 0
             self.emit("retry", reason=failure["message"], attempt=attempt, delay=delay, status=failure["status"])
             self.cancelled.wait(delay)
         self.calls += 1
         self.emit("usage_update", usage=self.usage(), context_used=120, context_size=200_000)
+        if exhausted and not parent:
+            messages.append({"role": "assistant", "text": "".join(said)})
+            raise Exhausted
         return "".join(said), uses
 
     def use(self, use: Json, parent: str | None) -> str:
