@@ -10,7 +10,6 @@ import pydantic
 from .._errors import InvalidInput, InvalidOutput, ModelError, TackroomError, TurnTimeout
 from .._events import Usage
 from .._options import SessionOptions
-from .._session.conversation import NOTHING_USED
 from . import _diff
 from ._bot import Bot, Notify, open_bot, quoted
 from ._engines import Engine
@@ -80,7 +79,7 @@ async def review(
         gaps=list(dict.fromkeys(tally.gaps)),
         discarded=[each for each in found if each.file not in lines],
         binary_files=[file.path for file in files if file.binary],
-        usage=Usage() if tally.errors else sum((usage for *_, usage in tally.answers), NOTHING_USED),
+        usage=Usage() if tally.errors else sum((usage for *_, usage in tally.answers), Usage.ZERO),
     )
 
 
