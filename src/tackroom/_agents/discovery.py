@@ -2,8 +2,6 @@
 
 import os
 import re
-import shutil
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -11,6 +9,7 @@ from .._driver.spec import AgentSpec
 from .._errors import NotInstalled
 from .._process.platform import unwrap_launcher
 from .._process.process import capture
+from .._process.programs import which
 
 #: When this variable is set, its folders are the only ones searched.
 ONLY = "TACKROOM_AGENT_PATH"
@@ -54,9 +53,9 @@ def numbers(text: str) -> tuple[int, ...]:
 
 def _copies(name: str, env: Mapping[str, str]) -> Iterator[Path]:
     if os.path.dirname(name):
-        found = [shutil.which(os.path.expanduser(name))]
-        return (Path(path).absolute() for path in found if path)
-    return (Path(path) for folder in places(env) if (path := shutil.which(name, path=folder)))
+        found = [which(os.path.expanduser(name))]
+        return (Path(path) for path in found if path)
+    return (Path(path) for folder in places(env) if (path := which(name, folder)))
 
 
 def find(spec: AgentSpec, env: Mapping[str, str], binary: str | None = None) -> Path:
@@ -87,7 +86,7 @@ async def command_for(spec: AgentSpec, program: Path, env: Mapping[str, str]) ->
         return [str(program), *spec.args]
 
     # The Node beside the script is the one that installed it.
-    beside = shutil.which("node.exe" if sys.platform == "win32" else "node", path=folder)
+    beside = which("node.exe" if os.name == "nt" else "node", folder)
     for node in _chain(Path(beside) if beside else None, _copies("node", env)):
         if not spec.node or await _node_version(node, env) >= spec.node:
             return [str(node), *shebang[1].decode().split(), str(program), *spec.args]

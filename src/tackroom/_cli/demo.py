@@ -2,7 +2,6 @@
 
 import os
 import shlex
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -12,6 +11,7 @@ from rich.console import Console
 from rich.text import Text
 
 from .._permissions import Rules
+from .._process.programs import which
 from .._session.api import stream
 from ..terminal import Terminal
 from ..testing import Edit, ModelRequest, ModelServer, Pause, Read, Say, Shell, Step, Think
@@ -78,7 +78,7 @@ def _demo() -> None:
     if check.returncode:
         raise click.ClickException("The test still fails. `tackroom verify codex` shows what Codex cannot do here.")
 
-    program = "tackroom" if shutil.which("tackroom") else shlex.quote(os.path.abspath(sys.argv[0]))
+    program = "tackroom" if which("tackroom") else shlex.quote(os.path.abspath(sys.argv[0]))
     console.print("\n[green]Checked outside the agent: the test passes.[/] Now with your own agent:\n")
     console.print(Text(f'  {program} run "{_PROMPT}"', "bold"), soft_wrap=True)
 
@@ -93,6 +93,6 @@ def _repository(folder: Path) -> Path:
     folder.mkdir()
     for name, content in _FILES.items():
         (folder / name).write_text(content)
-    if git := shutil.which("git"):
+    if git := which("git"):
         subprocess.run([git, "init", "--quiet"], cwd=folder, check=True, capture_output=True)
     return folder
