@@ -39,3 +39,35 @@ async def test_it_needs_a_repository_and_is_none_unless_asked_for(tmp_path, no_l
     with pytest.raises(tackroom.InvalidInput, match="git work tree"):
         await changed("true", tmp_path)
     assert (await tackroom.run(FakeAgent([Say("Hi.")]), "Go", cwd=tmp_path)).changed_files is None
+
+
+SUBMODULE = "git -c protocol.file.allow=always submodule add -q"
+
+
+async def test_files_inside_submodules_and_other_repositories_are_listed(tmp_path, no_leftovers):
+    sh(f"git init -q origin; cd origin; mkdir lib; echo 1 > lib/a; echo 1 > b; echo 1 > c; {COMMIT}", tmp_path)
+    sh(f"git init -q repo; cd repo; {SUBMODULE} ../origin deps/sub; echo lib/ > .gitignore; {COMMIT}", tmp_path)
+    repo = tmp_path / "repo"
+    sh("echo 2 > deps/sub/c; git init -q old; touch old/same", repo)
+    state = sh("find .git old/.git -type f | sort | xargs cksum", repo)
+    command = "cd deps/sub; echo 2 > lib/a; touch lib/new; rm b; cd ../..; git init -q web; touch web/x old/y"
+    assert await changed(command, repo) == ["deps/sub/b", "deps/sub/lib/a", "deps/sub/lib/new", "old/y", "web/x"]
+    assert sh("find .git old/.git -type f | sort | xargs cksum", repo) == state
+    assert await changed(f"cd sub; echo 3 > c; {COMMIT}", repo / "deps") == ["sub/c"]
+
+
+async def test_files_that_git_was_told_not_to_look_at_are_listed(tmp_path):
+    sh(f"git init -q; touch assumed skipped absent; echo '*.gen' > .gitignore; {COMMIT}", tmp_path)
+    sh("git update-index --assume-unchanged assumed; git update-index --skip-worktree skipped absent", tmp_path)
+    sh("rm absent; git config core.splitIndex true; git update-index --split-index", tmp_path)
+    command = "echo 1 > assumed; echo 1 > skipped; touch forced.gen other.gen; git add -f forced.gen"
+    assert await changed(command, tmp_path) == ["assumed", "forced.gen", "skipped"]
+
+
+async def test_a_deleted_folder_is_listed_and_then_refused(tmp_path, no_leftovers):
+    sh(f"git init -q; mkdir sub; touch sub/a; {COMMIT}; touch sub/b", tmp_path)
+    fake = FakeAgent([Shell("rm -r ../sub"), Say("Done.")])
+    async with tackroom.session(fake, cwd=tmp_path / "sub", permissions="allow", track_changes=True) as session:
+        assert (await session.run("Go")).changed_files == ["a", "b"]
+        with pytest.raises(tackroom.InvalidInput, match="no longer exists"):
+            await session.run("Again")

@@ -9,7 +9,8 @@ from .._driver.driver import Parts
 from .._errors import InvalidInput, InvalidOutput, TackroomError
 from .._events import Notice, Result, StopReason, Usage
 from .._options import Image
-from .changes import Changes
+from .._workspace.git import GitError
+from .._workspace.snapshots import Snapshots
 from .connection import Connection
 from .conversation import Conversation
 from .exchange import Exchange
@@ -32,7 +33,9 @@ class Work:
         self._exchanges: list[Exchange] = []
         self._connections: dict[Exchange, Connection] = {}
         self._errors: list[TackroomError] = []
-        self._changes: Changes | None = None
+        self._snapshots: Snapshots | None = None
+        #: With `track_changes`, the snapshot of the files as the turn found them.
+        self._before: str | None = None
         self._output: Any = None
         self._cancelled = False
         self._began = time.monotonic()
@@ -68,8 +71,8 @@ class Work:
                 self._conversation.lock.release()
         finally:
             self.started.set()
-            if self._changes:
-                self._changes.close()
+            if self._snapshots:
+                self._snapshots.close()
 
     async def _unless_cancelled(self, step: Any) -> Any:
         """The step's result, or `None` if the turn is cancelled first."""
@@ -89,13 +92,11 @@ class Work:
         if error := conversation.budget.check(options):
             raise error
         if options.track_changes:
-            changes = Changes(options.cwd)
+            self._snapshots = Snapshots(options.cwd)
             try:
-                await changes.begin()
-            except BaseException:
-                changes.close()
-                raise
-            self._changes = changes
+                self._before = await self._snapshots.take()
+            except GitError as cause:
+                raise InvalidInput(f"`track_changes` needs a git work tree at {options.cwd}. {cause}") from None
         while True:
             try:
                 connection = await self._unless_cancelled(lambda: conversation.connect(self._errors, self._usage()))
@@ -178,8 +179,9 @@ class Work:
         return sum((exchange.used for exchange in self._exchanges), Usage.ZERO)
 
     async def _changed_files(self) -> list[str] | None:
-        with contextlib.suppress(InvalidInput, OSError):  # The agent may have removed the repository.
-            return await self._changes.so_far() if self._changes else None
+        if self._snapshots and self._before:
+            with contextlib.suppress(GitError):  # The agent may have removed the repository.
+                return await self._snapshots.changed_since(self._before)
         return None
 
     async def _result(self, stop_reason: StopReason, *, failed: bool = False) -> Result[Any]:

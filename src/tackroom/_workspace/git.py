@@ -4,15 +4,18 @@ import asyncio
 import os
 import shutil
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from .._errors import InvalidInput, TackroomError
+from .._process.process import capture
 
+_NETWORK_SECONDS = 300
 # Nobody is there to answer a hook or a signing prompt, and a hook may be one that an agent wrote.
 _SETTINGS = (
     *(f"core.hooksPath={os.devnull}", "core.fsmonitor=false", "core.quotePath=false", "commit.gpgSign=false"),
     *("gc.auto=0", "maintenance.auto=false", "rerere.enabled=false", "submodule.recurse=false"),
+    *("core.splitIndex=false", "core.safecrlf=false", "core.ignoreStat=false"),
 )
 #: Variables that would point git at another checkout than the one that it runs in, as they do inside a hook.
 REDIRECTING = (
@@ -52,10 +55,75 @@ async def git_bytes(cwd: Path, *arguments: str, stdin: bytes = b"", env: Mapping
     except OSError as error:
         raise GitError(f"Cannot run git in {cwd}: {error.strerror}.") from None
     if done.returncode:
-        raise GitError(f"git {arguments[0]} failed: {(done.stderr or done.stdout).decode(errors='replace').strip()}")
+        raise _failed(arguments, (done.stderr or done.stdout).decode(errors="replace"))
     return bytes(done.stdout)
 
 
 async def git(cwd: Path, *arguments: str, stdin: str = "", env: Mapping[str, str] | None = None) -> str:
     """The same as text, without its last line break. A file's name that is not UTF-8 can be passed back as it came."""
     return os.fsdecode(await git_bytes(cwd, *arguments, stdin=os.fsencode(stdin), env=env)).removesuffix("\n")
+
+
+class Git:
+    """Git in one folder, with the variables and settings that every command there needs. A path is never a pattern."""
+
+    def __init__(self, folder: Path, env: Mapping[str, str] | None = None, settings: Iterable[str] = ()) -> None:
+        self.folder = folder
+        self._env = {"GIT_LITERAL_PATHSPECS": "1", "GIT_OPTIONAL_LOCKS": "0", **(env or {})}
+        self._settings = list(settings)
+
+    @classmethod
+    def of_checkout(cls, folder: Path) -> "Git":
+        """If the folder's `.git` is deleted, git must not go on to find a repository above it and change that."""
+        return cls(folder, {"GIT_CEILING_DIRECTORIES": str(folder.parent)})
+
+    def using(self, *settings: str, **env: str) -> "Git":
+        return Git(self.folder, self._env | env, [*self._settings, *settings])
+
+    async def __call__(self, *arguments: str, stdin: str = "") -> str:
+        return await git(self.folder, *self._with_settings(arguments), stdin=stdin, env=self._env)
+
+    async def raw(self, *arguments: str) -> bytes:
+        return await git_bytes(self.folder, *self._with_settings(arguments), env=self._env)
+
+    async def names(self, subcommand: str, *arguments: str) -> list[str]:
+        """What a command lists, with no name quoted."""
+        return (await self(subcommand, "-z", *arguments)).split("\0")[:-1]
+
+    async def succeeds(self, *arguments: str) -> bool:
+        try:
+            await self(*arguments)
+        except GitError:
+            return False
+        return True
+
+    async def resolve(self, name: str) -> str | None:
+        """The commit of that name, if the repository has it."""
+        try:
+            return await self("rev-parse", "--quiet", "--verify", "--end-of-options", f"{name}^{{commit}}")
+        except GitError:
+            return None
+
+    async def contains(self, descendant: str, commit: str) -> bool:
+        return await self.succeeds("merge-base", "--is-ancestor", commit, descendant)
+
+    async def network(self, *arguments: str) -> str:
+        """For a command that may wait on another machine: it has a time limit, and cancelling this ends it."""
+        env = environment() | self._env | {"GIT_TERMINAL_PROMPT": "0"}
+        try:
+            async with asyncio.timeout(_NETWORK_SECONDS):
+                done = await capture(command(*self._with_settings(arguments)), cwd=self.folder, env=env)
+        except TimeoutError:
+            raise GitError(f"git {arguments[0]} did not end within {_NETWORK_SECONDS} seconds.") from None
+        if done.exit_code:
+            raise _failed(arguments, done.stderr)
+        return done.stdout
+
+    def _with_settings(self, arguments: tuple[str, ...]) -> list[str]:
+        return [*(word for setting in self._settings for word in ("-c", setting)), *arguments]
+
+
+def _failed(arguments: tuple[str, ...], output: str) -> GitError:
+    while arguments[0] == "-c":
+        arguments = arguments[2:]
+    return GitError(f"git {arguments[0]} failed: {output.strip()}")

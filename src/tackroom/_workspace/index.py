@@ -1,0 +1,61 @@
+"""Bringing an index of our own up to date with a folder, where `git add --all` would miss things or give up."""
+
+import os
+from collections.abc import Iterable
+
+from .git import Git, GitError
+
+GITLINK = "160000"
+
+
+class Index:
+    """The index that `git` is pointed at, which is never the user's."""
+
+    def __init__(self, git: Git) -> None:
+        self.git = git.using("core.sparseCheckout=false")
+
+    async def unhide(self) -> None:
+        """Have git look again at the files marked `assume-unchanged` or `skip-worktree` that are there."""
+        marked = [entry[2:] for entry in await self.git.names("ls-files", "-v") if entry[0] not in "HM"]
+        present = [path for path in marked if os.path.lexists(self.git.folder / path)]
+        await self._update(present, "--no-assume-unchanged")
+        await self._update(present, "--no-skip-worktree")
+
+    async def paths(self) -> list[str]:
+        return await self.git.names("ls-files")
+
+    async def gitlinks(self) -> list[str]:
+        """The paths at which it names another repository's commit."""
+        entries = await self.git.names("ls-files", "--stage")
+        return list(dict.fromkeys(entry.partition("\t")[2] for entry in entries if entry.startswith(GITLINK)))
+
+    async def untracked(self, under: str = ".") -> list[str]:
+        """What it lacks and git does not ignore. A repository is listed as its folder, with a slash at the end."""
+        return await self.git.names("ls-files", "--others", "--exclude-standard", "--", under)
+
+    async def update(self, under: str = ".") -> None:
+        """Take in the changes to the files that it has."""
+        await self.git("add", "--update", "--ignore-errors", *([] if under == "." else ["--", under]))
+
+    async def add(self, paths: Iterable[str]) -> None:
+        """Ignored or not. A file that has gone meanwhile is passed over."""
+        await self._update(paths, "--add", "--remove", "--replace")
+
+    async def add_what_can_be(self, paths: list[str]) -> None:
+        """A file that git cannot take, such as one that may not be read, does not hide the others."""
+        try:
+            await self.add(paths)
+        except GitError:
+            if len(paths) > 1:
+                await self.add_what_can_be(paths[: len(paths) // 2])
+                await self.add_what_can_be(paths[len(paths) // 2 :])
+
+    async def remove(self, paths: Iterable[str]) -> None:
+        await self._update(paths, "--force-remove")
+
+    async def write_tree(self) -> str:
+        return await self.git("write-tree")
+
+    async def _update(self, paths: Iterable[str], *options: str) -> None:
+        if listed := "".join(f"{path}\0" for path in paths):
+            await self.git("update-index", *options, "-z", "--stdin", stdin=listed)
