@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tackroom
-from tackroom._tools.output import OutputType
-from tackroom.testing import ModelServer
+from tackroom._tools.output import OutputType, WholeAnswer
+from tackroom.testing import FakeAgent, ModelServer, Ramble, Say
 
 
 class Model(pydantic.BaseModel):
@@ -87,3 +87,53 @@ values = st.recursive(st.integers() | st.text('a`{}[]\n"') | st.booleans(), st.l
 @given(values, st.sampled_from(["{}", "```json\n{}\n```", "Result:\n~~~\n{}\n~~~\nBye"]))
 def test_any_value_survives_its_wrapping(value, wrapping):
     assert OutputType({}).parse(wrapping.format(json.dumps(value, indent=1))) == value
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '```json\n{"count": 1}\n```\nOr rather:\n```json\n{"count": 2}\n```',
+        'It is {"count": 1}, and not:\n```json\n{"count": 2}\n```',
+        'One of [{"count": 1} or {"count": 2}]',
+        '{"parts": [{"count": 1}, {"cou',
+    ],
+)
+def test_rival_values_and_the_parts_of_a_broken_one_are_no_answer(text):
+    with pytest.raises(ValueError, match=r"different values|not JSON"):
+        OutputType(Model).parse(text)
+
+
+prose = st.sampled_from(
+    ["", "So ", " [yet] ", " {x} ", ' a "quote ', "} ]", " [1] ", ' {"other": {"count": 9}} ', "\n"]
+)
+quotations = st.tuples(prose, st.integers(0, 2), st.sampled_from(["{}", "`{}`", "\n```json\n{}\n```\n"]), st.booleans())
+
+
+@settings(derandomize=True, max_examples=200, deadline=None)
+@given(st.lists(quotations, max_size=4))
+def test_a_value_is_taken_out_of_prose_only_where_no_other_fits(quoted):
+    text = "Well: " + "".join(
+        words + wrapping.format(json.dumps({"count": count}, indent=1 if indented else None))
+        for words, count, wrapping, indented in quoted
+    )
+    counts = {count for _, count, _, _ in quoted}
+    if len(counts) == 1:
+        assert OutputType(Model).parse(text) == Model(count=counts.pop())
+    else:
+        with pytest.raises(ValueError, match="different values" if counts else "not JSON"):
+            OutputType(Model).parse(text)
+    with pytest.raises(ValueError, match=r"value alone|not JSON"):
+        OutputType(WholeAnswer(Model)).parse(text)
+
+
+@pytest.mark.parametrize("text", ['{"count": 3}', '\n```json\r\n{"count": 3}\r\n```\n'])
+def test_a_whole_answer_is_bare_or_fenced(text):
+    assert OutputType(WholeAnswer(Model)).parse(text) == Model(count=3)
+
+
+@pytest.mark.slow
+async def test_a_model_that_wavers_is_asked_again():
+    wavering = Say('```json\n{"count": 1}\n```\nOr:\n```json\n{"count": 2}\n```')
+    fake = FakeAgent([wavering, Ramble([{"count": 3}, {"count": 4}]), Ramble([{"count": 5}])])
+    assert (await tackroom.run(fake, "Count", output=Model)).output == Model(count=5)
+    assert all("2 different values" in prompt for prompt in fake.prompts[1:]) and len(fake.prompts) == 3

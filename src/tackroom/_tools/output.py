@@ -1,6 +1,7 @@
 """A turn's `output`: its JSON Schema, the words that ask for it, and the check of an answer."""
 
 import itertools
+import json
 import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -18,13 +19,28 @@ Validate: TypeAlias = Callable[[bytes], Any]
 
 MOST_PROBLEMS = 20
 LONGEST_PROBLEM = 300
+#: How many values, whole or broken, are looked for in the prose of one answer.
+MOST_VALUES = 1000
 _FENCE = re.compile(r"^[ \t]*(?:`{3,}|~{3,})[\w-]*[ \t]*\r?$", re.MULTILINE)
+#: What begins like a JSON object or array, as `{name}` and `[see below]` do not.
+_OPENING = re.compile(r'\{\s*["}]|\[\s*(?:[-\d"\[\]{]|true|false|null)')
+
+
+class WholeAnswer(msgspec.Struct, frozen=True):
+    """As `output`, a type whose value must be all of the answer, bare or in one fence.
+
+    It is for a verdict, which a model may quote in a sentence without meaning it.
+    """
+
+    type: Any
 
 
 class OutputType:
     """From a JSON Schema, or from any type that pydantic or msgspec can read."""
 
     def __init__(self, output: Any) -> None:
+        self._whole = isinstance(output, WholeAnswer)
+        output = output.type if self._whole else output
         try:
             schema, self._validate = _from_schema(output) if isinstance(output, Mapping) else _from_type(output)
         except RecursionError:
@@ -38,22 +54,73 @@ class OutputType:
         )
 
     def parse(self, text: str, structured: Any = None) -> Any:
-        """The answer as the type. `structured` is what the agent gave apart from its text, and comes first."""
-        candidates = _candidates(text)
+        """The answer as the type, or a `ValueError` that tells the model what is wrong with it.
+
+        `structured` is what the agent gave apart from its text, and comes first.
+        """
+        misfits: list[Exception] = []
         if structured is not None:
-            candidates = itertools.chain([msgspec.json.encode(structured)], candidates)
-        misfit, malformed = None, None
-        for candidate in candidates:
             try:
-                msgspec.json.decode(candidate)
+                return self._validate(msgspec.json.encode(structured))
             except (ValueError, RecursionError) as error:
-                malformed = malformed or error
-                continue
+                misfits.append(error)
+        text = text.encode(errors="replace").decode().strip().removeprefix("\ufeff")
+        fitting: dict[bytes, Any] = {}
+        stands_alone = False
+        for candidate, alone in self._candidates(text):
             try:
-                return self._validate(candidate)
+                value = self._validate(candidate.encode())
+                fitting[msgspec.json.encode(msgspec.json.decode(candidate), order="sorted")] = value
+                stands_alone = stands_alone or alone
             except (ValueError, RecursionError) as error:
-                misfit = misfit or error
-        raise ValueError(str(misfit or (f"It is not JSON: {malformed}" if text.strip() else "It is empty.")))
+                if alone:
+                    misfits.append(error)
+        if len(fitting) > 1:
+            raise ValueError(f"It holds {len(fitting)} different values that fit. Answer with the one that you mean.")
+        if stands_alone:
+            return fitting.popitem()[1]
+        raise ValueError(str(misfits[0]) if misfits else f"It is not JSON: {_flaw(text)}" if text else "It is empty.")
+
+    def _candidates(self, text: str) -> Iterator[tuple[str, bool]]:
+        """Each JSON value in the text, and whether it stands alone rather than in what is left of a broken one."""
+        if not _flaw(whole := unfenced(text)):
+            yield whole, True
+            return
+        for index, span in enumerate(_FENCE.split(text)):
+            for candidate, alone in [(span, True)] if index % 2 and not _flaw(span) else _in_prose(span):
+                if alone and self._whole:
+                    raise ValueError("It has more than a JSON value. Answer with the value alone, and no other text.")
+                yield candidate, alone
+
+
+def unfenced(text: str) -> str:
+    """What a fence holds, where that fence is all of the text. Otherwise the text."""
+    spans = _FENCE.split(text)
+    return spans[1] if len(spans) == 3 and not (spans[0] + spans[2]).strip() else text
+
+
+def _flaw(text: str) -> str:
+    """Why the text is not one JSON value, if it is not."""
+    try:
+        msgspec.json.decode(text)
+    except (ValueError, RecursionError) as error:
+        return str(error)
+    return ""
+
+
+def _in_prose(text: str) -> Iterator[tuple[str, bool]]:
+    # Where a broken value ends cannot be known, so all that follows its start may be a mere part of it.
+    position, alone = 0, True
+    for _ in range(MOST_VALUES):
+        if not (opening := _OPENING.search(text, position)):
+            return
+        try:
+            position = json.JSONDecoder().raw_decode(text, opening.start())[1]
+        except (ValueError, RecursionError):
+            position, alone = opening.start() + 1, False
+        else:
+            yield text[opening.start() : position], alone
+    raise ValueError("It is not JSON, but text with a great many brackets. Answer with one value alone.")
 
 
 def problems(error: "pydantic.ValidationError") -> str:
@@ -65,14 +132,6 @@ def _listed(found: Iterator[tuple[Any, str]]) -> str:
         f"- {'.'.join(map(str, path)) or 'the whole value'}: {message[:LONGEST_PROBLEM]}"
         for path, message in itertools.islice(found, MOST_PROBLEMS)
     )
-
-
-def _candidates(text: str) -> Iterator[bytes]:
-    """The whole text, its fenced blocks from the last, and then what its outermost brackets hold."""
-    spans = [text, *reversed(_FENCE.split(text)[1::2])]
-    brackets = sorted((text.find(first), text.rfind(last)) for first, last in ("{}", "[]") if first in text)
-    spans += [text[start : end + 1] for start, end in brackets[:1]]
-    return (span.strip().removeprefix("\ufeff").encode(errors="replace") for span in spans)
 
 
 def _from_type(output: Any) -> tuple[Schema, Validate]:
