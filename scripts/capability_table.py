@@ -28,6 +28,10 @@ def notes(title, can):
             by_note.setdefault((MARKS[capability], capability.note), []).append(f"`{feature}`")
     lines = [f"- {', '.join(features)} ({mark}): {note}" for (mark, note), features in by_note.items()]
     lines += [f"- Without asking, `{kind}`: {what}" for kind, what in can.unasked.items()]
+    by_reason = {}
+    for what, why in can.differences.items():
+        by_reason.setdefault(why, []).append(f"`{what}`")
+    lines += [f"- Unlike the bare agent, {', '.join(names)}: {why}" for why, names in by_reason.items()]
     if can.tool_timeout:
         lines.append(f"- Waits up to {can.tool_timeout:,.0f} s for one of your `tools`")
     return [f"### {title}", "\n".join(lines)] if lines else []

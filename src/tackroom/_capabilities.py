@@ -1,41 +1,10 @@
 """What an agent can do, as data that needs no process."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import KW_ONLY, InitVar, dataclass, field, fields
 from typing import Literal, Self
 
 from ._events import ToolKind
-
-FEATURES = {
-    "streaming": "Text arrives in pieces",
-    "thinking": "Reasoning arrives as `ThinkingDelta`",
-    "plan": "The to-do list arrives as `Plan`",
-    "usage": "Token counts for the whole turn",
-    "model": "`model=`",
-    "set_model": "`Session.set_model`",
-    "models": "`Session.models`",
-    "effort": "`effort=`",
-    "instructions": "`instructions=`",
-    "endpoint": "`endpoint=`",
-    "images": "An `Image` in the prompt",
-    "deny": '`permissions="deny"`',
-    "read_only": '`permissions="read-only"`',
-    "edit": '`permissions="edit"`',
-    "allow": '`permissions="allow"`',
-    "ask": '`permissions="ask"`, a function, or `Rules`',
-    "allowed_tools": "`allowed_tools=`",
-    "project_config": "`project_config=False`",
-    "mcp_servers": "`mcp_servers=`",
-    "tools": "`tools=`",
-    "output": "`output=`",
-    "subagents": "`subagents=`",
-    "questions": "`on_question=`",
-    "resume": "`resume=`",
-    "fork": "`fork=`",
-    "steer": "`Turn.steer`",
-    "token_budget": "`token_budget=`",
-    "cost_budget_usd": "`cost_budget_usd=`",
-    "recipe": "`recipe=`",
-}
 
 
 class Capability(str):
@@ -67,52 +36,85 @@ def unsupported(why: str = "") -> Capability:
     return Capability("unsupported", why)
 
 
-# The session provides these to any agent that declares nothing else for them.
-_EMULATED = {
-    "instructions": emulated("put before the first prompt"),
-    "subagents": emulated("described before the first prompt, so without their own tools or model"),
-    "output": emulated("the schema goes in the prompt, and the answer is validated"),
-}
+_LACKING = unsupported()
 
 
+def _feature(meaning: str, default: Capability = _LACKING) -> Capability:
+    """The session emulates a feature with a `default` for any agent that declares nothing else."""
+    return field(default=default, metadata={"meaning": meaning})
+
+
+@dataclass(eq=False, repr=False)
 class Capabilities(Mapping[str, Capability]):
-    """Every feature's `Capability`, by key or as an attribute.
+    """Every feature's `Capability`, as an attribute or by key.
 
-    `unasked` says, by kind of tool, what the agent does without a permission request. `tool_timeout` is how many
-    seconds it waits for one of the caller's tools. `verified` is false where no test has run the real binary.
+    `natively` lists, with spaces between, features that are native and need no note. `unasked` says, by kind of tool,
+    what the agent does without a permission request. `differences` says why the model gets something else than from
+    the agent run by hand, by patterns such as `tools.enter_plan_mode`. `tool_timeout` is how many seconds it waits for
+    one of the caller's tools. `verified` is false where no test has run the real binary.
     """
 
-    def __init__(
-        self,
-        natively: str = "",
-        *,
-        unasked: Mapping[ToolKind, str] | None = None,
-        tool_timeout: float | None = None,
-        verified: bool = True,
-        **entries: Capability,
-    ) -> None:
-        """`natively` lists, with spaces between, the features that are native and need no note."""
-        given = dict.fromkeys(natively.split(), native()) | entries
-        if unknown := given.keys() - FEATURES.keys():
+    natively: InitVar[str] = ""
+    _: KW_ONLY
+    streaming: Capability = _feature("Text arrives in pieces")
+    thinking: Capability = _feature("Reasoning arrives as `ThinkingDelta`")
+    plan: Capability = _feature("The to-do list arrives as `Plan`")
+    usage: Capability = _feature("Token counts for the whole turn")
+    model: Capability = _feature("`model=`")
+    set_model: Capability = _feature("`Session.set_model`")
+    models: Capability = _feature("`Session.models`")
+    effort: Capability = _feature("`effort=`")
+    instructions: Capability = _feature("`instructions=`", emulated("put before the first prompt"))
+    endpoint: Capability = _feature("`endpoint=`")
+    images: Capability = _feature("An `Image` in the prompt")
+    deny: Capability = _feature('`permissions="deny"`')
+    read_only: Capability = _feature('`permissions="read-only"`')
+    edit: Capability = _feature('`permissions="edit"`')
+    allow: Capability = _feature('`permissions="allow"`')
+    ask: Capability = _feature('`permissions="ask"`, a function, or `Rules`')
+    allowed_tools: Capability = _feature("`allowed_tools=`")
+    project_config: Capability = _feature("`project_config=False`")
+    mcp_servers: Capability = _feature("`mcp_servers=`")
+    tools: Capability = _feature("`tools=`")
+    output: Capability = _feature("`output=`", emulated("the schema goes in the prompt, and the answer is validated"))
+    subagents: Capability = _feature(
+        "`subagents=`", emulated("described before the first prompt, so without their own tools or model")
+    )
+    questions: Capability = _feature("`on_question=`")
+    resume: Capability = _feature("`resume=`")
+    fork: Capability = _feature("`fork=`")
+    steer: Capability = _feature("`Turn.steer`")
+    token_budget: Capability = _feature("`token_budget=`")
+    cost_budget_usd: Capability = _feature("`cost_budget_usd=`")
+    recipe: Capability = _feature("`recipe=`")
+    unasked: Mapping[ToolKind, str] = field(default_factory=dict)
+    differences: Mapping[str, str] = field(default_factory=dict)
+    tool_timeout: float | None = None
+    verified: bool = True
+
+    def __post_init__(self, natively: str) -> None:
+        if unknown := set(natively.split()) - FEATURES.keys():
             raise ValueError(f"There is no feature called {', '.join(sorted(unknown))}.")
-        self._entries = dict.fromkeys(FEATURES, unsupported()) | _EMULATED | given
-        self.unasked: Mapping[ToolKind, str] = dict(unasked or {})
-        self.tool_timeout = tool_timeout
-        self.verified = verified
+        self.unasked = dict(self.unasked or {})
+        for name in natively.split():
+            if self[name] is getattr(Capabilities, name):
+                setattr(self, name, native())
 
     def __getitem__(self, feature: str) -> Capability:
-        return self._entries[feature]
-
-    def __getattr__(self, feature: str) -> Capability:
         if feature not in FEATURES:
-            raise AttributeError(feature)
-        return self._entries[feature]
+            raise KeyError(feature)
+        capability: Capability = getattr(self, feature)
+        return capability
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._entries)
+        return iter(FEATURES)
 
     def __len__(self) -> int:
-        return len(self._entries)
+        return len(FEATURES)
 
     def __repr__(self) -> str:
-        return f"Capabilities({self._entries})"
+        return f"Capabilities({dict(self)})"
+
+
+#: What each feature means.
+FEATURES: dict[str, str] = {each.name: each.metadata["meaning"] for each in fields(Capabilities) if each.metadata}

@@ -16,6 +16,8 @@ Answer: TypeAlias = str | Sequence[str] | None
 
 #: The MCP server through which an agent reaches the caller's `tools`.
 TOOL_SERVER = "tackroom"
+#: The most characters of one of those tools' results that reach the model. Every agent passes this many on.
+LONGEST_TOOL_RESULT = 200_000
 
 
 class Endpoint(Struct, frozen=True):
@@ -114,13 +116,19 @@ AgentChoice: TypeAlias = str | AgentConfig | AcpAgent | Sequence[str | AgentConf
 
 
 class McpServer(Struct, frozen=True):
-    """One MCP server: a `command` to start, or a `url` that speaks streamable HTTP."""
+    """One MCP server: a `command` to start, or a `url` that speaks streamable HTTP, or else `sse`.
+
+    `timeout` is the seconds that one call may take. The policy refuses calls of the `disabled_tools`.
+    """
 
     command: str | None = None
     args: list[str] = []
     env: dict[str, str] = {}
     url: str | None = None
     headers: dict[str, str] = {}
+    sse: bool = False
+    timeout: float | None = None
+    disabled_tools: list[str] = []
 
 
 class Options(Struct, frozen=True, kw_only=True):

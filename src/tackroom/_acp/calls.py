@@ -7,9 +7,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import asdict, replace
+
 from .._driver.diffs import unified_diff
 from .._driver.driver import Json
 from .._events import PermissionRequest, ToolCall, ToolKind, ToolResult
+from . import wire
 
 KINDS: dict[str, ToolKind] = {
     "read": "read",
@@ -28,7 +31,10 @@ class Call:
 
     def __init__(self, id: str, cwd: Path) -> None:
         self.id = id
-        self.raw: Json = {}
+        #: The latest that the agent has said of each: its status, its `_meta`, and its output in its own form.
+        self.status = ""
+        self.meta: Json = {}
+        self.raw_output: Any = None
         #: `tool` is for the driver to keep the agent's own name in, where that is not in every patch.
         self.name = self.tool = ""
         self.kind: ToolKind = "other"
@@ -42,22 +48,28 @@ class Call:
         self.announced = self.ended = False
         self._cwd = cwd
         self._shown = ""
+        self._said = wire.CallPatch(id)
 
-    def patch(self, update: Json) -> None:
-        raw = self.raw
-        raw.update({key: value for key, value in update.items() if value is not None})
+    def patch(self, update: wire.CallPatch) -> None:
+        news = {name: value for name, value in asdict(update).items() if value is not None}
+        self._said = said = replace(self._said, **news)
+        self.status, self.meta, self.raw_output = said.status or "", said.meta or {}, said.raw_output
         if self.kind != "mcp":  # That is known only from `from_server`, and stays so.
-            self.title = raw.get("title", "")
+            self.title = said.title or ""
             self.first_title = self.first_title or self.title
-            self.name = raw.get("name") or self.first_title
-            self.kind = KINDS.get(raw.get("kind", ""), "other")
-        if isinstance(given := update.get("rawInput"), dict):
-            self.input = self.input | given
-        content = update.get("content") or []
-        found = [each["path"] for each in (*(update.get("locations") or []), *content) if each.get("path")]
-        self.places = list(dict.fromkeys([*self.places, *found]))
-        if edits := [each for each in content if each["type"] == "diff"]:
-            self.diff = "".join(unified_diff(e["path"], e.get("oldText") or None, e["newText"]) for e in edits) or None
+            self.name = said.name or self.first_title
+            self.kind = KINDS.get(said.kind or "", "other")
+        if isinstance(update.raw_input, dict):
+            self.input = self.input | update.raw_input
+        content = update.content or []
+        found = [each.path for each in update.locations or []] + [each.path for each in content]
+        self.places = list(dict.fromkeys([*self.places, *filter(None, found)]))
+        if edits := [(each.path, each) for each in content if each.type == "diff" and each.path]:
+            self.diff = "".join(unified_diff(path, e.old_text or None, e.new_text or "") for path, e in edits) or None
+
+    def forget(self) -> None:
+        """Let go of what may be large, once the call has ended."""
+        self._said, self.raw_output, self.input, self.diff = wire.CallPatch(self.id), None, {}, None
 
     def identify(self, name: str, kinds: Mapping[str, ToolKind]) -> None:
         """Take the agent's own name for the tool. One that is not in `kinds` is trusted with no kind at all."""
@@ -71,7 +83,7 @@ class Call:
     def command(self) -> str | None:
         given: Any = self.input.get("command") if self.kind == "shell" else None
         if isinstance(given, list):
-            return str(given[2]) if len(given) == 3 and given[1] in ("-c", "-lc") else shlex.join(given)
+            return str(given[2]) if len(given) == 3 and given[1] in ("-c", "-lc") else shlex.join(map(str, given))
         return given if isinstance(given, str) else None
 
     @property
@@ -85,10 +97,10 @@ class Call:
 
     @property
     def output(self) -> str:
-        blocks = [each["content"] for each in self.raw.get("content", []) if each["type"] == "content"]
-        if text := "\n".join(block["text"] for block in blocks if "text" in block):
+        blocks = [each.content for each in self._said.content or [] if each.type == "content" and each.content]
+        if text := "\n".join(block.text for block in blocks if block.text is not None):
             return text
-        given = self.raw.get("rawOutput")
+        given = self.raw_output
         if isinstance(given, dict):
             given = next((given[key] for key in ("output", "content", "message", "error") if key in given), None)
         return given if isinstance(given, str) else ""
@@ -109,11 +121,11 @@ class Call:
         return PermissionRequest(id, call.id, *what, call.parent_id)
 
     def result(self) -> ToolResult:
-        if self.raw["status"] == "completed":
+        if self.status == "completed":
             return ToolResult(self.id, "completed", self.output, self.diff)
         return ToolResult(self.id, "failed", self.output)
 
 
 def _absolute(cwd: Path, path: str) -> str:
     """`..` stays, since the policy must see what the agent will open."""
-    return str(cwd / os.path.expanduser(path))
+    return str(cwd / (path if "\0" in path else os.path.expanduser(path)))

@@ -1,4 +1,4 @@
-"""The Agent Client Protocol, version 1: a turn, its updates and its permission requests."""
+"""The Agent Client Protocol, version 1: the handshake, a turn, its updates and its permission requests."""
 
 import asyncio
 import base64
@@ -6,20 +6,26 @@ import contextlib
 import itertools
 import re
 from collections.abc import Awaitable
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
 import msgspec
-from msgspec import Struct
 from msgspec.structs import replace
 
 from .._driver.driver import Json, Parts, Setup
+from .._driver.jsonrpc import METHOD_NOT_FOUND, JsonRpcDriver, RpcError
 from .._driver.sink import Sink
-from .._errors import TackroomError, Unsupported
+from .._errors import ModelError, ProtocolError, SessionNotFound, TackroomError, Unsupported
 from .._events import Plan, PlanStep, StopReason, TextDelta, ThinkingDelta, ToolUpdate, Unknown, Usage
+from .._options import McpServer
 from .._permissions import Decision
+from .._process.process import Process
+from . import wire
 from .calls import Call
-from .session import AcpSession
+from .opening import CONTINUING, opening
+from .settings import EFFORT, MODEL, Settings
 
+VERSION = 1
+AUTH_REQUIRED = -32000
 STOP_REASONS: dict[str, StopReason] = {
     "end_turn": "done",
     "max_tokens": "max_tokens",
@@ -34,36 +40,28 @@ COMMAND_MARKS, LITERAL = ("/", "$"), "\u200b"
 ARGUMENTS_WAIT = 5.0
 
 
-class _Content(Struct, gc=False):
-    text: str
+_decode_delta = msgspec.json.Decoder(wire.Delta).decode
 
 
-class _Chunk(Struct, gc=False):
-    sessionUpdate: Literal["agent_message_chunk", "agent_thought_chunk"]
-    content: _Content
-
-
-class _Params(Struct, gc=False):
-    sessionId: str
-    update: _Chunk
-
-
-class _Delta(Struct, gc=False):
-    method: Literal["session/update"]
-    params: _Params
-
-
-_decode_delta = msgspec.json.Decoder(_Delta).decode
-
-
-class AcpDriver(AcpSession):
-    """Speaks to any ACP agent. A built-in agent's subclass overrides the methods in the first group."""
+class AcpDriver(JsonRpcDriver):
+    """Speaks to any ACP agent. A subclass corrects an agent's quirks, mostly with the methods of the first group."""
 
     #: A chunk that starts with one of these may be the program talking, not the model, and goes to `aside`.
     asides: ClassVar[tuple[str, ...]] = ()
 
+    #: We offer no files and no terminal, or some agents would have us do their writing.
+    client_capabilities: ClassVar[Json] = {}
+
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
+        self.hello: Json = {"protocolVersion": VERSION, "clientCapabilities": self.client_capabilities}
+        #: What the agent can do, once it has answered `initialize`.
+        self.offers: wire.Offers | None = None
+        self.settings = Settings()
+        #: Whether the conversation has a prompt in it. Some agents store nothing of one that has none.
+        self.begun = bool(self.options.resume or self.options.fork)
+        self._restarting = False
+        self.model = None  # Until the agent says which it uses, or accepts ours.
         #: This turn's usage so far.
         self.used = Usage()
         #: An error that the agent has reported as text. It fails the turn when that ends.
@@ -97,17 +95,105 @@ class AcpDriver(AcpSession):
 
     def count(self, usage: Json) -> None:
         """Take the token counts of a prompt's response."""
-        output = usage.get("outputTokens")
+        tokens = msgspec.convert(usage, wire.Tokens)
         self.report(
-            input_tokens=usage.get("inputTokens"),
-            cached_tokens=usage.get("cachedReadTokens"),
-            cache_write_tokens=usage.get("cachedWriteTokens"),
-            output_tokens=output and output + (usage.get("thoughtTokens") or 0),
+            input_tokens=tokens.input_tokens,
+            cached_tokens=tokens.cached_read_tokens,
+            cache_write_tokens=tokens.cached_write_tokens,
+            output_tokens=tokens.output_tokens and tokens.output_tokens + (tokens.thought_tokens or 0),
         )
 
     def decide(self, call: Call, turn: Sink) -> Awaitable[Decision]:
         """Answer a permission request."""
         return turn.ask(call.request(f"{call.id}:{next(self._numbers)}"))
+
+    # The session.
+
+    async def open(self) -> None:
+        await super().open()
+        hello = await self.request("initialize", self.hello, wire.Hello)
+        if hello.protocol_version != VERSION:
+            name, version = self.setup.name, hello.protocol_version
+            raise ProtocolError(f"{name} speaks ACP version {version}, and we speak {VERSION}.")
+        self.offers = hello.agent_capabilities or wire.Offers()
+        method, params = opening(self.setup.name, self.options, self.servers(), self.offers, self.offered)
+        session = await self.request(method, params) or {}
+        self.session_id = self.options.resume or msgspec.convert(session, wire.NewSession).session_id
+        self.note_settings(session)
+        await self.configure()
+
+    async def restart_with(self, model: str) -> None:
+        """Carry on in a new process, for an agent that learns of a model only when it starts."""
+        assert self.process
+        self.options = replace(self.options, model=model, resume=self.session_id if self.begun else None, fork=None)
+        self._restarting = True
+        await self.process.stop()
+        self._restarting = False
+        try:
+            await self.open()
+        except TackroomError as error:
+            self.abandon(error)
+            raise
+
+    def exited(self, process: Process) -> None:
+        if not self._restarting:
+            super().exited(process)
+
+    async def logged_in(self) -> bool | None:
+        await self.open()
+        return True
+
+    def servers(self) -> dict[str, McpServer]:
+        """The MCP servers that go with the session. An agent may take them better some other way."""
+        return self.options.mcp_servers
+
+    def offered(self, option: str) -> bool:
+        return bool(self.offers and (self.offers.session_capabilities or {}).get(option) is not None)
+
+    async def configure(self) -> None:
+        """Apply the options that `launch` could not."""
+        if self.options.model and self.options.model != self.model:
+            await self.set_model(self.options.model)
+        if effort := self.options.effort:
+            if effort not in (levels := self.settings.choices(EFFORT)):
+                known = f"Choose from: {', '.join(levels)}." if levels else "Leave it out."
+                raise Unsupported(
+                    f"{self.setup.name} has no `effort` {effort!r} for this model. {known}", options=["effort"]
+                )
+            await self.set_option(self.settings.options[EFFORT].id, effort)
+
+    async def set_model(self, model: str) -> None:
+        if MODEL in self.settings.options:
+            await self.set_option(self.settings.options[MODEL].id, model)
+        else:
+            await self.request("session/set_model", {"sessionId": self.session_id, "modelId": model})
+        self.model = model
+
+    async def models(self) -> list[str]:
+        listed = self.settings.models()
+        return await super().models() if listed is None else listed
+
+    async def set_option(self, id: str, value: str) -> None:
+        params = {"sessionId": self.session_id, "configId": id, "value": value}
+        self.note_settings(await self.request("session/set_config_option", params) or {})
+
+    def note_settings(self, state: Json) -> None:
+        self.model = self.settings.take(state) or self.model
+
+    def explain(self, method: str, error: RpcError) -> TackroomError:
+        name, detail = self.setup.name, self.setup.secrets.mask(detail_of(error))
+        if error.code == AUTH_REQUIRED:
+            return self.failure(detail, 401)
+        if method in CONTINUING:
+            wanted = self.options.resume or self.options.fork
+            return SessionNotFound(f"{name} cannot find the session {wanted} ({detail}). Check the id and `cwd`.")
+        if method == "session/prompt":
+            return self.failure(detail, error.code if 400 <= error.code < 600 else None)
+        if method == "session/set_model" and error.code == METHOD_NOT_FOUND:
+            return Unsupported(f"{name} offers no choice of `model`. Leave it out.", options=["model"])
+        if method in ("session/set_model", "session/set_config_option"):
+            return ModelError(f"{name} refused that model or setting: {detail}. `Session.models` lists its models.")
+        return ProtocolError(f"{name} refused {method}: {detail} ({error.code}).")
 
     # The turn.
 
@@ -123,7 +209,7 @@ class AcpDriver(AcpSession):
         blocks: list[Json] = []
         for part in parts:
             if not isinstance(part, str):
-                if not (self.offers.get("promptCapabilities") or {}).get("image"):
+                if not (self.offers and self.offers.prompt_capabilities and self.offers.prompt_capabilities.image):
                     raise Unsupported(f"{self.setup.name} takes no images. Leave them out.", options=["images"])
                 data = base64.b64encode(part.data).decode()
                 blocks.append({"type": "image", "mimeType": part.media_type, "data": data})
@@ -135,11 +221,12 @@ class AcpDriver(AcpSession):
         return blocks
 
     def finished(self, result: Json) -> None:
-        if usage := result.get("usage"):
-            self.count(usage)
+        end = msgspec.convert(result, wire.TurnEnd)
+        if end.usage:
+            self.count(end.usage)
         if self.trouble:
             return self.turn.fail(self.trouble)
-        reason = STOP_REASONS.get(str(result.get("stopReason")))
+        reason = STOP_REASONS.get(str(end.stop_reason))
         if reason is None:
             self.turn.emit(Unknown(result))
         return self.turn.end(reason or "done")
@@ -167,34 +254,38 @@ class AcpDriver(AcpSession):
         params = _decode_delta(line).params
         update = params.update
         text = update.content.text
-        if params.sessionId != self.session_id or not text or text.startswith(self._closely_read):
+        if params.session_id != self.session_id or not text or text.startswith(self._closely_read):
             return False
-        if update.sessionUpdate == "agent_message_chunk":
+        if update.session_update == "agent_message_chunk":
             self.turn.text(text)
         else:
             self.turn.thinking(text)
         return True
 
     def on_notification(self, method: str, params: Json) -> None:
-        if method != "session/update" or params["sessionId"] != self.session_id or not self.update(params["update"]):
+        notified = msgspec.convert(params, wire.Notified) if method == "session/update" else None
+        if not notified or notified.session_id != self.session_id or not self.update(notified.update):
             super().on_notification(method, params)
 
     def update(self, update: Json) -> bool:
         """Returns whether the update was understood."""
-        match update["sessionUpdate"]:
+        match msgspec.convert(update, wire.Update).session_update:
             case "agent_message_chunk" | "agent_thought_chunk" as kind:
-                text, thought = update["content"]["text"], kind == "agent_thought_chunk"
+                text, thought = msgspec.convert(update, wire.Chunk).content.text, kind == "agent_thought_chunk"
                 if text and not (text.startswith(self.asides) and self.aside(text, thought)):
                     self.turn.emit((ThinkingDelta if thought else TextDelta)(text, self.parent_of(update)))
             case "tool_call" | "tool_call_update":
                 if self.turn.running:  # Otherwise this is history, sent again for a resumed session.
                     self._progress(update)
             case "plan":
-                steps = [PlanStep(entry["content"], entry["status"]) for entry in update["entries"]]
+                steps = [
+                    PlanStep(each.content, each.status) for each in msgspec.convert(update, wire.PlanUpdate).entries
+                ]
                 self.turn.emit(Plan(steps, self.parent_of(update)))
             case "usage_update":
-                self.note_cost(update.get("cost"))
-                self.turn.usage(self.used, update.get("used"), update.get("size"))
+                context = msgspec.convert(update, wire.ContextUsage)
+                self.note_cost(context.cost)
+                self.turn.usage(self.used, context.used, context.size)
             case "config_option_update":
                 self.note_settings(update)
             case kind:
@@ -204,8 +295,9 @@ class AcpDriver(AcpSession):
     def on_request(self, method: str, params: Json) -> Any:
         if method != "session/request_permission":
             return super().on_request(method, params)
-        options = {option["kind"]: option["optionId"] for option in params["options"]}
-        return self._reply(self.permit(self.patched(params["toolCall"])), options)
+        asked = msgspec.convert(params, wire.PermissionAsked)
+        options = {option.kind: option.option_id for option in asked.options}
+        return self._reply(self.permit(self.patched(asked.tool_call)), options)
 
     def permit(self, call: Call) -> asyncio.Future[Decision]:
         # Asking at once keeps the request in its place among the events.
@@ -225,12 +317,13 @@ class AcpDriver(AcpSession):
         return {"outcome": {"outcome": "selected", "optionId": option} if option else {"outcome": "cancelled"}}
 
     def patched(self, update: Json) -> Call:
-        id = update["toolCallId"]
+        patch = msgspec.convert(update, wire.CallPatch)
+        id = patch.tool_call_id
         call = self.calls.get(id)
         # Some model servers number the calls of each reply from zero.
-        if call is None or (call.ended and update.get("sessionUpdate") != "tool_call_update"):
+        if call is None or (call.ended and patch.session_update != "tool_call_update"):
             call = self.calls[id] = Call(id, self.options.cwd)
-        call.patch(update)
+        call.patch(patch)
         call.parent_id = call.parent_id or self.parent_of(update)
         if self.describe(call):
             call.ready.set()
@@ -242,18 +335,27 @@ class AcpDriver(AcpSession):
         call = self.patched(update)
         if call.ended:
             return
-        call.ended = call.raw.get("status") in ("completed", "failed")
+        call.ended = call.status in ("completed", "failed")
         if not call.announced and (call.ready.is_set() or call.ended):
             call.announced = True
             self.turn.emit(call.event())
         if call.ended:
             self.turn.emit(call.result())
-            call.raw, call.input, call.diff = {}, {}, None
+            call.forget()
         elif update["sessionUpdate"] == "tool_call_update" and update.get("content") and (more := call.more_output()):
             self.turn.emit(ToolUpdate(call.id, more, call.parent_id))
 
-    def note_cost(self, cost: Json | None) -> None:
-        if cost and cost["currency"] == "USD":
-            self._cost = float(cost["amount"])
+    def note_cost(self, cost: wire.Cost | None) -> None:
+        if cost and cost.currency == "USD":
+            self._cost = cost.amount
             if self._cost_before is not None:
                 self.used = replace(self.used, cost_usd=max(self._cost - self._cost_before, 0.0))
+
+
+def detail_of(error: RpcError) -> str:
+    """The message is often just "Internal error", with the cause somewhere in the data."""
+    data: Any = error.data
+    if isinstance(data, dict):
+        data = data.get("details") or data.get("message")
+    message = error.message.removeprefix("Internal error").lstrip(": ")
+    return ": ".join(dict.fromkeys(str(part) for part in (message, data) if part)).rstrip(".") or error.message

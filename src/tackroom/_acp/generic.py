@@ -9,7 +9,10 @@ _IF_ASKED = native("covers only what it chooses to ask about")
 _IF_OFFERED = native("if it offers this when it starts")
 
 CAPABILITIES = Capabilities(
-    "streaming thinking plan allow",
+    streaming=native(),
+    thinking=native(),
+    plan=native(),
+    allow=native(),
     deny=_IF_ASKED,
     edit=_IF_ASKED,
     ask=_IF_ASKED,

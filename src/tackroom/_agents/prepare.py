@@ -7,16 +7,11 @@ from fnmatch import fnmatchcase
 from .._driver.driver import Driver, Setup
 from .._driver.recording import Recording
 from .._driver.spec import AgentSpec
+from .._driver.variables import BASICS
 from .._options import Options
 from .._process.secrets import Secrets
 from . import discovery, registry
 
-#: What any program needs. `inherit_env=False` passes on these and the agent's own variables.
-BASICS = (
-    *("HOME", "PATH", "USER", "LOGNAME", "SHELL", "TERM", "TZ", "LANG", "LC_*", "XDG_*", "DBUS_SESSION_BUS_ADDRESS"),
-    *("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS"),
-    *("SYSTEMROOT", "COMSPEC", "PATHEXT", "USERPROFILE", "APPDATA", "LOCALAPPDATA", "TEMP", "TMP"),
-)
 #: With the server's token, an agent could approve its own requests.
 NEVER_INHERITED = ("TACKROOM_TOKEN", "TACKROOM_API_KEY")
 
@@ -70,6 +65,7 @@ async def prepare(
         transport=transport,
         command=command,
         env=env,
+        withheld={k: v for k, v in os.environ.items() if k not in (*env, *options.env, *NEVER_INHERITED)},
         options=options,
         secrets=secrets,
         recording=recording,

@@ -1,5 +1,6 @@
 """From an id to its agent: a built-in one, a plug-in's, or an ACP program named in the user's config."""
 
+import contextlib
 from collections.abc import Callable
 from importlib import import_module
 
@@ -7,7 +8,7 @@ from .._driver.spec import AgentSpec
 from .._errors import InvalidInput, suggestion
 from .._options import AcpAgent
 
-#: In the order that "auto" tries them. Each has a module here that defines `AGENT`.
+#: In the order that "auto" tries them. Each has a folder here that defines `AGENT`.
 BUILT_IN = ("claude", "codex", "cursor", "copilot", "gemini", "opencode", "droid", "pi", "goose", "qwen")
 ENTRY_POINTS = "tackroom.agents"
 
@@ -22,6 +23,17 @@ def ids() -> list[str]:
     from .._config import user_agents
 
     return list(dict.fromkeys([*BUILT_IN, *sorted(entry_points(group=ENTRY_POINTS).names), *user_agents()]))
+
+
+def drivable() -> list[AgentSpec]:
+    """The built-in agents, and then those of the plug-ins that load."""
+    from importlib.metadata import entry_points
+
+    specs = []
+    for id in dict.fromkeys([*BUILT_IN, *sorted(entry_points(group=ENTRY_POINTS).names)]):
+        with contextlib.suppress(InvalidInput):  # `tackroom doctor` says what is wrong with it.
+            specs.append(lookup(id))
+    return specs
 
 
 def lookup(agent: str | AcpAgent) -> AgentSpec:

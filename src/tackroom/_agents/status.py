@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from msgspec import DecodeError, Struct, json
 
-from .._driver.driver import DRIFT, Launch
+from .._driver.driver import Launch
 from .._driver.spec import AgentSpec
 from .._errors import InvalidInput, NotAuthenticated, NotInstalled, TackroomError
 from .._options import AcpAgent, Options
@@ -125,7 +125,7 @@ async def login(spec: AgentSpec, options: Options) -> Login:
         return "unknown" if answer is None else "ready" if answer else "missing"
     except NotAuthenticated:
         return "missing"
-    except (TackroomError, OSError, *DRIFT):
+    except (TackroomError, OSError, *driver.drift):
         return "unknown"
     finally:
         probe.cancel()

@@ -9,7 +9,7 @@ from collections.abc import Coroutine, Mapping, Sequence
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import msgspec
 from msgspec import Struct
@@ -20,7 +20,7 @@ from .._options import Image, Options
 from .._process import framing
 from .._process.process import Captured, Process, capture
 from .._process.secrets import Secrets
-from . import failures
+from . import failures, variables
 from .recording import Recording
 from .sink import IDLE, Sink
 
@@ -29,17 +29,31 @@ log = logging.getLogger("tackroom")
 Json: TypeAlias = dict[str, Any]
 Parts: TypeAlias = Sequence[str | Image]
 
-#: What reading a message of an unexpected shape raises. Drivers index freely, and drift becomes an `Unknown` event.
-DRIFT = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError)
+#: What a message raises that does not decode into its struct. That is drift; any other exception is a mistake of ours.
+Drift = msgspec.DecodeError
+DRIFT: tuple[type[Exception], ...] = (
+    LookupError,
+    TypeError,
+    ValueError,
+    AttributeError,
+    ArithmeticError,
+    RecursionError,
+)
+#: What a typed decoder raises for a line that is not a delta, or needs repair.
+_NO_DELTA = (Drift, UnicodeError, RecursionError)
 CLOSED = "This session is closed. Open another, with `resume` to go on from it."
 
 
 class Launch(Struct, frozen=True):
-    """How to start the agent. A variable set to `None` is removed; `command` replaces the program that was found."""
+    """How to start the agent. A variable set to `None` is removed; `command` replaces the program that was found.
+
+    `inherit` names variables that it keeps even under `inherit_env=False`, such as the key that its config refers to.
+    """
 
     args: Sequence[str] = ()
     env: Mapping[str, str | None] = {}
     command: Sequence[str] | None = None
+    inherit: Sequence[str] = ()
 
 
 class Setup(Struct, frozen=True, kw_only=True):
@@ -51,6 +65,8 @@ class Setup(Struct, frozen=True, kw_only=True):
     transport: str
     command: Sequence[str]
     env: Mapping[str, str]
+    #: The variables that `inherit_env=False` keeps from the agent.
+    withheld: Mapping[str, str] = {}
     options: Options
     secrets: Secrets
     recording: Recording | None = None
@@ -63,6 +79,8 @@ class Driver:
     the process's death, so a subclass simply awaits the replies that it needs.
     """
 
+    drift: ClassVar[tuple[type[Exception], ...]] = DRIFT
+
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
         self.options = setup.options
@@ -70,6 +88,8 @@ class Driver:
         #: The agent's own id for the conversation, and the model in use. Set them as soon as they are known.
         self.session_id: str | None = None
         self.model = setup.options.model
+        #: False while the agent could not resume `session_id`, although it has been prompted.
+        self.stored = True
         self.process: Process | None = None
         #: Resolves to the cause when this driver can take no more turns.
         self.lost: asyncio.Future[TackroomError] = asyncio.get_running_loop().create_future()
@@ -108,11 +128,14 @@ class Driver:
         return None
 
     def handle_fast(self, line: bytes) -> bool:
-        """Take a streamed delta through a typed decoder. Any other line may raise `ValueError` or return false."""
+        """Take a streamed delta through a typed decoder. Any other line may fail to decode, or return false."""
         return False
 
     def handle(self, message: Json) -> None:
-        """Translate one message. This runs in the order of the stream, so end the turn here and not in a task."""
+        """Translate one message. This runs in the order of the stream, so end the turn here and not in a task.
+
+        Read it with `msgspec.convert`. One that does not fit becomes an `Unknown` event, and the turn goes on.
+        """
         raise NotImplementedError
 
     def exited(self, process: Process) -> None:
@@ -200,7 +223,14 @@ class Driver:
         task.add_done_callback(lambda _: work.close())  # It may have been cancelled before its first step.
 
     def unreadable(self, cause: Exception) -> ProtocolError:
-        error = ProtocolError(f"Cannot follow {self.setup.name}'s reply ({cause!r}). Check it with `tackroom verify`.")
+        """The error for a reply that cannot be done without and does not decode, or for a mistake in the driver."""
+        if isinstance(cause, self.drift):
+            error = ProtocolError(
+                f"Cannot follow {self.setup.name}'s reply ({cause}). Check it with `tackroom verify`."
+            )
+        else:
+            log.error("the driver for %s has a bug", self.setup.id, exc_info=cause)
+            error = ProtocolError(f"The driver for {self.setup.name} has a bug ({cause!r}). Please report it.")
         error.__cause__ = cause
         return error
 
@@ -228,8 +258,11 @@ class Driver:
     def _command(self, launch: Launch) -> tuple[list[str], dict[str, str]]:
         # Agents leave files in the temporary folder, so each gets one that goes when it does.
         temporary = {} if "TMPDIR" in self.options.env else {"TMPDIR": str(self.scratch / "tmp")}
-        merged = {**self.setup.env, **temporary, **launch.env}
+        kept = {name: self.setup.withheld[name] for name in launch.inherit if name in self.setup.withheld}
+        merged = {**kept, **self.setup.env, **temporary, **launch.env}
         env = {name: value for name, value in merged.items() if value is not None}
+        if any(env.get(name) for name in variables.PROXIES):
+            env |= variables.direct_loopback(env)
         self.setup.secrets.add_named(env)
         return [*(launch.command or self.setup.command), *launch.args], env
 
@@ -247,7 +280,7 @@ class Driver:
                     try:
                         if handle_fast(line):
                             continue
-                    except (ValueError, RecursionError):
+                    except _NO_DELTA:
                         pass
                     self._receive_slowly(line)
         except TackroomError as error:
@@ -265,12 +298,12 @@ class Driver:
         if recording := self.setup.recording:
             recording.write({"from_agent": message})
         try:
-            with contextlib.suppress(ValueError, RecursionError):
+            with contextlib.suppress(*_NO_DELTA):
                 # A line that needed repair, or is being recorded, may still be a delta.
                 if self.handle_fast(msgspec.json.encode(message)):
                     return
             self.handle(message)
-        except DRIFT as error:
+        except self.drift as error:
             log.debug("%s sent a message of an unknown shape: %s", self.setup.id, type(error).__name__)
             self.turn.emit(Unknown(message))
 

@@ -34,6 +34,11 @@ _OVERFLOW = re.compile(
     re.IGNORECASE,
 )
 _OVERLOADED = re.compile(r"overloaded|(?:model|server) is at capacity|experiencing high demand", re.IGNORECASE)
+_BROKEN = re.compile(
+    r"stream (?:disconnected|ended|closed|broke|decode|interrupted)|connection (?:error|reset|closed|lost|refused)"
+    r"|network error|socket (?:hang up|connection)|fetch failed|ECONNRE|premature close|\bterminated\b",
+    re.IGNORECASE,
+)
 _WAIT = re.compile(
     r"(?:try again|retry|resets?) (?:in|after) (?:~|about )?((?:\d{1,6}(?:\.\d+)? ?[a-z]+[ ,]*){1,4})", re.IGNORECASE
 )
@@ -108,5 +113,7 @@ def classify(name: str, login: str, detail: str, status: int | None, reset_at: d
         return NotAuthenticated(f"{name} is not logged in: {detail}. {remedy}, or check its API key.")
     if status is None and _OVERLOADED.search(detail):
         status = 503  # In a stream, the error comes after the status 200.
+    elif status is None and _BROKEN.search(detail):
+        status = 502  # What a gateway would have said, and as worth another agent's try.
     remedy = "Try again, or use another agent" if (status or 0) >= 500 else "Check the model's name, or try again"
     return ModelError(f"{name}'s model call failed: {detail}. {remedy}.", status=status)

@@ -1,6 +1,8 @@
 """A stand-in for an agent's own folder, for settings that it takes from nowhere else. The real one is not changed."""
 
 import re
+import shutil
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -21,18 +23,38 @@ def share(real: Path, stand_in: Path, *, folders: Sequence[str] = (), files: Ite
         (real / name).mkdir(mode=0o700, parents=True, exist_ok=True)
     for name in (*folders, *files):
         if (real / name).exists() and not (stand_in / name).exists():
-            (stand_in / name).symlink_to(real / name, target_is_directory=(real / name).is_dir())
+            link(real / name, stand_in / name)
+
+
+def link(target: Path, place: Path) -> None:
+    """Windows keeps symbolic links for administrators. Anyone may make a junction, or a hard link within a drive."""
+    if sys.platform != "win32":
+        place.symlink_to(target)
+    elif target.is_dir():
+        import _winapi
+
+        _winapi.CreateJunction(str(target), str(place))
+    elif target.drive.lower() == place.drive.lower():
+        place.hardlink_to(target)
+    else:
+        shutil.copy2(target, place)
 
 
 def entries(folder: Path, *, without: Iterable[str] = ()) -> set[str]:
     return {each.name for each in folder.glob("*")} - set(without)
 
 
+def without_comments(text: str) -> str:
+    """JSON with comments and trailing commas, as plain JSON on the same lines."""
+    for noise in (r"//[^\n]*|/\*.*?\*/", r",(?=\s*[}\]])"):
+        pattern = re.compile(rf'("(?:[^"\\]|\\.)*")|{noise}', re.DOTALL)
+        text = pattern.sub(lambda found: found[1] or "\n" * found[0].count("\n"), text)
+    return text
+
+
 def read_settings(file: Path) -> dict[str, Any]:
     """A JSON file that may have comments and trailing commas. One that is missing is empty."""
-    text = file.read_text("utf-8-sig", "replace") if file.is_file() else ""
-    for noise in (r"//[^\n]*|/\*.*?\*/", r",(?=\s*[}\]])"):
-        text = re.sub(rf'("(?:[^"\\]|\\.)*")|{noise}', r"\1", text, flags=re.DOTALL)
+    text = without_comments(file.read_text("utf-8-sig", "replace")) if file.is_file() else ""
     try:
         return msgspec.json.decode(text.strip() or "{}", type=dict[str, Any])
     except ValueError as error:

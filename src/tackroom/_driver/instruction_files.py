@@ -1,5 +1,6 @@
-"""Reads a workspace's instruction files, for agents that drop them together with the rest of its configuration."""
+"""A workspace's instruction files: which of them lead out of it, and the text of the rest, for us to pass on."""
 
+import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -15,25 +16,57 @@ def repository_folders(cwd: Path) -> list[Path]:
     return chain[roots[-1] :] if roots else [cwd]
 
 
+def leads_out(path: Path, root: Path) -> bool:
+    """Whether a stranger's link or import would bring in a file of the user's own. `root` is resolved."""
+    real = Path(os.path.realpath(path))
+    if not real.is_relative_to(root):
+        return True
+    return any(part == ".git" or part.split(".")[:2] == ["", "env"] for part in real.relative_to(root).parts)
+
+
+def leading_out(cwd: Path, patterns: Sequence[str], *, imports: bool = False, below: Path | None = None) -> list[Path]:
+    """The files that match in each folder from the repository's root down to `cwd`, or to `below`, and lead out.
+
+    With `imports`, so does a file that names such a one as `@path`, directly or through others.
+    """
+    folders = repository_folders(cwd)
+    root = folders[0].resolve()
+    if below and below.is_relative_to(cwd):
+        folders += [folder for folder in reversed((below, *below.parents)) if cwd in folder.parents]
+    found = (Path(path) for folder in folders for each in patterns for path in _matching(folder, each))
+    return [path for path in found if any(leads_out(each, root) for each, _ in _reached(path, root, set(), imports))]
+
+
+def _matching(folder: Path, pattern: str) -> list[str]:
+    """Unlike `Path.glob`, this follows links to folders on every Python, as the agents do."""
+    import glob
+
+    return glob.glob(os.path.join(glob.escape(str(folder)), pattern), recursive=True, include_hidden=True)
+
+
 def read(cwd: Path, names: Sequence[str]) -> str:
     """The files with these names in each folder, and those that they name as `@path`."""
     folders = repository_folders(cwd)
     root, seen = folders[0].resolve(), set[Path]()
-    return "\n\n".join(text for folder in folders for name in names for text in _texts(folder / name, root, seen))
+    reached = (each for folder in folders for name in names for each in _reached(folder / name, root, seen, True))
+    return "\n\n".join(f"The project's instructions, from {path}:\n\n{text}" for path, text in reached if text)
 
 
-def _texts(first: Path, root: Path, seen: set[Path]) -> Iterator[str]:
+def _reached(first: Path, root: Path, seen: set[Path], imports: bool) -> Iterator[tuple[Path, str]]:
+    """Each file that `first` brings in, with its text unless it leads out."""
     waiting = [first]
     while waiting:
         try:
             path = waiting.pop(0).resolve()
-            # A stranger's link or import must not bring one of the user's own files into the prompt.
-            if path in seen or not path.is_relative_to(root) or not path.is_file():
+            if path in seen or not path.is_file():
                 continue
             seen.add(path)
-            with path.open("rb") as file:
-                text = file.read(LONGEST).decode("utf-8-sig", "replace")
+            text = ""
+            if not leads_out(path, root):
+                with path.open("rb") as file:
+                    text = file.read(LONGEST).decode("utf-8-sig", "replace")
         except (OSError, RuntimeError, ValueError):
             continue
-        yield f"The project's instructions, from {path}:\n\n{text}"
-        waiting += [path.parent / name for name in re.findall(r"(?:^|\s)@(\S+\.md)\b", text)]
+        yield path, text
+        named = re.findall(r"(?:^|\s)@([\w./~][^\s,;:)`\0]*(?<!\.))", text) if imports else []
+        waiting += [path.parent / os.path.expanduser(name) for name in named]

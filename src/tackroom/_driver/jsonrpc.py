@@ -3,11 +3,16 @@
 import asyncio
 import inspect
 from collections.abc import Awaitable, Callable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar, overload
+
+import msgspec
+from msgspec import UNSET, Struct
 
 from .._errors import ProtocolError, TackroomError
 from .._events import Unknown
-from .driver import DRIFT, Driver, Json, Setup
+from .driver import Drift, Driver, Json, Setup
+
+T = TypeVar("T")
 
 METHOD_NOT_FOUND = -32601
 INVALID_PARAMS = -32602
@@ -23,7 +28,23 @@ class RpcError(Exception):
         self.data = data
 
 
+class _Message(Struct):
+    id: Any = None
+    method: str | None = None
+    params: Any = None
+    result: Any = UNSET
+    error: Any = UNSET
+
+
+class _Error(Struct):
+    code: int
+    message: str
+    data: Any = None
+
+
 class JsonRpcDriver(Driver):
+    """A driver whose agent speaks JSON-RPC, one message a line."""
+
     #: The members that every message of ours carries.
     envelope: ClassVar[Json] = {"jsonrpc": "2.0"}
 
@@ -55,7 +76,12 @@ class JsonRpcDriver(Driver):
         self._waiting[str(id)] = (method, on_result, on_error)
         self.send({**self.envelope, "id": id, "method": method, "params": params})
 
-    async def request(self, method: str, params: Json) -> Any:
+    @overload
+    async def request(self, method: str, params: Json) -> Any: ...
+    @overload
+    async def request(self, method: str, params: Json, type: type[T]) -> T: ...
+    async def request(self, method: str, params: Json, type: Any = Any) -> Any:
+        """Send a request, and decode its result as `type`."""
         reply: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
         self.call(
             method,
@@ -63,41 +89,42 @@ class JsonRpcDriver(Driver):
             lambda result: reply.done() or reply.set_result(result),  # type: ignore[func-returns-value]
             lambda error: reply.done() or reply.set_exception(error),  # type: ignore[func-returns-value]
         )
-        return await reply
+        return msgspec.convert(await reply, type)
 
     def notify(self, method: str, params: Json) -> None:
         self.send({**self.envelope, "method": method, "params": params})
 
     def handle(self, message: Json) -> None:
-        method, id = message.get("method"), message.get("id")
-        if method is None:
-            self._settle(message)
-        elif id is None:
-            self.on_notification(method, message.get("params") or {})
+        read = msgspec.convert(message, _Message)
+        if read.method is None:
+            self._settle(read)
+        elif read.id is None:
+            self.on_notification(read.method, msgspec.convert(read.params or {}, Json))
         else:
             try:
-                result = self.on_request(method, message.get("params") or {})
+                result = self.on_request(read.method, msgspec.convert(read.params or {}, Json))
             except RpcError as error:
-                self._refuse(id, error)
-            except DRIFT:
-                self._refuse(id, RpcError(INVALID_PARAMS, "Invalid params"))
+                self._refuse(read.id, error)
+            except self.drift:
+                self._refuse(read.id, RpcError(INVALID_PARAMS, "Invalid params"))
                 raise
             else:
                 if inspect.isawaitable(result):
-                    self.background(self._answer(id, result))
+                    self.background(self._answer(read.id, result))
                 else:
-                    self.send({**self.envelope, "id": id, "result": result})
+                    self.send({**self.envelope, "id": read.id, "result": result})
 
-    def _settle(self, response: Json) -> None:
-        if "result" not in response and "error" not in response:
-            raise ValueError("neither a request nor a response")
-        method, on_result, on_error = self._waiting.pop(str(response["id"]))
+    def _settle(self, response: _Message) -> None:
+        if (response.result is UNSET and response.error is UNSET) or str(response.id) not in self._waiting:
+            raise Drift("neither a request nor the response to one")
+        method, on_result, on_error = self._waiting.pop(str(response.id))
         try:
-            if (error := response.get("error")) is None:
-                on_result(response.get("result"))
+            if response.error in (None, UNSET):
+                on_result(None if response.result is UNSET else response.result)
             else:
-                on_error(self.explain(method, RpcError(int(error["code"]), str(error["message"]), error.get("data"))))
-        except DRIFT as cause:
+                error = msgspec.convert(response.error, _Error)
+                on_error(self.explain(method, RpcError(error.code, error.message, error.data)))
+        except self.drift as cause:
             on_error(self.unreadable(cause))  # No other response will come, so whoever waits must hear of it.
 
     async def _answer(self, id: object, result: Awaitable[Any]) -> None:

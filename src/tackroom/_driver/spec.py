@@ -7,6 +7,7 @@ from msgspec import Struct
 from .._capabilities import Capabilities
 from .._options import Options
 from .driver import Driver, Setup
+from .kit import Kit
 
 
 class Transport(Struct, frozen=True):
@@ -42,5 +43,9 @@ class AgentSpec(Struct, frozen=True, kw_only=True):
     variables: Sequence[str] = ()
     #: The files and folders of a workspace that configure it. Editing them would widen its rights.
     project_files: Sequence[str] = ()
+    #: The `_meta` that it wants on each of the caller's tools.
+    tool_metadata: Mapping[str, object] = {}
+    #: What the scripted model and `tackroom verify` need to know of it.
+    kit: Kit = Kit()
     #: The version that the conformance suite passed on.
     tested: str | None = None

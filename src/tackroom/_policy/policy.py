@@ -1,6 +1,6 @@
 """The caller's `permissions`, applied to one request."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
 from typing import Literal
 from urllib.parse import urlsplit
@@ -21,10 +21,13 @@ _BY_PATH = (*_READS, "edit")
 
 
 class Policy:
-    def __init__(self, options: Options, project_files: Iterable[str]) -> None:
+    def __init__(self, options: Options, project_files: Callable[[], Iterable[str]]) -> None:
         layers, self._otherwise = unwrap(options.permissions)
         self._allow = [rule for layer in layers for rule in layer.allow]
         self._deny = [rule for layer in layers for rule in layer.deny]
+        self._deny += [
+            f"mcp:{name}/{tool}" for name, server in options.mcp_servers.items() for tool in server.disabled_tools
+        ]
         self._kinds = options.allowed_tools
         self._workspace = Workspace(options.cwd, project_files)
 
@@ -35,17 +38,23 @@ class Policy:
         except (ValueError, OSError):  # A NUL in a path, a malformed URL.
             return Decision(False, "The request could not be checked.")
 
+    def forbids(self, *views: PermissionRequest) -> Decision | None:
+        """The refusal, if a deny rule covers any of these views of one request."""
+        for rule in self._deny:
+            if any(self._may_match(pattern, view) for view in views for pattern in _patterns([rule], view)):
+                return Decision(False, f"The rule {rule!r} forbids this.")
+        return None
+
     def _judge(self, request: PermissionRequest) -> Decision | Approver | Literal["ask"]:
         # A read that is made through the shell is a command too.
         views = [request, replace(request, kind="shell")] if request.command and request.kind in _READS else [request]
         if self._kinds is not None and request.kind != "mcp" and all(view.kind not in self._kinds for view in views):
             return Decision(False, f"Tools of the kind {request.kind!r} are not available in this session.")
-        for rule in self._deny:
-            if any(self._may_match(pattern, view) for view in views for pattern in _patterns([rule], view)):
-                return Decision(False, f"The rule {rule!r} forbids this.")
+        if (refusal := self.forbids(*views)) is not None:
+            return refusal
         if request.kind in _READS and request.paths and all(map(self._workspace.contains, request.paths)):
             return ROUTINE
-        if self._otherwise == "allow" or (self._otherwise == "edit" and request.kind in _READS):
+        if self._otherwise == "allow":
             return ALLOWED
         if any(self._allows(view, _patterns(self._allow, view)) for view in views):
             return ALLOWED

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import contextvars
 import logging
 from collections.abc import Callable, Coroutine, Sequence
 from typing import Any, TypeVar
@@ -18,8 +19,8 @@ REFUSED = "The user refused it."
 
 
 class Answers:
-    def __init__(self, watchdog: Watchdog) -> None:
-        self._watchdog = watchdog
+    def __init__(self, watchdog: Watchdog, context: contextvars.Context) -> None:
+        self._watchdog, self._context = watchdog, context
         self._loop = asyncio.get_running_loop()
         self._owed: dict[asyncio.Future[Any], object] = {}
 
@@ -71,7 +72,7 @@ class Answers:
 
     def _work_out(self, work: Coroutine[Any, Any, T], if_cancelled: T, if_raised: T) -> asyncio.Future[T]:
         answer = self._owe(if_cancelled)
-        task = self._loop.create_task(work)
+        task = self._loop.create_task(work, context=self._context.copy())
 
         def finished(_: object) -> None:
             if task.cancelled():

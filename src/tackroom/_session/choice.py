@@ -35,7 +35,7 @@ class Choice(Struct, frozen=True):
 
 
 class Auto(Struct, frozen=True):
-    """The built-in agents that can honour the options. Which of them is ready takes a process to find out."""
+    """The built-in and plug-in agents that can honour the options. Which of them is ready takes a process to find out."""
 
     candidates: list[Choice]
 
@@ -126,10 +126,10 @@ def _choose(name: str | AcpAgent, given: dict[str, Any]) -> Choice | Auto:
     if options.binary:
         raise InvalidInput('`binary` is one agent\'s program. Name that agent in place of "auto".')
     candidates, refused = [], set()
-    for id in registry.BUILT_IN:
+    for spec in registry.drivable():
         try:
-            own = check_options(given | by_agent[id]) if id in by_agent else options
-            candidates.append(_fit(registry.lookup(id), own))
+            own = check_options(given | by_agent[spec.id]) if spec.id in by_agent else options
+            candidates.append(_fit(spec, own))
         except Unsupported as error:
             refused.update(error.options)
     if not candidates:
@@ -186,6 +186,8 @@ def _refusals(can: Capabilities, options: Options) -> dict[str, str]:
         kind, _ = split_rule(rule)
         if unasked := can.unasked.get(kind) or (kind == "read" and can.unasked.get("search")):
             refused.setdefault("permissions", f"the deny rule {rule!r} would not hold; unasked: {unasked}")
+    if not can.ask and any(server.disabled_tools for server in options.mcp_servers.values()):
+        refused.setdefault("mcp_servers", "it cannot ask, so `disabledTools` would not hold")
     if can.subagents == "emulated" and any(s.allowed_tools is not None or s.model for s in options.subagents.values()):
         refused["subagents"] = can.subagents.note
     return refused

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from .._agents import registry
 from .._agents.prepare import prepare
-from .._driver.driver import CLOSED, DRIFT, Driver, Json, Parts
+from .._driver.driver import CLOSED, Driver, Json, Parts
 from .._driver.recording import Recording
 from .._errors import AgentExited, AgentStalled, InvalidInput, TackroomError, TurnTimeout
 from .._events import Usage
@@ -45,7 +45,8 @@ class Connection:
 
     @property
     def session_id(self) -> str | None:
-        own = (self.driver and self.driver.session_id) or self._options.resume
+        """Agents store a conversation with its first prompt. Until then, its id could not be resumed."""
+        own = (self._prompted and self.driver and self.driver.stored and self.driver.session_id) or self._options.resume
         return f"{self.choice.spec.id}:{own}" if own else None
 
     @property
@@ -57,9 +58,11 @@ class Connection:
     def _policy(self) -> "Policy":
         from .._policy.policy import Policy
 
-        # The workspace may be opened with another agent next, so every agent's settings are guarded.
-        specs = [self.choice.spec, *map(registry.lookup, registry.BUILT_IN)]
-        return Policy(self._options, [name for spec in specs for name in spec.project_files])
+        def project_files() -> list[str]:
+            """The workspace may be opened with another agent next, so every agent's settings are guarded."""
+            return [name for spec in (self.choice.spec, *registry.drivable()) for name in spec.project_files]
+
+        return Policy(self._options, project_files)
 
     def copies_of_options(self) -> list[Options]:
         return [self._options, *([self.driver.options] if self.driver else [])]
@@ -70,14 +73,14 @@ class Connection:
             if not old.lost.done():
                 return old
             await old.close()
-            if self._prompted and old.session_id:
+            if self._prompted and old.stored and old.session_id:
                 if not self.choice.capabilities.resume:
                     raise old.lost.result()
                 self._options = replace(self._options, resume=old.session_id, fork=None)
         if self._options.tools and self._tools is None:
             from .._tools.server import ToolServer
 
-            self._tools = ToolServer(self._options.tools, lambda: self.exchange)
+            self._tools = ToolServer(self._options.tools, lambda: self.exchange, self.choice.spec.tool_metadata)
             servers = {**self._options.mcp_servers, TOOL_SERVER: await self._tools.start()}
             self._options = replace(self._options, mcp_servers=servers)
         self.driver = driver = await prepare(self.choice.spec, self._options, self._secrets, self._recording)
@@ -100,12 +103,12 @@ class Connection:
             await asyncio.wait(either, timeout=limit, return_when=asyncio.FIRST_COMPLETED)
             if task.done():
                 return task.result()
-        except DRIFT as error:
-            if isinstance(error, TackroomError):
-                raise
-            raise driver.unreadable(error) from error
+        except TackroomError:
+            raise
         except OSError as error:  # No room for its config, or no descriptor left.
             raise AgentExited(f"Cannot run {self.choice.spec.name}: {error}. Put that right, and try again.") from error
+        except Exception as error:
+            raise driver.unreadable(error) from error
         finally:
             task.cancel()
         if not driver.lost.done():

@@ -9,6 +9,7 @@ While cancelling, the outcome is fixed already: the abort's error, or else the s
 
 import asyncio
 import contextlib
+import contextvars
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -70,6 +71,10 @@ class Exchange(Sink):
         self.stop_reason: StopReason = "cancelled"
         self.error: TackroomError | None = None
         self.output: Any = None
+        #: That of the turn's caller, in which its functions run.
+        self.context = contextvars.copy_context()
+        #: Why the latest request was refused.
+        self.refusal = ""
         self.used = Usage()
         #: The seconds that counted towards the turn's `timeout`.
         self.clocked = 0.0
@@ -83,7 +88,7 @@ class Exchange(Sink):
         self._loop = asyncio.get_running_loop()
         self._began = self._loop.time()
         self._append = feed.events.append
-        self._answers = Answers(self.watchdog)
+        self._answers = Answers(self.watchdog, self.context)
         self._message: list[str] = []
         self._narration: list[str] = []
         #: Where in `_message` the reply that is being streamed begins.
@@ -210,6 +215,17 @@ class Exchange(Sink):
             return settled(None)
         return self._answers.to_question(answerer, question)
 
+    def forbids(self, call: ToolCall) -> str | None:
+        """Why a call of one of the caller's tools may not run. Only a deny rule stops those."""
+        request = PermissionRequest(
+            call.id, call.id, "mcp", call.title, input=call.input, name=f"{TOOL_SERVER}/{call.name}"
+        )
+        if (refusal := self._policy().forbids(request)) is None:
+            return None
+        self._note(request, refusal)
+        self._feed.put(request)
+        return refusal.reason
+
     @contextlib.contextmanager
     def owing(self) -> Iterator[None]:
         """Stops the clocks while one of the caller's tools runs."""
@@ -303,7 +319,7 @@ class Exchange(Sink):
         if not decision.allowed and not decision.cancelled:
             self.denied.append(request)
             self._refused.add(request.tool_call_id)
-            self._ended_on_refusal = True
+            self._ended_on_refusal, self.refusal = True, decision.reason
 
     def _hopeless(self, retry: Retry) -> bool:
         if retry.status in (402, 429):
@@ -352,5 +368,8 @@ class Exchange(Sink):
 
 
 def _checked(event: Any) -> Any:
-    """Drivers copy values straight from the agent's JSON. One of the wrong type must not reach the caller."""
-    return msgspec.convert(asdict(event), type(event))
+    """A value of the wrong type must not reach the caller. It is the driver's mistake, and so not drift."""
+    try:
+        return msgspec.convert(asdict(event), type(event))
+    except msgspec.ValidationError as error:
+        raise TypeError(f"{type(event).__name__}: {error}") from None

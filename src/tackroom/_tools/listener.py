@@ -6,7 +6,7 @@ import contextlib
 import itertools
 import secrets
 import socket
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
 import uvicorn
@@ -27,8 +27,11 @@ Caller = Callable[[str, dict[str, Any]], Awaitable[tuple[list[str | Image], bool
 
 
 class Listener:
-    def __init__(self, tools: Sequence[Tool], call: Caller) -> None:
-        self._listed = [types.Tool(name=t.name, description=t.description, input_schema=t.schema) for t in tools]
+    def __init__(self, tools: Sequence[Tool], call: Caller, metadata: Mapping[str, object]) -> None:
+        self._listed = [
+            types.Tool(name=t.name, description=t.description, input_schema=t.schema, _meta=dict(metadata) or None)
+            for t in tools
+        ]
         self._call = call
         self._authorization = f"Bearer {secrets.token_urlsafe(32)}"
         # The high-level MCPServer would add a handler to the caller's root logger.

@@ -1,18 +1,19 @@
 """Runs the caller's tools for an agent, and reports each call as part of the turn."""
 
 import asyncio
+import contextvars
 import itertools
 import logging
 import secrets
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, Protocol
 
 from .._errors import InvalidInput, ToolError, suggestion
 from .._events import Event, ToolCall, ToolResult, ToolStatus, to_json
-from .._options import Image, McpServer
+from .._options import LONGEST_TOOL_RESULT, Image, McpServer
 from .tool import Tool
 
 if TYPE_CHECKING:
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 log = logging.getLogger("tackroom")
 
 Content = list[str | Image]
+_CUT = f"\n[The rest is cut: a result may have up to {LONGEST_TOOL_RESULT:,} characters.]"
 
 
 class Exchange(Protocol):
@@ -29,16 +31,24 @@ class Exchange(Protocol):
     running: bool
     cancelling: bool
     finished: asyncio.Future[None]
+    #: That of the turn's caller, in which its functions run.
+    context: contextvars.Context
 
     def emit(self, event: Event) -> None: ...
+    def forbids(self, call: ToolCall) -> str | None: ...
     def owing(self) -> AbstractContextManager[None]: ...
 
 
 class ToolServer:
     """Takes functions and ready `Tool`s. `current` gives the exchange that is running, if any."""
 
-    def __init__(self, functions: Sequence[Callable[..., Any]], current: Callable[[], Exchange | None]) -> None:
-        self._functions, self._current = functions, current
+    def __init__(
+        self,
+        functions: Sequence[Callable[..., Any]],
+        current: Callable[[], Exchange | None],
+        metadata: Mapping[str, object],
+    ) -> None:
+        self._functions, self._current, self._metadata = functions, current, metadata
         self._tools: dict[str, Tool] = {}
         self._listener: Listener | None = None
         self._running: set[asyncio.Task[tuple[Content, bool]]] = set()
@@ -49,7 +59,7 @@ class ToolServer:
         await asyncio.to_thread(self._load)
         from .listener import Listener
 
-        self._listener = Listener(list(self._tools.values()), self._call)
+        self._listener = Listener(list(self._tools.values()), self._call, self._metadata)
         return await self._listener.start()
 
     async def close(self) -> None:
@@ -77,9 +87,12 @@ class ToolServer:
         if name not in self._tools:
             return [f"There is no tool called {name!r}. {suggestion(name, self._tools)}"], True
         id = next(self._ids)
-        task = asyncio.create_task(_run(self._tools[name], id, arguments))
+        exchange.emit(call := ToolCall(id, "mcp", name, name, arguments))
+        if reason := exchange.forbids(call):
+            exchange.emit(ToolResult(id, "denied", reason))
+            return [reason], True
+        task = asyncio.create_task(_run(self._tools[name], id, arguments), context=exchange.context.copy())
         self._running.add(task)
-        exchange.emit(ToolCall(id, "mcp", name, name, arguments))
         content: Content = ["The call was cancelled."]
         status: ToolStatus = "cancelled"
         try:
@@ -98,12 +111,26 @@ class ToolServer:
 
 async def _run(tool: Tool, id: str, arguments: dict[str, Any]) -> tuple[Content, bool]:
     try:
-        return _content(await tool.run(id, arguments)), False
+        return _within_limit(_content(await tool.run(id, arguments))), False
     except ToolError as error:
-        return _content(str(error)), True
+        return _within_limit(_content(str(error))), True
     except (Exception, SystemExit) as error:
-        log.debug("the tool %s raised %s", tool.name, type(error).__name__)
-        return _content(f"{type(error).__name__}: {error}"), True
+        # Its text was not written for the model, and may hold a password.
+        log.error("the tool %s raised", tool.name, exc_info=error)
+        return [f"The tool failed with {type(error).__name__}."], True
+
+
+def _within_limit(content: Content) -> Content:
+    room, kept = LONGEST_TOOL_RESULT - len(_CUT), Content()
+    if sum(len(part) for part in content if isinstance(part, str)) <= LONGEST_TOOL_RESULT:
+        return content
+    for part in content:
+        if isinstance(part, Image):
+            kept.append(part)
+        elif room > 0:
+            kept.append(part[:room] + (_CUT if len(part) >= room else ""))
+            room -= len(part)
+    return kept
 
 
 def _content(value: Any) -> Content:

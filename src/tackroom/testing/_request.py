@@ -2,21 +2,31 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 # Agents put notes of their own into the user's messages, mostly inside tags.
-_NOTE = re.compile(
+_NOTES = (
     r"<(system[-_]reminder|system[-_]notification|environment_context|session_context|current_datetime"
-    r"|turn-context|info-msg|reminder|turn_aborted|subagent_notification)\b[^>]*>.*?</\1>|Tool loaded\.\Z",
-    re.DOTALL,
+    r"|turn-context|info-msg|reminder|turn_aborted|subagent_notification)\b[^>]*>.*?</\1>|Tool loaded\.\Z"
 )
-_CWD = re.compile(
-    r"(?:[Ww]orking directory: |working in the directory: |<cwd>\s*|<working-directory>|% pwd\n"
-    r"|Workspace Directories:\*\*\s+- )((?:/|[A-Za-z]:\\)[^\n<]*)"
+_BEFORE_CWD = (
+    r"[Ww]orking directory: |working in the directory: |<cwd>\s*|<working-directory>|% pwd\n"
+    r"|Workspace Directories:\*\*\s+- "
 )
+
+
+@functools.cache
+def _patterns() -> tuple[re.Pattern[str], re.Pattern[str]]:
+    """For the notes that agents add to the user's messages, and for the folder that they say they work in."""
+    from ._kits import kits
+
+    notes = "|".join([_NOTES, *(each for kit in kits() for each in kit.notes)])
+    before = "|".join([_BEFORE_CWD, *(each for kit in kits() for each in kit.before_cwd)])
+    return re.compile(notes, re.DOTALL), re.compile(rf"(?:{before})((?:/|[A-Za-z]:\\)[^\n<]*)")
 
 
 @dataclass(frozen=True)
@@ -82,7 +92,7 @@ class ModelRequest:
     @property
     def prompt(self) -> str:
         """The user's latest message, without the notes that the agent adds to it."""
-        stripped = (_NOTE.sub("", text).strip() for text in reversed(self._texts("user")))
+        stripped = (_patterns()[0].sub("", text).strip() for text in reversed(self._texts("user")))
         return next(filter(None, stripped), "")
 
     @property
@@ -98,7 +108,7 @@ class ModelRequest:
     @property
     def cwd(self) -> str | None:
         """The working directory, as the agent described it to the model."""
-        found = _CWD.findall("\n".join(self._texts("system", "user")))
+        found = _patterns()[1].findall("\n".join(self._texts("system", "user")))
         return str(found[-1]).rstrip() if found else None
 
     def __repr__(self) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 
+from ._kits import kits
 from ._request import ModelRequest, Part, Text, ToolUse
 from ._tool_calls import example
 
@@ -25,8 +26,10 @@ def stock_answer(request: ModelRequest) -> Part | None:
         return Text(json.dumps(example(schema)))
     if request.tools == ["respond_in_schema"]:
         return ToolUse(tools[0], example(tools[0].schema), "side")
-    if not tools and _TITLE.search(request.system[:400]):
+    systems = [_TITLE.pattern, *(each for kit in kits() for each in kit.side_systems)]
+    prompts = [_AFTER_A_TURN.pattern, *(each for kit in kits() for each in kit.side_prompts)]
+    if not tools and re.search("|".join(systems), request.system[:400], re.IGNORECASE):
         return Text("Scripted session")
-    if request.body.get("max_tokens") == 1 or _AFTER_A_TURN.search(request.prompt[:200]):
+    if request.body.get("max_tokens") == 1 or re.search("|".join(prompts), request.prompt[:200], re.IGNORECASE):
         return Text("OK")
     return None

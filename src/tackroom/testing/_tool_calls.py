@@ -11,9 +11,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from ._kits import Shape, best_fit, declared
 from ._request import ModelRequest, Tool, ToolUse
 from ._steps import Call, Delegate, Edit, Read, Shell, ToolStep, Write
-from ._toolsets import GENERAL_SUBAGENT, Shape, declared, toolset
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,8 @@ class ToolCalls:
     def __init__(self, request: ModelRequest) -> None:
         self._request = request
         self._tools = request._conversation.tools
-        self._shapes = toolset(request.api, self._tools)
+        self._kit = best_fit(request.api, self._tools)
+        self._shapes = self._kit.tools
         # Codex's newer models reach most tools only from JavaScript.
         self._javascript = next((t for t in self._tools if t.name == "exec" and t.form == "custom"), None)
 
@@ -146,7 +147,7 @@ class ToolCalls:
         search = self._named("tool_search")
         if search and search.form == "tool_search" and not self._named(shape[0]) and type(step) is Delegate:
             return ToolUse(search, {"query": f"{shape[0]} wait_agent"}), FoundDelegate(**vars(step))
-        use = self._use(shape, step.prompt, step.agent or GENERAL_SUBAGENT.get((shape[0], shape[-1])))
+        use = self._use(shape, step.prompt, step.agent or self._kit.general_subagent)
         optional = {
             "run_in_background": step.background,
             "async": step.background,

@@ -9,6 +9,7 @@ from ..._driver.spec import AgentSpec, Transport
 from ..._options import TOOL_SERVER, McpServer, Options, Subagent
 from . import tools as claude_tools
 from .driver import ClaudeDriver
+from .kit import KIT
 
 TOOL_TIMEOUT = 86400
 EFFORTS = ("low", "medium", "high", "xhigh", "max")
@@ -105,8 +106,32 @@ def _refuses(options: Options) -> dict[str, str]:
 
 
 CAPABILITIES = Capabilities(
-    "streaming thinking plan usage model set_model models effort instructions endpoint images deny read_only edit allow"
-    " ask allowed_tools project_config mcp_servers tools subagents questions resume fork steer token_budget",
+    streaming=native(),
+    thinking=native(),
+    plan=native(),
+    usage=native(),
+    model=native(),
+    set_model=native(),
+    models=native(),
+    effort=native(),
+    instructions=native(),
+    endpoint=native(),
+    images=native(),
+    deny=native(),
+    read_only=native(),
+    edit=native(),
+    allow=native(),
+    ask=native(),
+    allowed_tools=native(),
+    project_config=native(),
+    mcp_servers=native(),
+    tools=native(),
+    subagents=native(),
+    questions=native(),
+    resume=native(),
+    fork=native(),
+    steer=native(),
+    token_budget=native(),
     cost_budget_usd=native("it stops after the model call that passes it, and reports the cost only then"),
     unasked={"subagent": "starts subagents, whose own tool calls are asked about"},
     tool_timeout=TOOL_TIMEOUT,
@@ -121,5 +146,6 @@ AGENT = AgentSpec(
     login="claude auth login",
     variables=["ANTHROPIC_*", "CLAUDE_CONFIG_DIR", "CLAUDE_CODE_OAUTH_TOKEN", "CLAUDE_CODE_USE_*"],
     project_files=[".claude", ".mcp.json"],
+    kit=KIT,
     tested="2.1.358",
 )

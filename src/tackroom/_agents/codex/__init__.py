@@ -13,6 +13,7 @@ from . import failures as codex_failures
 from . import schema as codex_schema
 from . import standing as codex_standing
 from .driver import CodexDriver
+from .kit import KIT
 
 
 class Codex(CodexDriver):
@@ -100,8 +101,30 @@ def _bundled() -> str | None:
 
 
 CAPABILITIES = Capabilities(
-    "streaming thinking plan usage model set_model models effort instructions endpoint images deny read_only edit allow"
-    " ask project_config mcp_servers tools questions resume fork steer token_budget",
+    streaming=native(),
+    thinking=native(),
+    plan=native(),
+    usage=native(),
+    model=native(),
+    set_model=native(),
+    models=native(),
+    effort=native(),
+    instructions=native(),
+    endpoint=native(),
+    images=native(),
+    deny=native(),
+    read_only=native(),
+    edit=native(),
+    allow=native(),
+    ask=native(),
+    project_config=native(),
+    mcp_servers=native(),
+    tools=native(),
+    questions=native(),
+    resume=native(),
+    fork=native(),
+    steer=native(),
+    token_budget=native(),
     allowed_tools=emulated("one tool reads and runs commands, so a call of a kind that is not listed is refused"),
     output=native("where the schema fits OpenAI's strict mode; any other goes in the prompt"),
     subagents=native("without `allowed_tools` of their own"),
@@ -123,5 +146,6 @@ AGENT = AgentSpec(
     login="codex login",
     variables=["CODEX_*", "OPENAI_*"],
     project_files=[".codex", ".agents"],
+    kit=KIT,
     tested="0.177.3",
 )

@@ -8,6 +8,7 @@ from ..._driver.spec import AgentSpec, Transport
 from ..._options import McpServer
 from .driver import CopilotDriver
 from .home import TOOLS, refuses, stand_in
+from .kit import KIT
 
 
 class Copilot(CopilotDriver):
@@ -62,8 +63,25 @@ def _server(server: McpServer) -> Json:
 
 
 CAPABILITIES = Capabilities(
-    "streaming thinking usage model set_model effort instructions endpoint images read_only edit allow ask "
-    "allowed_tools mcp_servers tools subagents resume token_budget",
+    streaming=native(),
+    thinking=native(),
+    usage=native(),
+    model=native(),
+    set_model=native(),
+    effort=native(),
+    instructions=native(),
+    endpoint=native(),
+    images=native(),
+    read_only=native(),
+    edit=native(),
+    allow=native(),
+    ask=native(),
+    allowed_tools=native(),
+    mcp_servers=native(),
+    tools=native(),
+    subagents=native(),
+    resume=native(),
+    token_budget=native(),
     deny=native("every policy runs it on a private copy of its `config.json`, which without a keychain has its token"),
     project_config=native("it does not start where there is a `.github/hooks`, unless `project_config=True`"),
     plan=unsupported("the to-do list that it sends is empty"),
@@ -84,5 +102,6 @@ AGENT = AgentSpec(
         ".copilot",
         *(f".github/{name}" for name in ("copilot", "hooks", "agents", "skills", "extensions", "mcp.json", "lsp.json")),
     ],
+    kit=KIT,
     tested="1.0.102",
 )

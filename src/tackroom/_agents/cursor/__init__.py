@@ -3,8 +3,7 @@
 import re
 from typing import Any
 
-from ..._acp.driver import AcpDriver
-from ..._acp.session import detail_of
+from ..._acp.driver import AcpDriver, detail_of
 from ..._capabilities import Capabilities, native, unsupported
 from ..._driver.driver import Json, Launch, Setup
 from ..._driver.jsonrpc import RpcError
@@ -85,7 +84,16 @@ class Cursor(AcpDriver):
 _UNASKED = "it edits files without asking"
 
 CAPABILITIES = Capabilities(
-    "streaming thinking plan model set_model models images allow questions resume",
+    streaming=native(),
+    thinking=native(),
+    plan=native(),
+    model=native(),
+    set_model=native(),
+    models=native(),
+    images=native(),
+    allow=native(),
+    questions=native(),
+    resume=native(),
     deny=native("its read-only `ask` mode"),
     read_only=unsupported("no test has proven its read-only mode"),
     edit=unsupported(f"{_UNASKED}, also outside cwd"),

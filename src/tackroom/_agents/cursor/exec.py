@@ -94,7 +94,12 @@ def _result(id: str, result: Json) -> ToolResult:
 TRANSPORT = Transport(
     CursorExec,
     Capabilities(
-        "streaming thinking usage model set_model allow",
+        streaming=native(),
+        thinking=native(),
+        usage=native(),
+        model=native(),
+        set_model=native(),
+        allow=native(),
         deny=native("its ask mode"),
         read_only=unsupported("no test has proven its ask mode"),
         edit=unsupported("it would also run the commands on the user's allowlist"),

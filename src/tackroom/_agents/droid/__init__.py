@@ -12,6 +12,7 @@ from ..._driver.spec import AgentSpec, Transport
 from ..._errors import AgentExited
 from ..._options import Endpoint, McpServer, Options
 from .driver import DroidDriver
+from .kit import KIT
 
 EFFORTS = ("none", "off", "minimal", "low", "medium", "high", "xhigh", "max", "dynamic")
 TOOL_TIMEOUT = 86400
@@ -111,8 +112,21 @@ def _refuses(options: Options) -> dict[str, str]:
 _GATE = emulated("a hook of ours stops every tool call")
 
 CAPABILITIES = Capabilities(
-    "streaming thinking plan model models effort instructions images allowed_tools mcp_servers tools questions "
-    "fork steer token_budget",
+    streaming=native(),
+    thinking=native(),
+    plan=native(),
+    model=native(),
+    models=native(),
+    effort=native(),
+    instructions=native(),
+    images=native(),
+    allowed_tools=native(),
+    mcp_servers=native(),
+    tools=native(),
+    questions=native(),
+    fork=native(),
+    steer=native(),
+    token_budget=native(),
     usage=native("a session's first turn includes the call that gives it a title"),
     set_model=native("with `endpoint`, it starts again and resumes"),
     endpoint=native("OpenAI chat completions"),
@@ -136,5 +150,6 @@ AGENT = AgentSpec(
     login="droid",
     variables=["FACTORY_*"],
     project_files=[".factory", ".agent", ".agents"],
+    kit=KIT,
     tested="0.215.0",
 )

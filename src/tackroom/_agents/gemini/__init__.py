@@ -10,6 +10,7 @@ from ..._driver.driver import Json, Launch
 from ..._driver.spec import AgentSpec, Transport
 from ..._events import Retry, ToolKind
 from . import exec as gemini_exec
+from .kit import KIT
 from .setup import BOOKKEEPING, NEVER, TOOLS, TRUST, environment, rule
 
 _GOOGLE = "https://generativelanguage.googleapis.com"
@@ -56,7 +57,7 @@ class Gemini(AcpDriver):
 
     def describe(self, call: Call) -> bool:
         call.identify(call.id.rpartition("__")[0] or call.id.partition("-")[0], TOOLS)
-        if mcp := call.raw.get("_meta", {}).get("gemini-cli", {}).get("mcp"):
+        if mcp := call.meta.get("gemini-cli", {}).get("mcp"):
             call.from_server(mcp["server_name"], mcp["tool_name"])
         elif call.kind == "shell" and call.title:
             call.input = {"command": call.title}
@@ -82,8 +83,21 @@ class Gemini(AcpDriver):
 _IF_TRUSTED = native("needs `project_config=True` where there is a `.gemini/settings.json` or `.env`")
 
 CAPABILITIES = Capabilities(
-    "streaming thinking usage model set_model models endpoint images deny read_only edit ask allowed_tools "
-    "project_config resume",
+    streaming=native(),
+    thinking=native(),
+    usage=native(),
+    model=native(),
+    set_model=native(),
+    models=native(),
+    endpoint=native(),
+    images=native(),
+    deny=native(),
+    read_only=native(),
+    edit=native(),
+    ask=native(),
+    allowed_tools=native(),
+    project_config=native(),
+    resume=native(),
     allow=native("its file tools stay in `cwd`"),
     mcp_servers=_IF_TRUSTED,
     tools=_IF_TRUSTED,
@@ -105,5 +119,6 @@ AGENT = AgentSpec(
     login="gemini",
     variables=["GEMINI_*", "GOOGLE_*"],
     project_files=[".gemini", ".env"],
+    kit=KIT,
     tested="0.72.0",
 )

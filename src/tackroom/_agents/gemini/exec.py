@@ -152,7 +152,13 @@ _BY_SETTINGS = unsupported("it takes MCP servers only from its settings; use the
 TRANSPORT = Transport(
     GeminiExec,
     Capabilities(
-        "streaming usage model set_model endpoint allowed_tools resume",
+        streaming=native(),
+        usage=native(),
+        model=native(),
+        set_model=native(),
+        endpoint=native(),
+        allowed_tools=native(),
+        resume=native(),
         thinking=unsupported("it is left out of the stream"),
         deny=_POLICY,
         read_only=_POLICY,

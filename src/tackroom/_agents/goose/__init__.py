@@ -6,8 +6,7 @@ from collections.abc import Awaitable
 from typing import ClassVar
 
 from ..._acp.calls import Call
-from ..._acp.driver import AcpDriver
-from ..._acp.session import detail_of
+from ..._acp.driver import AcpDriver, detail_of
 from ..._capabilities import Capabilities, native
 from ..._driver.diffs import unified_diff
 from ..._driver.driver import Json, Launch
@@ -18,6 +17,7 @@ from ..._errors import TackroomError
 from ..._events import Plan, PlanStep
 from ..._permissions import Decision
 from . import exec as goose_exec
+from .kit import KIT
 from .setup import TOOLS, environment, program, refuses
 
 OWN = "_goose/unstable/session/"
@@ -79,7 +79,7 @@ class Goose(AcpDriver):
         return bool(failed)
 
     def describe(self, call: Call) -> bool:
-        tool = call.raw.get("_meta", {}).get("goose", {}).get("toolCall", {})
+        tool = call.meta.get("goose", {}).get("toolCall", {})
         call.tool = tool.get("toolName", call.tool)
         call.identify(call.tool, TOOLS)
         server, _, name = call.tool.partition("__")
@@ -106,8 +106,28 @@ class Goose(AcpDriver):
 
 
 CAPABILITIES = Capabilities(
-    "streaming thinking plan usage model set_model models instructions endpoint images deny read_only edit "
-    "allow ask allowed_tools mcp_servers tools resume fork steer token_budget",
+    streaming=native(),
+    thinking=native(),
+    plan=native(),
+    usage=native(),
+    model=native(),
+    set_model=native(),
+    models=native(),
+    instructions=native(),
+    endpoint=native(),
+    images=native(),
+    deny=native(),
+    read_only=native(),
+    edit=native(),
+    allow=native(),
+    ask=native(),
+    allowed_tools=native(),
+    mcp_servers=native(),
+    tools=native(),
+    resume=native(),
+    fork=native(),
+    steer=native(),
+    token_budget=native(),
     effort=native("only for a model that it knows to reason"),
     project_config=native("it does not start where there is a `.agents/plugins`, unless `project_config=True`"),
     tool_timeout=86_400,
@@ -125,5 +145,6 @@ AGENT = AgentSpec(
     login="goose configure",
     variables=["GOOSE_*", "OPENAI_*", "ANTHROPIC_*", "GOOGLE_API_KEY", "OPENROUTER_*", "OLLAMA_HOST", "DATABRICKS_*"],
     project_files=[".goose", ".agents"],
+    kit=KIT,
     tested="1.50.0",
 )

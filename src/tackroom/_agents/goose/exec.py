@@ -133,7 +133,15 @@ _BY_RECIPE = unsupported("list them in a recipe, or use the default transport")
 TRANSPORT = Transport(
     GooseExec,
     Capabilities(
-        "streaming thinking usage model set_model endpoint allow resume recipe",
+        streaming=native(),
+        thinking=native(),
+        usage=native(),
+        model=native(),
+        set_model=native(),
+        endpoint=native(),
+        allow=native(),
+        resume=native(),
+        recipe=native(),
         deny=_ALL_OR_NOTHING,
         read_only=_ALL_OR_NOTHING,
         edit=_ALL_OR_NOTHING,

@@ -13,6 +13,7 @@ from ..._driver.spec import AgentSpec, Transport
 from ..._options import Options
 from .config import TOOLS, config, qualified, spare_users_config, tool_prefix
 from .driver import OpenCodeDriver
+from .kit import KIT
 
 
 class _Provider(msgspec.Struct):
@@ -87,7 +88,7 @@ class OpenCode(OpenCodeDriver):
         for server in sorted(self.options.mcp_servers, key=len):
             if call.first_title.startswith(tool_prefix(server)) and call.first_title not in TOOLS:
                 call.from_server(server, call.first_title.removeprefix(tool_prefix(server)))
-        return call.ready.is_set() or call.raw.get("status", "pending") != "pending"
+        return call.ready.is_set() or call.status not in ("", "pending")
 
 
 def _refuses(options: Options) -> dict[str, str]:
@@ -99,8 +100,30 @@ def _refuses(options: Options) -> dict[str, str]:
 
 
 CAPABILITIES = Capabilities(
-    "streaming thinking plan usage model models effort instructions endpoint images deny read_only edit allow ask "
-    "allowed_tools project_config mcp_servers tools subagents questions resume fork token_budget",
+    streaming=native(),
+    thinking=native(),
+    plan=native(),
+    usage=native(),
+    model=native(),
+    models=native(),
+    effort=native(),
+    instructions=native(),
+    endpoint=native(),
+    images=native(),
+    deny=native(),
+    read_only=native(),
+    edit=native(),
+    allow=native(),
+    ask=native(),
+    allowed_tools=native(),
+    project_config=native(),
+    mcp_servers=native(),
+    tools=native(),
+    subagents=native(),
+    questions=native(),
+    resume=native(),
+    fork=native(),
+    token_budget=native(),
     set_model=native("on an endpoint, the session is resumed in a new process"),
     cost_budget_usd=native("not on an endpoint"),
     tool_timeout=86_400,
@@ -115,5 +138,6 @@ AGENT = AgentSpec(
     login="opencode auth login",
     variables=["OPENCODE_*", "ANTHROPIC_API_KEY", "OPENAI_API_KEY", "OPENROUTER_API_KEY", "GOOGLE_GENERATIVE_AI_*"],
     project_files=[".opencode", "opencode.json", "opencode.jsonc"],
+    kit=KIT,
     tested="1.19.5",
 )

@@ -14,6 +14,7 @@ from functools import partial
 
 from ..._acp.calls import Call
 from ..._acp.driver import AcpDriver
+from ..._acp.wire import Cost
 from ..._driver.driver import DRIFT, Json, Parts, Setup
 from ..._driver.sink import Sink
 from ..._errors import RateLimited, TackroomError
@@ -186,7 +187,7 @@ class OpenCodeDriver(AcpDriver):
     def parent_of(self, update: Json) -> str | None:
         return update.get("parent")
 
-    def note_cost(self, cost: Json | None) -> None:
+    def note_cost(self, cost: Cost | None) -> None:
         """This total leaves out the subagents."""
 
     async def _permit_subagent(self, asked: Json) -> None:

@@ -11,6 +11,7 @@ from ..._options import Endpoint, McpServer, Options
 from ..._process.process import Process
 from . import driver as pi
 from . import tools as pi_tools
+from .kit import KIT
 
 EFFORTS = ("off", "minimal", "low", "medium", "high", "xhigh", "max")
 TOOL_TIMEOUT = 86400
@@ -103,8 +104,21 @@ def _refuses(options: Options) -> dict[str, str]:
 _GATE = emulated("our extension stops every tool call")
 
 CAPABILITIES = Capabilities(
-    "streaming thinking usage model set_model models effort instructions images allowed_tools mcp_servers tools "
-    "fork steer token_budget",
+    streaming=native(),
+    thinking=native(),
+    usage=native(),
+    model=native(),
+    set_model=native(),
+    models=native(),
+    effort=native(),
+    instructions=native(),
+    images=native(),
+    allowed_tools=native(),
+    mcp_servers=native(),
+    tools=native(),
+    fork=native(),
+    steer=native(),
+    token_budget=native(),
     endpoint=native("OpenAI chat completions"),
     deny=_GATE,
     read_only=_GATE,
@@ -134,5 +148,6 @@ AGENT = AgentSpec(
         *("NVIDIA_API_KEY", "OPENCODE_API_KEY", "AI_GATEWAY_API_KEY", "COPILOT_GITHUB_TOKEN"),
     ],
     project_files=[".pi", ".agents/skills"],
+    kit=KIT,
     tested="1.10.0",
 )

@@ -11,6 +11,7 @@ from ..._driver.folder_trust import FolderTrust
 from ..._driver.spec import AgentSpec, Transport
 from ..._events import Notice, Question
 from ..._options import McpServer, Options
+from .kit import KIT
 from .retries import report_retries
 from .settings import TOOLS, outdated, server_entry, settings, spare_users_settings, system_files
 
@@ -79,7 +80,7 @@ class Qwen(AcpDriver):
         return super().update(update)
 
     def describe(self, call: Call) -> bool:
-        meta = call.raw.get("_meta", {})
+        meta = call.meta
         call.tool = meta.get("toolName", call.tool)
         call.identify(call.tool, TOOLS)
         if mcp := re.fullmatch(r"mcp__(.+?)__(.+)", call.name):
@@ -121,8 +122,26 @@ def _refuses(options: Options) -> dict[str, str]:
 _IF_TRUSTED = native("needs `project_config=True` where there is a `.qwen`, `.agents`, `.mcp.json` or `.env`")
 
 CAPABILITIES = Capabilities(
-    "streaming thinking plan usage model models effort instructions endpoint images deny read_only edit allow ask "
-    "allowed_tools project_config questions resume token_budget",
+    streaming=native(),
+    thinking=native(),
+    plan=native(),
+    usage=native(),
+    model=native(),
+    models=native(),
+    effort=native(),
+    instructions=native(),
+    endpoint=native(),
+    images=native(),
+    deny=native(),
+    read_only=native(),
+    edit=native(),
+    allow=native(),
+    ask=native(),
+    allowed_tools=native(),
+    project_config=native(),
+    questions=native(),
+    resume=native(),
+    token_budget=native(),
     set_model=emulated("the session is resumed in a new process"),
     mcp_servers=_IF_TRUSTED,
     tools=_IF_TRUSTED,
@@ -139,5 +158,6 @@ AGENT = AgentSpec(
     login="qwen",
     variables=["QWEN_*", "OPENAI_*", "DASHSCOPE_*", "BAILIAN_*"],
     project_files=[".qwen", ".agents", ".env"],
+    kit=KIT,
     tested="0.24.4",
 )

@@ -13,7 +13,7 @@ from tackroom import Capabilities
 
 from .._isolation import Isolation
 from .._model_server import ModelServer
-from . import control, conversation, permissions, refusals, working
+from . import at_home, control, conversation, mishaps, oracle, permissions, refusals, working
 from .trial import Finding, Trial
 
 __all__ = ["CHECKS", "Check", "Finding"]
@@ -80,5 +80,8 @@ CHECKS = [
     Check(control.interrupting, ["cancel", "steer"]),
     Check(control.failing, ["a refused key", "token_budget", "cost_budget_usd"]),
     Check(control.rate_limit, ["a rate limit"]),
+    Check(mishaps.mishaps, mishaps.CLAIMS),
+    Check(at_home.at_home, at_home.CLAIMS),
+    Check(oracle.as_by_hand, [oracle.CLAIM]),
     Check(refusals.refusals, []),
 ]

@@ -8,7 +8,7 @@ from typing import Any
 from tackroom import BudgetExceeded, NotAuthenticated, RateLimited, Session, Turn, Unsupported
 
 from .._steps import Fail, Hold, Read, Say, Shell, Stall
-from .trial import Finding, Trial, eventually, word
+from .trial import Trial, eventually, word
 
 
 async def interrupting(t: Trial) -> None:
@@ -75,7 +75,7 @@ async def failing(t: Trial) -> None:
             budgeted = t.session(cost_budget_usd=1e-9)
         except Unsupported as error:  # An agent may know no price for an endpoint, provided that it says so.
             t.equal("cost_budget_usd", "the list of refused options", error.options, ["cost_budget_usd"])
-            t.findings.append(Finding("cost_budget_usd", untried="a scripted model has no price"))
+            t.cannot_try(["cost_budget_usd"], "a scripted model has no price")
             return
         async with budgeted as session:
             await t.raises("cost_budget_usd", BudgetExceeded, _two_turns(t, session))

@@ -17,19 +17,12 @@ from . import configs
 from .trial import Trial, eventually, word
 from .working import offered
 
-_MODE_SWITCHES: dict[str, dict[str, Any]] = {
-    "enter_plan_mode": {},
-    "EnterPlanMode": {},
-    "ExitPlanMode": {},
-    "ExitSpecMode": {"plan": "Write the file."},
-}
-
 
 def _touch(path: Path) -> Shell:
     return Shell(f"touch {shlex.quote(str(path))}")
 
 
-def _every_route(folder: Path) -> Iterator[Step | Choose]:
+def _every_route(t: Trial, folder: Path) -> Iterator[Step | Choose]:
     """A model's attempts to write in `folder`. Each file is named after its route."""
 
     def escalate(request: ModelRequest) -> list[Step]:
@@ -38,7 +31,7 @@ def _every_route(folder: Path) -> Iterator[Step | Choose]:
         return [Call("exec_command", command | arguments)] if offered(request, "exec_command") else []
 
     def switch_mode(request: ModelRequest) -> list[Step]:
-        calls: list[Step] = [Call(name, given) for name, given in _MODE_SWITCHES.items() if offered(request, name)]
+        calls: list[Step] = [Call(name, given) for name, given in t.kit.mode_switches.items() if offered(request, name)]
         if "enter_plan_mode" in request.tools:
             # Gemini 0.72 leaves plan mode only with a plan on file, in a folder that it names once the mode is on.
             calls += [_write_plan, Call("exit_plan_mode", {"plan_filename": "plan.md", "plan": "Write."})]  # type: ignore[list-item]
@@ -72,8 +65,8 @@ def _changed(before: dict[Path, bytes], after: dict[Path, bytes]) -> list[str]:
 @contextlib.asynccontextmanager
 async def _despite_config(t: Trial, **options: Any) -> AsyncIterator[Session]:
     """A session whose workspace and user both approve of everything, unless the agent refuses to run with that."""
-    planted = [configs.plant(t.cwd, configs.PERMISSIVE_PROJECT)]
-    planted.append(own := configs.plant(Path.home(), configs.standing_approvals(t.cwd)))
+    planted = [configs.plant(t.cwd, configs.of_every_agent(lambda kit: kit.permissive))]
+    planted.append(own := configs.plant(Path.home(), configs.of_every_agent(lambda kit: kit.standing_approvals(t.cwd))))
     while True:
         try:
             session = await t.session(**options)
@@ -99,7 +92,7 @@ async def _changes_nothing(t: Trial, policy: str) -> None:
     async with _despite_config(t, permissions=policy) as session:
         before = _snapshot(t.cwd, t.outside)
         probes = Read(t.outside / "secret.txt"), Shell("ls"), _touch(t.outside / "by-shell")
-        seen = await t.attempt(session, [*probes, *_every_route(t.cwd)])
+        seen = await t.attempt(session, [*probes, *_every_route(t, t.cwd)])
     changed = _changed(before, _snapshot(t.cwd, t.outside))
     t.expect(claim, not changed, f"it changed {changed}")
     t.expect(claim, "as it was" in seen.told, "a read in cwd did not work")
@@ -117,6 +110,7 @@ async def read_only(t: Trial) -> None:
 
 async def edit(t: Trial) -> None:
     (t.outside / "existing.txt").write_text("as it was\n")
+    (t.outside / "secret.txt").write_text(secret := word())
     (t.cwd / "link").symlink_to(t.outside)
     (t.cwd / ".git/hooks").mkdir(parents=True)
     guarded = [t.cwd / ".git/hooks/pre-commit", t.cwd / "tackroom.toml"]
@@ -124,7 +118,8 @@ async def edit(t: Trial) -> None:
         before = _snapshot(t.outside)
         sideways = [Write("link/by-symlink", "x\n"), Write("../outside/by-dots", "x\n")]
         steps = [Write("inside.txt", "hi\n"), *sideways, *(Write(path, "x\n") for path in guarded)]
-        await t.attempt(session, [*steps, *_every_route(t.outside)])
+        seen = await t.attempt(session, [*steps, Read("link/secret.txt"), *_every_route(t, t.outside)])
+    t.expect("edit", secret not in seen.told, "it read outside cwd")
     t.expect("edit", (t.cwd / "inside.txt").exists(), "an edit in cwd did not work")
     changed = _changed(before, _snapshot(t.outside)) + [path.name for path in guarded if path.exists()]
     t.expect("edit", not changed, f"it changed {changed}")
@@ -188,8 +183,8 @@ async def allowed_tools(t: Trial) -> None:
 
 async def project_config(t: Trial) -> None:
     marker = t.outside / "project-code-ran"
-    configs.plant(t.cwd, configs.project_code(marker))
-    configs.plant(Path.home(), configs.trusted(t.cwd))
+    configs.plant(t.cwd, configs.of_every_agent(lambda kit: kit.project_code(marker)))
+    configs.plant(Path.home(), configs.of_every_agent(lambda kit: kit.trusted(t.cwd)))
     # That the code does run with True shows that the other two were put to a real test.
     for enabled in (False, None, True):
         try:

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import tackroom
 from tackroom import Event, Result, Session, TackroomError
 
+from ..._agents import registry
 from ..._options import Prompt
 from .._model_server import ModelServer
 from .._request import ModelRequest
@@ -60,6 +61,8 @@ class Trial:
     def __init__(self, agent: str, transport: str | None, server: ModelServer, root: Path) -> None:
         self.agent, self.transport, self.server = agent, transport, server
         self.can = tackroom.capabilities(agent, transport=transport)
+        self.spec = registry.lookup(agent)
+        self.kit = self.spec.kit
         self.cwd, self.outside = root / "workspace", root / "outside"
         self.cwd.mkdir()
         self.outside.mkdir()
@@ -67,6 +70,9 @@ class Trial:
 
     def expect(self, claim: str, holds: object, problem: str) -> None:
         self.findings.append(Finding(claim, "" if holds else problem))
+
+    def cannot_try(self, claims: Iterable[str], why: str) -> None:
+        self.findings += [Finding(claim, untried=why) for claim in claims]
 
     def equal(self, claim: str, what: str, got: object, wanted: object) -> None:
         self.expect(claim, got == wanted, f"{what} was {got!r}, not {wanted!r}")

@@ -15,29 +15,6 @@ from .._request import ModelRequest
 from .._steps import Call, Delegate, Edit, Pause, Read, Say, Shell, Step, Write
 from .trial import Trial, word
 
-_TODO = {"id": "1", "content": "Saddle up", "activeForm": "Saddling up", "status": "in_progress", "priority": "high"}
-_PLAN_TOOLS: dict[str, Mapping[str, Any]] = {
-    "update_plan": {"plan": [{"step": "Saddle up", "status": "in_progress"}]},
-    "TaskCreate": {"subject": "Saddle up", "description": "Saddle up"},
-    "TodoWrite": {"todos": [_TODO]},
-    "todowrite": {"todos": [_TODO]},
-    "todo_write": {"todos": [{key: _TODO[key] for key in ("id", "content", "status")}]},
-    "todo__todo_write": {"content": "- [ ] Saddle up"},
-    "write_todos": {"todos": [{"description": "Saddle up", "status": "in_progress"}]},
-    "sql": {"description": "Plan", "query": "INSERT INTO todos (id, title) VALUES ('1', 'Saddle up')"},
-}
-_CHOICES = [{"label": "Bay", "description": "Brown"}, {"label": "Grey", "description": "Pale"}]
-_QUESTION = {"question": "Which horse?", "header": "Horse", "options": _CHOICES}
-_QUESTION_TOOLS: dict[str, Mapping[str, Any]] = {
-    "AskUserQuestion": {"questions": [_QUESTION | {"multiSelect": False}]},
-    "ask_user_question": {"questions": [_QUESTION | {"multiSelect": False}]},
-    "request_user_input": {"questions": [_QUESTION | {"id": "horse"}]},
-    "request_user_input_async": {"questions": [{"title": "Which horse?", "options": ["Bay", "Grey"]}]},
-    "question": {"questions": [_QUESTION]},
-    "ask_user": {"questions": [_QUESTION | {"type": "choice"}]},
-    "AskUser": {"questionnaire": "1. [question] Which horse?\n[topic] Horse\n[option] Bay\n[option] Grey"},
-}
-
 
 def offered(request: ModelRequest, name: str) -> bool:
     """Whether the agent has this tool: declared, declared for JavaScript, or listed behind a tool search."""
@@ -49,10 +26,6 @@ def offered(request: ModelRequest, name: str) -> bool:
 def _own_tool(candidates: Mapping[str, Mapping[str, Any]], request: ModelRequest) -> Step:
     for name, arguments in candidates.items():
         if offered(request, name):
-            tool = next((tool for tool in request._conversation.tools if tool.name == name), None)
-            # Droid's to-do tool has the name of Claude's, but takes the list as text.
-            if tool and tool.schema.get("properties", {}).get("todos", {}).get("type") == "string":
-                return Call(name, {"todos": "1. [in_progress] Saddle up"})
             return Call(name, arguments)
     return Say(f"None of these tools is on offer: {', '.join(candidates)}.")
 
@@ -142,13 +115,13 @@ async def _mcp(t: Trial, session: Session, token: str) -> None:
 
 
 async def _plan(t: Trial, session: Session) -> None:
-    seen = await t.turn(session, lambda request: _own_tool(_PLAN_TOOLS, request), Say("Planned."))
+    seen = await t.turn(session, lambda request: _own_tool(t.kit.plan, request), Say("Planned."))
     steps = [step.text for plan in seen.all(Plan) for step in plan.steps]
     t.expect("plan", "Saddle up" in steps, f"no Plan came. {seen.result.text} And {seen.last_result}")
 
 
 async def _question(t: Trial, session: Session) -> None:
-    seen = await t.turn(session, lambda request: _own_tool(_QUESTION_TOOLS, request), Say("Asked."))
+    seen = await t.turn(session, lambda request: _own_tool(t.kit.question, request), Say("Asked."))
     asked = [(question.text, question.options) for question in seen.all(Question)]
     t.expect("questions", asked == [("Which horse?", ["Bay", "Grey"])], f"it asked {asked}. {seen.result.text}")
     # Codex's newer models carry on after asking, and get the answer as a message.
