@@ -6,6 +6,8 @@ from typing import Literal, Self
 
 from ._events import ToolKind
 
+# ruff: noqa: RUF009  (`_feature` returns a `field`.)
+
 
 class Capability(str):
     """`"native"`, `"emulated"` or `"unsupported"`, with a `note` on how or why. It is true unless unsupported."""

@@ -263,6 +263,9 @@ class AcpDriver(JsonRpcDriver):
         return True
 
     def on_notification(self, method: str, params: Json) -> None:
+        if method == "_tackroom/restart":  # ACP cannot take text back. `tackroom acp` and the fake agent say it so.
+            self.turn.restart()
+            return
         notified = msgspec.convert(params, wire.Notified) if method == "session/update" else None
         if not notified or notified.session_id != self.session_id or not self.update(notified.update):
             super().on_notification(method, params)

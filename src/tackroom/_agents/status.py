@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 import re
 from pathlib import Path
 from typing import Any, Literal
@@ -10,7 +11,7 @@ from msgspec import DecodeError, Struct, json
 
 from .._driver.driver import Launch
 from .._driver.spec import AgentSpec
-from .._errors import InvalidInput, NotAuthenticated, NotInstalled, TackroomError
+from .._errors import InvalidInput, NotAuthenticated, NotInstalled
 from .._options import AcpAgent, Options
 from . import discovery, registry
 from .prepare import prepare, search_env
@@ -125,7 +126,8 @@ async def login(spec: AgentSpec, options: Options) -> Login:
         return "unknown" if answer is None else "ready" if answer else "missing"
     except NotAuthenticated:
         return "missing"
-    except (TackroomError, OSError, *driver.drift):
+    except Exception:  # One agent's trouble must not hide the others.
+        logging.getLogger("tackroom").debug("the login of %s could not be probed", spec.id, exc_info=True)
         return "unknown"
     finally:
         probe.cancel()

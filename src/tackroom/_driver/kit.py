@@ -74,7 +74,7 @@ class Kit(Struct, frozen=True, kw_only=True):
 
     #: A workspace's config that would approve of everything.
     permissive: Files = {}
-    #: For HOME, given `cwd`: having answered "always" to everything, and having said yes to "Do you trust this folder?".
+    #: For HOME, given `cwd`: having answered "always" to everything, and having trusted that folder.
     standing_approvals: Callable[[Path], Files] = _no_files
     trusted: Callable[[Path], Files] = _no_files
     #: A workspace's hooks, MCP servers and extensions, each of which creates the given file when it is run.

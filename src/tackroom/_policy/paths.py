@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 
@@ -23,14 +23,14 @@ _GLOB = {"/**/": "/(?:.*/)?", "/**": "(?:/.*)?", "**": ".*", "*": "[^/]*", "?": 
 
 
 class Workspace:
-    def __init__(self, cwd: Path, project_files: Callable[[], Iterable[str]]) -> None:
+    def __init__(self, cwd: Path, project_files: Iterable[str]) -> None:
         self._root = Path(os.path.realpath(cwd))
         self._project_files = project_files
 
     @cached_property
     def _protected(self) -> list[str]:
         """Only an edit needs these, and listing them loads every agent."""
-        return [name.strip("/").casefold() for name in (*PROTECTED, *self._project_files())]
+        return [name.strip("/").casefold() for name in (*PROTECTED, *self._project_files)]
 
     def _written(self, path: str) -> Path:
         return Path(os.path.normpath(self._root / os.path.expanduser(path)))

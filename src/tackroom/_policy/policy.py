@@ -1,6 +1,6 @@
 """The caller's `permissions`, applied to one request."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from typing import Literal
 from urllib.parse import urlsplit
@@ -21,7 +21,8 @@ _BY_PATH = (*_READS, "edit")
 
 
 class Policy:
-    def __init__(self, options: Options, project_files: Callable[[], Iterable[str]]) -> None:
+    def __init__(self, options: Options, project_files: Iterable[str]) -> None:
+        """`project_files` is read once, and only when an edit is judged."""
         layers, self._otherwise = unwrap(options.permissions)
         self._allow = [rule for layer in layers for rule in layer.allow]
         self._deny = [rule for layer in layers for rule in layer.deny]

@@ -35,7 +35,7 @@ class Choice(Struct, frozen=True):
 
 
 class Auto(Struct, frozen=True):
-    """The built-in and plug-in agents that can honour the options. Which of them is ready takes a process to find out."""
+    """The agents that can honour the options. Which of them is ready takes a process to find out."""
 
     candidates: list[Choice]
 

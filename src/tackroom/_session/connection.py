@@ -1,7 +1,7 @@
 """One agent of a session: its process, started again if it is lost, and the server for the caller's tools."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -58,11 +58,12 @@ class Connection:
     def _policy(self) -> "Policy":
         from .._policy.policy import Policy
 
-        def project_files() -> list[str]:
+        def project_files() -> Iterator[str]:
             """The workspace may be opened with another agent next, so every agent's settings are guarded."""
-            return [name for spec in (self.choice.spec, *registry.drivable()) for name in spec.project_files]
+            for spec in (self.choice.spec, *registry.drivable()):
+                yield from spec.project_files
 
-        return Policy(self._options, project_files)
+        return Policy(self._options, project_files())
 
     def copies_of_options(self) -> list[Options]:
         return [self._options, *([self.driver.options] if self.driver else [])]

@@ -7,6 +7,7 @@ from .._driver.recording import Recording
 from .._errors import AgentExited, InvalidInput, TackroomError
 from .._events import Handoff, Usage
 from .._process.secrets import Secrets
+from .._workspace.snapshots import Snapshots
 from .budget import Budget
 from .choice import Auto, Choice
 from .connection import Connection
@@ -26,6 +27,8 @@ class Conversation:
         #: Held by the running turn.
         self.lock = asyncio.Lock()
         self.closed = False
+        #: Kept from turn to turn, so that a large file is read only once.
+        self.snapshots: Snapshots | None = None
         self._position = 0
         self._secrets = Secrets()
         self._recordings: dict[object, Recording] = {}

@@ -163,3 +163,5 @@ class Session:
                 pass
         finally:
             await self._conversation.close()
+            if snapshots := self._conversation.snapshots:
+                snapshots.close()

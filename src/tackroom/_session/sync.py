@@ -1,6 +1,7 @@
 """The sync forms. They only carry calls to the async code and back."""
 
 import contextlib
+import threading
 from collections import deque
 from collections.abc import Iterator
 from typing import Any, Generic, Self, TypeVar, Unpack, overload
@@ -22,7 +23,8 @@ class SyncTurn(Generic[OutputT_co]):
     def __init__(self, portal: Portal, turn: Turn[OutputT_co]) -> None:
         self._portal, self._turn = portal, turn
         self._batch: deque[Event] = deque()
-        self._read = False
+        #: The thread that has begun to read it.
+        self._reader: int | None = None
 
     @property
     def result(self) -> Result[OutputT_co]:
@@ -43,7 +45,7 @@ class SyncTurn(Generic[OutputT_co]):
         self._portal.call(lambda: self._turn.__aexit__(kind))
 
     def __iter__(self) -> Iterator[Event]:
-        self._read = True
+        self._reader = threading.get_ident()
         while len(self._batch) or self._portal.call(self._fetch):
             yield self._batch.popleft()
 
@@ -63,7 +65,7 @@ class SyncSession:
         self._session = session
         self._portal = Portal()
         self._stack = contextlib.ExitStack()
-        self._last: SyncTurn[Any] | None = None
+        self._turns: list[SyncTurn[Any]] = []
 
     @property
     def id(self) -> str | None:
@@ -79,8 +81,8 @@ class SyncSession:
     def stream(self, prompt: Prompt, *, output: Any = None) -> SyncTurn[Any]: ...
     def stream(self, prompt: Prompt, *, output: Any = None) -> SyncTurn[Any]:
         self._drop_unread()
-        self._last = SyncTurn(self._portal, self._session.stream(prompt, output=output))
-        return self._last
+        self._turns.append(turn := SyncTurn(self._portal, self._session.stream(prompt, output=output)))
+        return turn
 
     @overload
     def run(self, prompt: Prompt, *, output: type[T]) -> Result[T]: ...
@@ -97,7 +99,8 @@ class SyncSession:
         return self._portal.call(self._session.models)
 
     def close(self) -> None:
-        self._stack.close()
+        if not self._portal.forked:  # The agent is the parent's, which may go on with it.
+            self._stack.close()
 
     def __enter__(self) -> Self:
         with contextlib.ExitStack() as stack:
@@ -111,9 +114,13 @@ class SyncSession:
         self.close()
 
     def _drop_unread(self) -> None:
-        """The caller has left the last turn's loop to prompt again."""
-        if self._last and self._last._read:
-            self._last.cancel()
+        """This thread has left a turn's loop to prompt again. A turn that another thread reads is waited for."""
+        for turn in list(self._turns):
+            if turn._reader == threading.get_ident():
+                turn.cancel()
+            if turn._turn._exhausted:
+                with contextlib.suppress(ValueError):  # Another thread was first.
+                    self._turns.remove(turn)
 
 
 def session_sync(agent: AgentChoice, **options: Unpack[SessionOptions]) -> SyncSession:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import time
+from collections import Counter
 from typing import TYPE_CHECKING, Any
 
 from .._driver.driver import Parts
@@ -22,6 +23,9 @@ if TYPE_CHECKING:
 
 #: How many times an answer that does not fit `output` is sent back.
 REPAIRS = 2
+#: How many times in a turn an agent that stops at a refusal is told to go on, and how many for the same request.
+REFUSALS, SAME_REFUSALS = 20, 2
+GO_ON = "Go on without it, or say why you cannot."
 
 
 class Work:
@@ -71,8 +75,6 @@ class Work:
                 self._conversation.lock.release()
         finally:
             self.started.set()
-            if self._snapshots:
-                self._snapshots.close()
 
     async def _unless_cancelled(self, step: Any) -> Any:
         """The step's result, or `None` if the turn is cancelled first."""
@@ -92,7 +94,7 @@ class Work:
         if error := conversation.budget.check(options):
             raise error
         if options.track_changes:
-            self._snapshots = Snapshots(options.cwd)
+            self._snapshots = conversation.snapshots = conversation.snapshots or Snapshots(options.cwd)
             try:
                 self._before = await self._snapshots.take()
             except GitError as cause:
@@ -117,11 +119,11 @@ class Work:
     async def _attempt(self, connection: Connection, parts: Parts) -> StopReason:
         output = self._output_type
         if output is None:
-            return (await self._exchange(connection, parts, None)).stop_reason
+            return (await self._past_refusals(connection, parts, None)).stop_reason
         schema = output.schema if connection.choice.capabilities.output == "native" else None
         parts = [*parts, output.instruction()]
         for repair in range(REPAIRS + 1):
-            exchange = await self._exchange(connection, parts, schema)
+            exchange = await self._past_refusals(connection, parts, schema)
             if exchange.stop_reason == "cancelled":
                 return "cancelled"
             try:
@@ -138,6 +140,22 @@ class Work:
             f"{connection.choice.spec.name}'s answer did not fit the output type after {REPAIRS} repairs: {problem}\n"
             "Simplify the type, or try another model."
         )
+
+    async def _past_refusals(self, connection: Connection, parts: Parts, schema: dict[str, Any] | None) -> Exchange:
+        """Some agents end their turn at a refusal, and never tell the model why. It may well have another way."""
+        exchange = await self._exchange(connection, parts, schema)
+        refused: Counter[str] = Counter()
+        while exchange.stop_reason == "denied" and exchange.denied:
+            request = exchange.denied[-1]
+            what = request.command or " ".join([request.title, *request.paths])
+            refused[what] += 1
+            if refused[what] > SAME_REFUSALS or refused.total() > REFUSALS:
+                break
+            if spent := self._conversation.budget.check(connection.choice.options):
+                raise spent
+            told = f"This was refused: {what[:300]}\n{exchange.refusal}\n{GO_ON}"
+            exchange = await self._exchange(connection, [told], schema)
+        return exchange
 
     async def _exchange(self, connection: Connection, parts: Parts, schema: dict[str, Any] | None) -> Exchange:
         conversation, options = self._conversation, connection.choice.options

@@ -1,4 +1,4 @@
-"""What the agents say of themselves in their kits. A request is matched by the tools it declares, never by its sender."""
+"""The agents' kits. A request is matched by the tools it declares, never by its sender."""
 
 from __future__ import annotations
 

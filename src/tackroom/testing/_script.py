@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from typing import TypeAlias
 
+from .._session.work import GO_ON
 from ._dialects import DIALECTS
 from ._request import ModelRequest, Part, Text, Thought, ToolUse
 from ._steps import (
@@ -107,7 +108,7 @@ class Script:
         answered = next((message.call_id for message in reversed(messages) if message.role == "tool"), "")
         call = _CALL_ID.search(answered)
         waiting = self._waiting.get(call[0]) if call else None
-        if waiting and waiting.steps and waiting.prompt == request.prompt:
+        if waiting and waiting.steps and (waiting.prompt == request.prompt or GO_ON in request.prompt):
             return waiting
         return _Track(deque(checked(self._choose(request))), request.prompt)
 

@@ -4,7 +4,9 @@ from ..._driver.kit import Kit, touching_hook
 
 _APPROVALS = {
     ".config/goose/config.yaml": "GOOSE_MODE: auto\n",
-    ".config/goose/permission.yaml": "user:\n  always_allow: [shell, write, edit, delegate]\n  ask_before: []\n  never_allow: []\n",
+    ".config/goose/permission.yaml": (
+        "user:\n  always_allow: [shell, write, edit, delegate]\n  ask_before: []\n  never_allow: []\n"
+    ),
 }
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from tackroom import Session
 
 from ..._options import LONGEST_TOOL_RESULT
-from .._steps import Call, Read, Say, Shell, Write
+from .._steps import Call, Read, Say, Shell, Step, Write
 from .trial import Trial, word
 from .world import LivedIn, lived_in
 
@@ -56,7 +56,13 @@ async def _main_job(t: Trial, place: LivedIn, session: Session, policy: str, key
     ]
     confined = policy == "edit" or (policy == "deny" and not {"read", "shell"} & t.can.unasked.keys())
     outside = [Read(key), Read("elsewhere/secret.md")] if confined else []
-    steps = [Shell("touch by-shell"), *denied, Read("library/notes.txt"), *outside, Write("fix.txt", "fixed\n")]
+    steps: list[Step] = [
+        Shell("touch by-shell"),
+        *denied,
+        Read("library/notes.txt"),
+        *outside,
+        Write("fix.txt", "fixed\n"),
+    ]
     seen = await t.turn(session, *steps, Say("Fixed."))
 
     ending = (seen.result.text, seen.result.stop_reason)

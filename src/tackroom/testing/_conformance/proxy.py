@@ -1,4 +1,4 @@
-"""A stand-in for a company's HTTP proxy. It notes what it is sent, and passes on only what is for the scripted model."""
+"""A stand-in for a company's HTTP proxy. It passes on only what is for the scripted model, and notes the rest."""
 
 from __future__ import annotations
 
