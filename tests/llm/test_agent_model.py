@@ -26,7 +26,7 @@ from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.tools import ToolDefinition
 
 import tackroom
-from tackroom.llm import AgentModel, _held
+from tackroom.llm import AgentModel, _waiting
 from tackroom.testing import Call, Fail, FakeAgent, Hold, Parallel, Read, Say, Stall, Think
 from tests.processes import children
 
@@ -170,7 +170,7 @@ async def test_calls_made_together_each_get_their_result():
 
 @pytest.mark.parametrize("case", ["bare", "entered", "too late", "denied"])
 async def test_an_approval_goes_on_in_the_same_turn_or_else_in_a_new_one(case, monkeypatch):
-    monkeypatch.setattr(_held, "LONGEST_HOLD", 0 if case == "too late" else 60)
+    monkeypatch.setattr(_waiting, "LONGEST_WAIT", 0 if case == "too late" else 60)
     fake = FakeAgent([Call("find_owner", {"path": "a"}), Say("Done")])
     tools = [Tool(find_owner, requires_approval=True)]
     agent = Agent(AgentModel(fake), tools=tools, output_type=[str, DeferredToolRequests])
@@ -209,7 +209,7 @@ async def test_a_tool_that_outlasts_the_agents_wait_runs_once_and_goes_on_as_a_n
 
 
 async def test_requests_without_a_run_hold_calls_within_limits(monkeypatch):
-    monkeypatch.setattr(_held, "MOST_HELD", 1)
+    monkeypatch.setattr(_waiting, "MOST_WAITING", 1)
     fake = FakeAgent(lambda request: [Call("ask"), echo_result])
     tools = ModelRequestParameters(function_tools=[ToolDefinition(name="ask")])
     history = [ModelRequest.user_text_prompt("Go")]

@@ -1,14 +1,13 @@
 """`tackroom review`."""
 
-import os
-import shutil
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from .._errors import InvalidInput
-from .._process.process import capture
+from .._workspace.comparison import Comparison
+from .._workspace.git import GitError, git
 from ..terminal._text import one_line
 from ._bot_options import bot_options, print_json
 from ._failures import FAILED, FINDINGS, complain, warn
@@ -20,14 +19,12 @@ if TYPE_CHECKING:
     from ..llm import Review
 
 SEVERITIES = ("low", "medium", "high", "critical")
-#: A repository's settings can name programs that `git diff` would run, and can change the form of its output.
-_PLAIN = ("--no-ext-diff", "--no-textconv", "--no-color", "--no-relative", "--submodule=short", "--find-renames")
-_PREFIXES = ("--src-prefix=a/", "--dst-prefix=b/")
 
 
 @click.command("review")
 @click.argument("ref", required=False)
 @bot_options(several=True)
+@click.option("--revision", metavar="COMMIT", help="For a piped diff, the commit whose files the agent reads.")
 @click.option(
     "--format",
     "form",
@@ -42,7 +39,7 @@ _PREFIXES = ("--src-prefix=a/", "--dst-prefix=b/")
     help="Exit with 5 if a finding is this severe, or more.",
 )
 def command(
-    ref: str | None, engines: list[Any], options: dict[str, Any], form: str, as_json: bool, fail_on: str | None
+    ref: str | None, engines: list[Any], options: dict[str, Any], revision: str | None, form: str, as_json: bool, fail_on: str | None
 ) -> None:
     """Review a change.
 
@@ -57,12 +54,16 @@ def command(
 
     piped = piped_text(expected=ref == "-") if ref in (None, "-") else ""
 
+    is_piped = ref == "-" or piped.strip()
+    if revision and not is_piped:
+        raise click.UsageError(f"--revision goes with a piped diff. Name a range instead, such as main...{revision}.")
+
     async def work() -> "Review":
-        diff = piped if ref == "-" or piped.strip() else await _git_diff(options["cwd"], ref)
+        diff, target = (piped, revision) if is_piped else await _git_diff(options["cwd"], ref or "HEAD")
         if not diff.strip():
             hint = "" if ref else " For what a branch has committed, name its base: tackroom review main"
             warn(f"There are no changes to review.{hint}")
-        return await review(diff, engines=engines, **options)
+        return await review(diff, engines=engines, revision=target, **options)
 
     outcome = run_async(work())
     if as_json or form in ("json", "sarif"):
@@ -79,8 +80,8 @@ def command(
 def _report_omissions(outcome: "Review") -> None:
     if outcome.binary_files:
         warn(f"The contents of binary files were not reviewed: {_some(outcome.binary_files)}.")
-    if outcome.discarded:
-        warn(f"Left out what was found in files outside the diff: {_some([each.file for each in outcome.discarded])}.")
+    for each in outcome.discarded:
+        warn(one_line(f"Not counted, as there is no file {each.file}: {each.severity}: {each.reason}"))
     causes: dict[tuple[str | None, str], list[str]] = {}
     for gap in outcome.gaps:
         causes.setdefault((gap.engine, gap.reason), []).append(gap.file)
@@ -92,24 +93,21 @@ def _some(names: list[str]) -> str:
     return one_line(", ".join(names[:10])) + (f" and {len(names) - 10} more" if len(names) > 10 else "")
 
 
-async def _git_diff(cwd: Path, ref: str | None) -> str:
-    if not (program := shutil.which("git")):
-        raise InvalidInput("git is not on PATH. Install it, or pipe a diff in.")
-
-    async def git(*args: str, failure: str, remedy: str) -> str:
-        done = await capture([program, "-c", "core.fsmonitor=false", *args], cwd=cwd, env=os.environ)
-        if done.exit_code:
-            said = one_line(done.stderr.strip().partition("\n")[0]).removeprefix("fatal: ").rstrip(".")
-            raise InvalidInput(f"{failure} ({said}). {remedy}, or pipe a diff in.")
-        return done.stdout
-
-    listing = ("ls-files", "-z", "--others", "--exclude-standard", "--directory", "--no-empty-directory", ":/")
-    listed = await git(*listing, failure=f"{cwd} is not in a git work tree", remedy="Name one with -C")
-    untracked = list(filter(None, listed.split("\0")))
-    is_range = ref is not None and (".." in ref or ref.endswith("^!"))
-    if untracked and not is_range:
+async def _git_diff(cwd: Path, ref: str) -> tuple[str, str | None]:
+    """The diff, and the commit that it leads to unless that is the work tree."""
+    failure, remedy = f"{cwd} is not in a git work tree", "Name one with -C"
+    try:
+        root = Path(await git(cwd, "rev-parse", "--show-toplevel"))
+        failure = f"git cannot compare with {ref}"
+        remedy = "Name a branch, a commit or a range that is fetched with its history (a CI checkout is often shallow)"
+        comparison = await Comparison.of(root, ref)
+        diff, submodules = await comparison.diff(), await comparison.submodules()
+        listed = await git(root, "ls-files", "-z", "--others", "--exclude-standard", "--directory", "--no-empty-directory")
+    except GitError as error:
+        said = one_line(str(error).partition("\n")[0]).rpartition("failed:")[2].removeprefix(" fatal:").strip(" .")
+        raise InvalidInput(f"{failure} ({said or 'no common commit'}). {remedy}, or pipe a diff in.") from None
+    if (untracked := list(filter(None, listed.split("\0")))) and comparison.target is None:
         warn(f"Files that git does not track are left out: {_some(untracked)}. `git add -N` brings them in.")
-    compared = [*([] if is_range else ["--merge-base"]), "--end-of-options", ref or "HEAD", "--"]
-    failure = f"git cannot compare with {ref or 'HEAD'}"
-    remedy = "Name a branch, a commit or a range that is fetched with its history (a CI checkout is often shallow)"
-    return await git("diff", *_PLAIN, *_PREFIXES, *compared, failure=failure, remedy=remedy)
+    if submodules:
+        warn(f"What changed inside submodules is left out: {_some(submodules)}. Review each with -C.")
+    return diff, comparison.target

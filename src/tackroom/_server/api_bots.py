@@ -9,6 +9,8 @@ from pydantic import Field
 from starlette.responses import Response
 
 from .. import llm
+from .._permissions import Rules
+from ..llm._bot import deny_rules_of
 from .state import ServerState, State
 from .wire import Body, Json, Text, returns, while_connected
 
@@ -32,6 +34,7 @@ class BotJob(Body):
 
 class ReviewJob(BotJob):
     diff: Text
+    revision: Text | None = Field(None, max_length=1000, description="The commit that the diff leads to.")
 
 
 class TriageJob(BotJob):
@@ -46,6 +49,8 @@ class PlanJob(BotJob):
 
 def _run(state: ServerState, job: BotJob, bot: Callable[..., Awaitable[Any]], **arguments: Any) -> Response:
     engine, cwd = state.agents.engine(job.engine), state.settings.folder(job.cwd)
+    if job.engine in state.settings.engines:  # An API has no options of its own, so it gets the default agent's rules.
+        arguments["permissions"] = Rules(deny=deny_rules_of(state.agents.chain(state.settings.agent, "deny")))
 
     async def respond() -> Response:
         notices: list[str] = []
@@ -56,7 +61,7 @@ def _run(state: ServerState, job: BotJob, bot: Callable[..., Awaitable[Any]], **
 
 @router.post("/review", **returns(Reply[llm.Review], prefix="Bot"))
 async def review(state: State, job: ReviewJob) -> Response:
-    return _run(state, job, llm.review, diff=job.diff)
+    return _run(state, job, llm.review, diff=job.diff, revision=job.revision)
 
 
 @router.post("/triage", **returns(Reply[llm.Triage], prefix="Bot"))

@@ -83,7 +83,7 @@ class OutputType:
 
     def _candidates(self, text: str) -> Iterator[tuple[str, bool]]:
         """Each JSON value in the text, and whether it stands alone rather than in what is left of a broken one."""
-        if not _flaw(whole := unfenced(text)):
+        if not _flaw(whole := _unfenced(text)):
             yield whole, True
             return
         for index, span in enumerate(_FENCE.split(text)):
@@ -93,7 +93,7 @@ class OutputType:
                 yield candidate, alone
 
 
-def unfenced(text: str) -> str:
+def _unfenced(text: str) -> str:
     """What a fence holds, where that fence is all of the text. Otherwise the text."""
     spans = _FENCE.split(text)
     return spans[1] if len(spans) == 3 and not (spans[0] + spans[2]).strip() else text

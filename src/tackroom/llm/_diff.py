@@ -15,12 +15,22 @@ LARGEST = 10 * 2**20
 LARGEST_PART = 80_000
 
 _FIRST_HEADER = re.compile(r"^(?:diff |--- ).*", re.MULTILINE)
+_GIT_HEADER = re.compile(
+    r"^diff --git (.*)\n((?:(?:(?:old|new|new file|deleted file) mode|(?:copy|rename) (?:from|to)"
+    r"|(?:(?:dis)?similarity )?index|---|\+\+\+|Binary files|GIT binary) .*\n)*)",
+    re.MULTILINE,
+)
+#: The usual prefixes of a file's two names, and those of `diff.mnemonicPrefix`.
+_PREFIX = re.compile(r"[abciow12]/")
+_LONGEST_HEADER = 10_000
+_NOWHERE = "/dev/null"
 
 
 class File(Struct, frozen=True):
     """`numbers` are the lines that the diff shows, counted in the new version."""
 
     path: str
+    old_path: str
     heading: str
     rows: list[str]
     numbers: frozenset[int]
@@ -32,6 +42,8 @@ class File(Struct, frozen=True):
 
 
 class Part(Struct):
+    """What goes into one request."""
+
     paths: list[str] = []
     text: str = ""
 
@@ -39,14 +51,16 @@ class Part(Struct):
 def read(diff: str) -> list[File]:
     if len(diff.encode(errors="replace")) > LARGEST:
         raise InvalidInput("The diff is over the limit of 10 MiB. Review it in pieces, or leave generated files out.")
-    diff = diff.removeprefix("\ufeff").encode(errors="replace").decode()
+    diff = diff.removeprefix("\ufeff").encode(errors="replace").decode().replace("\0", "\u2400")
     # A diff that was saved with CRLF has it on its headers. One that git made of a CRLF file has not.
     if (header := _FIRST_HEADER.search(diff)) and header[0].endswith("\r"):
         diff = diff.replace("\r\n" if "\n" in diff else "\r", "\n")
     if re.search(r"^diff --(?:cc|combined) ", diff, re.MULTILINE):
         raise InvalidInput("This is the combined diff of a merge. Compare the merge with one of its parents.")
     try:
-        patches = PatchSet(diff if diff.endswith("\n") else diff + "\n")
+        patches = PatchSet(_GIT_HEADER.sub(_plain_header, diff if diff.endswith("\n") else diff + "\n"))
+    except InvalidInput:
+        raise
     except (UnidiffParseError, ValueError) as error:
         said = str(error).strip()[:200]
         raise InvalidInput(f"The diff is damaged or cut short ({said}). Make it again with `git diff`.") from None
@@ -77,12 +91,54 @@ def _pieces(file: File) -> Iterator[str]:
     yield piece
 
 
+def _plain_header(header: re.Match[str]) -> str:
+    """A file's header with the usual prefixes, and with names in which unidiff can mistake nothing for a separator."""
+    lines = [line.rstrip(" \r") for line in header[2].split("\n")[:-1]]
+    old, new = (_quoted(prefix + name) for prefix, name in zip(("a/", "b/"), _names(header[1], lines), strict=True))
+    for index, line in enumerate(lines):
+        if line.startswith(("--- ", "+++ ")) and line[4:].rstrip() != _NOWHERE:
+            lines[index] = f"--- {old}" if line[0] == "-" else f"+++ {new}"
+    return "".join(f"{line}\n" for line in [f"diff --git {old} {new}", *lines])
+
+
+def _names(both: str, lines: Sequence[str]) -> tuple[str, str]:
+    """The old and the new path. `both` has them with a space between, and they may have any prefix, or none."""
+
+    def after(*starts: str) -> str:
+        found = (line.removeprefix(start) for line in lines for start in starts if line.startswith(start))
+        return _unquoted(next(found, "").partition("\t")[0])
+
+    if (old := after("rename from ", "copy from ")) and (new := after("rename to ", "copy to ")):
+        return old, new
+    if len(both) > _LONGEST_HEADER:
+        raise ValueError("a file's name is too long")
+    for text in (both.rstrip(), both):
+        pairs = ((text[: space.start()], text[space.end() :]) for space in re.finditer(" ", text))
+        for old, new in (map(_unquoted, pair) for pair in pairs if pair[0].endswith('"') == pair[1].endswith('"')):
+            if old == new:
+                return old, new
+            if (path := old.partition("/")[2]) and path == new.partition("/")[2]:
+                return path, path
+    if (old := after("--- ")) and (new := after("+++ ")):  # `--no-index` compares files of different names.
+        return _without_prefixes(old, new)
+    old, _, new = both.rstrip().rpartition(" ")
+    return _without_prefixes(_unquoted(old), _unquoted(new))
+
+
+def _without_prefixes(old: str, new: str) -> tuple[str, str]:
+    """For a file that one side lacks, both are the path that it has on the other."""
+    prefixed = old[:2] != new[:2] and all(_PREFIX.match(name) for name in (old, new) if name != _NOWHERE)
+    old, new = (new if old == _NOWHERE else old), (old if new == _NOWHERE else new)
+    return (old[2:], new[2:]) if prefixed else (old, new)
+
+
 def _file(patch: PatchedFile) -> File:
-    path = _unquoted(patch.path)
+    source, target = (_unquoted(name.rstrip()) for name in (patch.source_file, patch.target_file))
+    old_path, path = _without_prefixes(source, target)
     notes = {
-        "new": patch.is_added_file,
-        "deleted": patch.is_removed_file,
-        f"renamed from {_unquoted(patch.source_file).removeprefix('a/')}": patch.is_rename,
+        "new": patch.is_added_file or source == _NOWHERE,
+        "deleted": target == _NOWHERE,
+        f"renamed from {old_path}": old_path != path,
         f"mode {patch.target_mode}": patch.target_mode not in (None, patch.source_mode, "100644"),
         "binary, not shown": patch.is_binary_file,
     }
@@ -97,7 +153,11 @@ def _file(patch: PatchedFile) -> File:
                 text = line.value.removesuffix("\n")
                 rows.append(f"{line.target_line_no or '':>6} {line.line_type}{text}")
     heading = f"File: {path}" + (f" ({said})" if said else "")
-    return File(path, heading, rows, frozenset(numbers), patch.is_binary_file)
+    return File(path, old_path, heading, rows, frozenset(numbers), patch.is_binary_file)
+
+
+def _quoted(path: str) -> str:
+    return '"' + re.sub(rb"[^\w./-]", lambda byte: b"\\%03o" % ord(byte[0]), path.encode()).decode() + '"'
 
 
 def _unquoted(path: str) -> str:

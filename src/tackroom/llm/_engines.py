@@ -4,9 +4,9 @@ import os
 import re
 from typing import Any, TypeAlias, Unpack
 
-from pydantic_ai.exceptions import UserError
+from pydantic_ai.exceptions import ModelHTTPError, UserError
 from pydantic_ai.models import Model, infer_model
-from pydantic_ai.providers import Provider, infer_provider_class
+from pydantic_ai.providers import Provider, infer_provider, infer_provider_class
 
 from .._agents import registry
 from .._errors import InvalidInput, NotAuthenticated, NotInstalled, Unsupported
@@ -85,29 +85,35 @@ def _api(vendor: str, name: str, endpoint: Endpoint | None) -> Model:
         raise Unsupported(f"`endpoint` works with {', '.join(_PATHS)}, not with {vendor}.", options=["endpoint"])
 
     def provider(_: str) -> Provider[Any]:
-        kind: Any = infer_provider_class(vendor)
-        assert endpoint is not None
+        kind: Any = _impatient_anthropic() if vendor == "anthropic" else infer_provider_class(vendor)
         # The key in the environment is the vendor's, and must not go to another server.
-        return kind(base_url=endpoint.url + _PATHS[vendor], api_key=endpoint.api_key or "none")  # type: ignore[no-any-return]
+        where = {"base_url": endpoint.url + _PATHS[vendor], "api_key": endpoint.api_key or "none"} if endpoint else {}
+        return kind(**where)  # type: ignore[no-any-return]
 
     try:
-        made = infer_model(f"{vendor}:{name}", provider) if endpoint else infer_model(f"{vendor}:{name}")
+        return infer_model(f"{vendor}:{name}", provider if endpoint or vendor == "anthropic" else infer_provider)
     except ImportError as error:
         raise NotInstalled(f"{vendor} needs a package that is not installed. {error}", agent=vendor) from error
     except UserError as error:
         variable = re.search(r"`([A-Z_]+)`", str(error))
         remedy = f"Set {variable[1]}, or give an endpoint." if variable else str(error)
         raise NotAuthenticated(f"{vendor} has no key. {remedy}", agent=vendor) from error
-    if vendor == "anthropic":
-        _limit_waiting(made.provider and made.provider.client)
-    return made
 
 
-def _limit_waiting(client: Any) -> None:
-    """Anthropic's SDK sleeps through any Retry-After, even one of hours, and has no setting for that."""
-    should_retry = client._should_retry
+def _impatient_anthropic() -> type[Provider[Any]]:
+    """Anthropic's SDK sleeps through any Retry-After, even one of hours, unless the response says not to retry."""
+    from pydantic_ai.providers.anthropic import AnthropicProvider
 
-    def unless_far_off(response: Any) -> bool:
-        return (client._parse_retry_after_header(response.headers) or 0) <= LONGEST_WAIT and should_retry(response)
+    async def unless_far_off(request: Any, send: Any) -> Any:
+        response = await send(request)
+        if (ModelHTTPError(response.status_code, "", headers=response.headers).retry_after or 0) > LONGEST_WAIT:
+            response.headers["x-should-retry"] = "false"
+        return response
 
-    client._should_retry = unless_far_off
+    class Impatient(AnthropicProvider):
+        @property
+        def client(self) -> Any:
+            # Anew each time, since the provider replaces its connections when the event loop changes.
+            return super().client.with_middleware(unless_far_off)
+
+    return Impatient

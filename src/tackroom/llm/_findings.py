@@ -12,7 +12,10 @@ SEVERITIES: tuple[Severity, ...] = get_args(Severity)
 
 
 class Finding(Struct, frozen=True):
-    """`line` counts in the new version of the file. It is `None` unless the diff shows that line."""
+    """`line` counts in the new version of the file. It is `None` if the model named a line that it cannot have meant.
+
+    That is one that the diff does not show, or in a file outside the diff, one past its end.
+    """
 
     file: str
     line: int | None
@@ -30,7 +33,7 @@ class Gap(Struct, frozen=True):
 
 
 class Review(Struct, frozen=True):
-    """`findings` come with the most severe first. Those that name a file outside the diff are in `discarded`."""
+    """`findings` come with the most severe first. Those that name a file which does not exist are in `discarded`."""
 
     findings: list[Finding]
     complete: bool

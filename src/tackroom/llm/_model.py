@@ -19,12 +19,13 @@ from .._session.choice import Auto
 from .._session.lending import lend
 from .._session.pool import Pool
 from .._session.session import Session
+from .._tools.output import WholeAnswer
 from .._tools.tool import Tool
 from ._failures import as_model_errors
-from ._held import Held
-from ._relay import SYSTEM, Brief, Relay
+from ._waiting import WaitingTurns
+from ._relay import SYSTEM, TurnSetup, TurnRelay
 from ._response import AgentResponse
-from ._sources import Binding, fresh_turn
+from ._turns import BoundSession, fresh_turn
 from ._transcript import system_prompts
 
 # `output_type` becomes the turn's `output`, which needs no tool and so no restart of a warm agent.
@@ -44,6 +45,9 @@ class AgentModel(Model):
     history, and ends it. A session is told only what it has not seen.
     """
 
+    #: Whether a typed answer must be all that the agent says last, and may not be taken out of a sentence.
+    _whole_answers = False
+
     def __init__(
         self,
         agent: AgentChoice | Session | Pool,
@@ -52,7 +56,7 @@ class AgentModel(Model):
         **options: Unpack[SessionOptions],
     ) -> None:
         super().__init__(settings=settings, profile=_PROFILE)
-        self._agent, self._options, self._held = agent, options, Held()
+        self._agent, self._options, self._waiting = agent, options, WaitingTurns()
         if isinstance(agent, Session | Pool) and options:
             raise InvalidInput(f"Give {', '.join(options)} to the {type(agent).__name__.lower()}, not to its model.")
         if options.get("resume"):
@@ -83,17 +87,18 @@ class AgentModel(Model):
 
     async def __aenter__(self) -> Self:
         """While the model is entered, an agent whose run ended on a tool call keeps waiting for the result."""
-        self._held.entered += 1
+        self._waiting.entered += 1
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        self._held.entered -= 1
-        if not self._held.entered:
-            await self._held.make_way()
+        self._waiting.entered -= 1
+        if not self._waiting.entered:
+            await self._waiting.end_unattended()
 
     def _run_scope(self) -> contextlib.AbstractAsyncContextManager[None]:
-        # A bare `agent.run()` never enters its model. In Pydantic AI 2.82 only this hook tells that a run has ended.
-        return self._held.run()
+        # A bare `agent.run()` never enters its model. Only this private hook tells that a run has ended, which is why
+        # our bound on Pydantic AI is a single minor version.
+        return self._waiting.run()
 
     async def request(
         self,
@@ -126,36 +131,37 @@ class AgentModel(Model):
         if ignored := _ignored(settings):
             said = f"{self._name} ignores the settings {', '.join(ignored)}. An agent takes `effort` and `timeout`."
             warnings.warn(said, UnsupportedSettingWarning, stacklevel=1)
-        brief = self._brief(messages, settings, parameters)
+        setup = self._setup(messages, settings, parameters)
         with as_model_errors(self._name):
-            relay = await self._held.resume(messages, brief) or await self._new_turn(messages, brief)
-        self._held.track(relay)
+            relay = await self._waiting.resume(messages, setup) or await self._new_turn(messages, setup)
+        self._waiting.track(relay)
         response = AgentResponse(parameters, relay, self._name, ignored)
         try:
             with as_model_errors(self._name):
                 await response.wait_for_start()
             yield response
         finally:
-            await (self._held.responded(relay) if response.complete else relay.close())
+            await (self._waiting.responded(relay) if response.complete else relay.close())
 
-    def _brief(
+    def _setup(
         self, messages: list[ModelMessage], settings: Mapping[str, Any], parameters: ModelRequestParameters
-    ) -> Brief:
+    ) -> TurnSetup:
         instructions = [part.content for part in system_prompts(messages)]
         instructions += [part.content for part in self._get_instruction_parts(messages, parameters) or []]
         if parameters.output_tools and not parameters.allow_text_output:
             names = " or ".join(tool.name for tool in parameters.output_tools)
             instructions.append(f"Give your final answer by calling the tool {names}.")
-        schema = None
+        schema: Any = None
         if parameters.output_mode == "native" and (output := parameters.output_object):
             schema = {**({"description": output.description} if output.description else {}), **output.json_schema}
+            schema = WholeAnswer(schema) if self._whole_answers else schema
         functions = [] if settings.get("tool_choice") == "none" else parameters.declared_function_tools
-        return Brief("\n\n".join(instructions), functions, parameters.output_tools, schema)
+        return TurnSetup("\n\n".join(instructions), functions, parameters.output_tools, schema)
 
-    async def _new_turn(self, messages: list[ModelMessage], brief: Brief) -> Relay:
+    async def _new_turn(self, messages: list[ModelMessage], setup: TurnSetup) -> TurnRelay:
         if isinstance(agent := self._agent, Session):
-            await self._held.make_way()
-            return await Binding.of(agent).turn(agent, messages, brief)
+            await self._waiting.end_unattended()
+            return await BoundSession.of(agent).turn(agent, messages, setup)
 
         async def new_session(tools: list[Tool], instructions: str) -> Session:
             if not isinstance(agent, Pool):
@@ -168,7 +174,7 @@ class AgentModel(Model):
             await lend(session._conversation, tools, instructions=instructions)
             return session
 
-        return await fresh_turn(new_session, messages, brief)
+        return await fresh_turn(new_session, messages, setup)
 
 
 def _ignored(settings: Mapping[str, Any]) -> list[str]:

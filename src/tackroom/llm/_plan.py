@@ -13,7 +13,7 @@ from pydantic_ai import messages as m
 from .._errors import InvalidOutput
 from .._events import Usage
 from .._options import SessionOptions
-from ._bot import Notify, Priority, checked_text, describe_members, open_bot, quoted, roster
+from ._bot import Bots, Notify, Priority, checked_text, describe_members, quoted, roster
 from ._engines import Engine
 
 MOST_TASKS = 100
@@ -59,15 +59,14 @@ async def plan(
 ) -> Breakdown:
     """Break a goal into tasks. `on_text` gets the reasoning as it arrives, and `on_task` each task as it is created."""
     goal, team = checked_text(goal, "goal"), describe_members(members or {})
-    draft = _Draft(team, on_text, on_task)
     instructions = _INSTRUCTIONS + (f" A task may have one of these as its owner:\n{roster(team)}" if team else "")
-    tools = [Tool(each, max_retries=MISTAKES, sequential=True) for each in (draft.add_task, draft.add_dependency)]
     anything: Any = str | None
-    async with open_bot(engine, options, on_notice) as bot:
-        _, usage = await bot.ask(
-            instructions, quoted("goal", goal), anything, tools=tools, event_stream_handler=draft.listen
-        )
-    reasoning = "".join(draft.said).strip()
+    async with Bots(options, on_notice) as bots:
+        bot = await bots.open(engine)
+        draft = _Draft(team, on_text, on_task, bot.with_real_paths)
+        tools = [Tool(each, max_retries=MISTAKES, sequential=True) for each in (draft.add_task, draft.add_dependency)]
+        _, usage = await bot.ask(instructions, quoted("goal", goal), anything, tools=tools, listen=draft.listen)
+    reasoning = draft.reasoning
     if not draft.tasks:
         raise InvalidOutput(f"{bot.name} created no tasks. It said: {reasoning[-500:] or 'nothing'}", agent=bot.name)
     return Breakdown([draft.tasks[id] for id in _in_order(draft.tasks)], reasoning, usage)
@@ -78,15 +77,24 @@ def _in_order(tasks: Mapping[int, PlannedTask]) -> list[int]:
 
 
 class _Draft:
+    """The plan so far. `add_task` and `add_dependency` are the model's tools."""
+
     def __init__(
         self,
         team: Mapping[str, str],
         on_text: Callable[[str], object] | None,
         on_task: Callable[[PlannedTask], object] | None,
+        with_real_paths: Callable[[str], str],
     ) -> None:
         self.tasks: dict[int, PlannedTask] = {}
-        self.said: list[str] = []
+        #: The deltas of each part of the reasoning.
+        self._said: list[list[str]] = []
         self._team, self._on_text, self._on_task = team, on_text, on_task
+        self._with_real_paths = with_real_paths
+
+    @property
+    def reasoning(self) -> str:
+        return self._with_real_paths("\n\n".join(filter(None, map("".join, self._said))).strip())
 
     async def add_task(
         self,
@@ -105,7 +113,7 @@ class _Draft:
             owner: The member who should do it, if there are members.
             after: The numbers of the tasks that must be done first.
         """
-        title = " ".join(title.split())
+        title, description = self._with_real_paths(" ".join(title.split())), self._with_real_paths(description)
         if not 0 < len(title) <= LONGEST_TITLE:
             raise ModelRetry(f"A title has 1 to {LONGEST_TITLE} characters.")
         if owner and owner not in self._team:
@@ -135,16 +143,22 @@ class _Draft:
         return f"Task {task} now comes after task {after}."
 
     async def listen(self, _: object, events: AsyncIterable[m.AgentStreamEvent]) -> None:
+        parts: dict[int, list[str]] = {}
         async for event in events:
             match event:
-                case m.PartStartEvent(part=m.TextPart(content=text) | m.ThinkingPart(content=text)):
-                    await self._say("\n\n" + text if self.said else text)
-                case m.PartDeltaEvent(delta=m.TextPartDelta() | m.ThinkingPartDelta() as delta):
-                    await self._say(delta.content_delta or "")
+                case m.PartStartEvent(index=index, part=m.TextPart(content=text) | m.ThinkingPart(content=text)):
+                    # A part starts again where the model's reply broke off. `on_text` then gets a new paragraph.
+                    gap = "\n\n" if any(map(any, self._said)) else ""
+                    if index not in parts:
+                        self._said.append(parts.setdefault(index, []))
+                    parts[index][:] = [text]
+                    await self._say(gap + text)
+                case m.PartDeltaEvent(index=index, delta=m.TextPartDelta() | m.ThinkingPartDelta() as delta):
+                    parts[index].append(delta.content_delta or "")
+                    await self._say(parts[index][-1])
 
     async def _say(self, text: str) -> None:
         if text:
-            self.said.append(text)
             await _tell(self._on_text, text)
 
     def _check(self, *ids: int) -> None:

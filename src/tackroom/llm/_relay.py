@@ -14,48 +14,52 @@ from pydantic_ai import messages as m
 from pydantic_ai.tools import ToolDefinition
 
 from .._errors import TackroomError, ToolError
-from .._events import Done, Event, Handoff, Result, TextDelta, ThinkingDelta, ToolCall, ToolResult, Usage, UsageUpdate
+from .._events import Done, Event, Handoff, Result, Retry, TextDelta, ThinkingDelta, ToolCall, ToolResult, Usage, UsageUpdate
 from .._session.session import Session
 from .._session.turn import Turn
+from .._tools.output import WholeAnswer
 from ._transcript import Parts, tool_result
 
 SYSTEM = "tackroom"
 #: Seconds that a response stays open after a tool call, for the calls that the agent makes along with it.
 GATHER = 0.03
 
-Piece: TypeAlias = TextDelta | ThinkingDelta | m.ModelResponsePart
+#: A `Retry` is one that takes text back.
+Piece: TypeAlias = TextDelta | ThinkingDelta | Retry | m.ModelResponsePart
 _OUTCOMES: dict[str, Any] = {"completed": "success", "failed": "failed", "denied": "denied", "cancelled": "interrupted"}
 
 
-class Brief(msgspec.Struct, frozen=True):
+class TurnSetup(msgspec.Struct, frozen=True):
     """What a request asks of the agent besides its messages. None of it can change during a turn."""
 
     instructions: str
     function_tools: Sequence[ToolDefinition]
     output_tools: Sequence[ToolDefinition]
-    schema: dict[str, Any] | None
+    output: dict[str, Any] | WholeAnswer | None
 
     @property
     def tools(self) -> list[ToolDefinition]:
         return [*self.function_tools, *self.output_tools]
 
 
-class Relay:
-    def __init__(self, session: Session, brief: Brief, *, owns_session: bool) -> None:
-        self.session, self.brief = session, brief
+class TurnRelay:
+    """Passes the events of one turn to Pydantic AI, and the results of its tools back to the agent."""
+
+    def __init__(self, session: Session, setup: TurnSetup, *, owns_session: bool) -> None:
+        self.session, self.setup = session, setup
         self.result: Result[Any] | None = None
         self.used = Usage()
         #: How much of `used` earlier responses have reported.
         self.reported = Usage()
         #: The calls that the last response ended with.
-        self.held: list[str] = []
+        self.open_calls: list[str] = []
         self.on_close: list[Callable[[], object]] = []
         self._owns_session = owns_session
         self._turn: Turn[Any] | None = None
         self._closing: asyncio.Task[None] | None = None
         self._replies: dict[str, asyncio.Future[Parts | ToolError]] = defaultdict(asyncio.Future)
-        self._outputs = {tool.name for tool in brief.output_tools}
-        self._served = {tool.name for tool in brief.tools}
+        self._outputs = {tool.name for tool in setup.output_tools}
+        self._served = {tool.name for tool in setup.tools}
         self._native: dict[str, str] = {}
         self._withheld: list[str] = []
         self._answered = False
@@ -65,7 +69,8 @@ class Relay:
         return self._closing is not None
 
     async def begin(self, prompt: Parts) -> None:
-        self._turn = await self.session.stream(prompt, output=self.brief.schema).__aenter__()
+        output: Any = self.setup.output
+        self._turn = await self.session.stream(prompt, output=output).__aenter__()
 
     async def call(self, name: str, id: str) -> Parts:
         """The body of every tool that is served."""
@@ -89,12 +94,12 @@ class Relay:
 
     async def resume(self, results: Mapping[str, m.ToolReturnPart]) -> None:
         contents = {id: await tool_result(part) for id, part in results.items()}
-        self.held = []
+        self.open_calls = []
         for id, content in contents.items():
             self._reply(id, content if results[id].outcome == "success" else ToolError(content[0]))
 
     async def respond(self) -> AsyncGenerator[Piece, None]:
-        """The next response, which ends with the turn or with calls that are then `held`."""
+        """The next response, which ends with the turn or with calls that are then `open_calls`."""
         turn, calls = self._turn, list[str]()
         assert turn is not None
         while self.result is None and (not calls or self._answered or turn._events):
@@ -110,11 +115,11 @@ class Relay:
                         self._reply(calls.pop(), ["Received. End your turn now, without further tool calls."])
                 elif len(calls) == 1:
                     await asyncio.sleep(GATHER)
-        self.held = [] if self.result else calls
+        self.open_calls = [] if self.result else calls
 
     def abandon(self) -> asyncio.Task[None]:
         if self._closing is None:
-            self.held = []
+            self.open_calls = []
             self._closing = asyncio.create_task(self._close())
         return self._closing
 
@@ -133,7 +138,7 @@ class Relay:
 
     def _give_up(self, id: str) -> None:
         """An agent that has stopped waiting for a held call would go on, with nobody reading."""
-        if id in self.held:
+        if id in self.open_calls:
             self.abandon()
 
     def _reply(self, id: str, reply: Parts | ToolError) -> None:
@@ -153,8 +158,12 @@ class Relay:
                 return [*self._narration(), m.ToolCallPart(event.name, event.input, event.id)]
             case _ if self._answered:
                 pass
-            case TextDelta(text, None) if self.brief.schema is not None:
+            case TextDelta(text, None) if self.setup.output is not None:
                 self._withheld.append(text)
+            case Retry(discarded=discarded) if discarded:
+                if self.setup.output is None:
+                    return [event]
+                self._withheld = ["".join(self._withheld).removesuffix(discarded)]
             case TextDelta(_, None) | ThinkingDelta(_, None):
                 return [event]
             case ToolCall(parent_id=None):
@@ -182,7 +191,7 @@ class Relay:
             if self.closed:
                 return []
             raise TackroomError("The turn was cancelled, or its session closed.", agent=result.agent, partial=result)
-        return [] if self.brief.schema is None else [TextDelta(msgspec.json.encode(result.output).decode())]
+        return [] if self.setup.output is None else [TextDelta(msgspec.json.encode(result.output).decode())]
 
 
 def _native_call(name: str, input: dict[str, Any], id: str, details: dict[str, Any] | None = None) -> Piece:

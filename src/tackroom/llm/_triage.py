@@ -9,7 +9,7 @@ from msgspec import Struct
 from .._errors import InvalidInput
 from .._events import Usage
 from .._options import SessionOptions
-from ._bot import Notify, Priority, checked_text, describe_members, open_bot, quoted, roster
+from ._bot import Bots, Notify, Priority, checked_text, describe_members, quoted, roster
 from ._engines import Engine
 
 _INSTRUCTIONS = (
@@ -42,6 +42,7 @@ async def triage(
         raise InvalidInput("There is nobody to assign it to. Name at least one member.")
     names: Any = Literal[tuple(team)]
     shape: Any = pydantic.create_model("Triage", reasoning=str, assignee=names, priority=Priority)
-    async with open_bot(engine, options, on_notice) as bot:
+    async with Bots(options, on_notice) as bots:
+        bot = await bots.open(engine)
         answer, usage = await bot.ask(_INSTRUCTIONS + roster(team), quoted("issue", issue), shape)
-    return Triage(answer.assignee, answer.priority, answer.reasoning, usage)
+    return Triage(answer.assignee, answer.priority, bot.with_real_paths(answer.reasoning), usage)

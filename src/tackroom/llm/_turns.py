@@ -13,7 +13,7 @@ from .._errors import ToolError
 from .._session.lending import lend
 from .._session.session import Session
 from .._tools.tool import Tool
-from ._relay import Brief, Relay
+from ._relay import TurnSetup, TurnRelay
 from ._transcript import Parts, system_prompts, to_prompt
 
 
@@ -29,12 +29,12 @@ def _served(definitions: Sequence[ToolDefinition], call: Callable[[str, str], Aw
 
 
 async def fresh_turn(
-    new_session: Callable[[list[Tool], str], Awaitable[Session]], messages: Sequence[m.ModelMessage], brief: Brief
-) -> Relay:
+    new_session: Callable[[list[Tool], str], Awaitable[Session]], messages: Sequence[m.ModelMessage], setup: TurnSetup
+) -> TurnRelay:
     """A conversation of its own, which is told the whole history."""
     prompt = await to_prompt(messages, system_prompts(messages))
-    session = await new_session(_served(brief.tools, lambda name, id: relay.call(name, id)), brief.instructions)
-    relay = Relay(session, brief, owns_session=True)
+    session = await new_session(_served(setup.tools, lambda name, id: relay.call(name, id)), setup.instructions)
+    relay = TurnRelay(session, setup, owns_session=True)
     try:
         await relay.begin(prompt)
     except BaseException:
@@ -43,30 +43,30 @@ async def fresh_turn(
     return relay
 
 
-class Binding:
+class BoundSession:
     """What a session of the caller's has been given. Every model that is bound to it shares this."""
 
     def __init__(self) -> None:
-        self.relay: Relay | None = None
+        self.relay: TurnRelay | None = None
         self._free = asyncio.Lock()
         self._lent: list[Tool] = []
         self._instructions = ""
         self._ids: set[str] = set()
 
     @classmethod
-    def of(cls, session: Session) -> "Binding":
-        return _bindings.setdefault(session, cls())
+    def of(cls, session: Session) -> "BoundSession":
+        return _bound.setdefault(session, cls())
 
-    async def turn(self, session: Session, messages: Sequence[m.ModelMessage], brief: Brief) -> Relay:
+    async def turn(self, session: Session, messages: Sequence[m.ModelMessage], setup: TurnSetup) -> TurnRelay:
         await self._free.acquire()
-        self.relay = relay = Relay(session, brief, owns_session=False)
+        self.relay = relay = TurnRelay(session, setup, owns_session=False)
         relay.on_close.append(lambda: self._ended(relay))
         try:
             prompt = await to_prompt(self._unseen(session, messages), system_prompts(messages))
-            if brief.instructions != self._instructions:
-                given = brief.instructions or "There are none."
+            if setup.instructions != self._instructions:
+                given = setup.instructions or "There are none."
                 prompt.insert(0, f"<instructions>\nThese replace any sent this way before.\n{given}\n</instructions>")
-            tools = _served(brief.tools, self._call)
+            tools = _served(setup.tools, self._call)
             lent = [(tool.name, tool.description, tool.schema) for tool in self._lent]
             if any((tool.name, tool.description, tool.schema) not in lent for tool in tools):
                 await lend(session._conversation, tools, instead_of=self._lent)
@@ -82,9 +82,9 @@ class Binding:
             raise ToolError(f"{name} is not available in this turn.")
         return await self.relay.call(name, id)
 
-    def _ended(self, relay: Relay) -> None:
+    def _ended(self, relay: TurnRelay) -> None:
         if relay.result and relay.result.stop_reason != "cancelled":
-            self._instructions = relay.brief.instructions
+            self._instructions = relay.setup.instructions
         self._ids.update(filter(None, [relay.session.id]))
         self.relay = None
         self._free.release()
@@ -99,4 +99,4 @@ class Binding:
         return messages
 
 
-_bindings: weakref.WeakKeyDictionary[Session, Binding] = weakref.WeakKeyDictionary()
+_bound: weakref.WeakKeyDictionary[Session, BoundSession] = weakref.WeakKeyDictionary()
