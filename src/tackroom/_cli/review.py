@@ -39,7 +39,13 @@ SEVERITIES = ("low", "medium", "high", "critical")
     help="Exit with 5 if a finding is this severe, or more.",
 )
 def command(
-    ref: str | None, engines: list[Any], options: dict[str, Any], revision: str | None, form: str, as_json: bool, fail_on: str | None
+    ref: str | None,
+    engines: list[Any],
+    options: dict[str, Any],
+    revision: str | None,
+    form: str,
+    as_json: bool,
+    fail_on: str | None,
 ) -> None:
     """Review a change.
 
@@ -102,7 +108,9 @@ async def _git_diff(cwd: Path, ref: str) -> tuple[str, str | None]:
         remedy = "Name a branch, a commit or a range that is fetched with its history (a CI checkout is often shallow)"
         comparison = await Comparison.of(root, ref)
         diff, submodules = await comparison.diff(), await comparison.submodules()
-        listed = await git(root, "ls-files", "-z", "--others", "--exclude-standard", "--directory", "--no-empty-directory")
+        listed = await git(
+            root, "ls-files", "-z", "--others", "--exclude-standard", "--directory", "--no-empty-directory"
+        )
     except GitError as error:
         said = one_line(str(error).partition("\n")[0]).rpartition("failed:")[2].removeprefix(" fatal:").strip(" .")
         raise InvalidInput(f"{failure} ({said or 'no common commit'}). {remedy}, or pipe a diff in.") from None

@@ -26,7 +26,9 @@ def toolsets(options: Options, denials: Denials) -> list[AbstractToolset[None]]:
 
     def allowed(toolset: AbstractToolset[None], server: str, disabled: list[str]) -> AbstractToolset[None]:
         return toolset.filtered(
-            lambda _, tool: not (denials.of_calling(server, tool.name) or any(fnmatchcase(tool.name, d) for d in disabled))
+            lambda _, tool: (
+                not (denials.of_calling(server, tool.name) or any(fnmatchcase(tool.name, d) for d in disabled))
+            )
         )
 
     made = [allowed(_Discreet(FunctionToolset(options.tools)), TOOL_SERVER, [])] if options.tools else []

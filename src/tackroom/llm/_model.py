@@ -22,11 +22,11 @@ from .._session.session import Session
 from .._tools.output import WholeAnswer
 from .._tools.tool import Tool
 from ._failures import as_model_errors
-from ._waiting import WaitingTurns
-from ._relay import SYSTEM, TurnSetup, TurnRelay
+from ._relay import SYSTEM, TurnRelay, TurnSetup
 from ._response import AgentResponse
-from ._turns import BoundSession, fresh_turn
 from ._transcript import system_prompts
+from ._turns import BoundSession, fresh_turn
+from ._waiting import WaitingTurns
 
 # `output_type` becomes the turn's `output`, which needs no tool and so no restart of a warm agent.
 _PROFILE = ModelProfile(supports_json_schema_output=True, default_structured_output_mode="native")

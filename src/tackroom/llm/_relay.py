@@ -14,7 +14,19 @@ from pydantic_ai import messages as m
 from pydantic_ai.tools import ToolDefinition
 
 from .._errors import TackroomError, ToolError
-from .._events import Done, Event, Handoff, Result, Retry, TextDelta, ThinkingDelta, ToolCall, ToolResult, Usage, UsageUpdate
+from .._events import (
+    Done,
+    Event,
+    Handoff,
+    Result,
+    Retry,
+    TextDelta,
+    ThinkingDelta,
+    ToolCall,
+    ToolResult,
+    Usage,
+    UsageUpdate,
+)
 from .._session.session import Session
 from .._session.turn import Turn
 from .._tools.output import WholeAnswer

@@ -13,7 +13,7 @@ from .._errors import ToolError
 from .._session.lending import lend
 from .._session.session import Session
 from .._tools.tool import Tool
-from ._relay import TurnSetup, TurnRelay
+from ._relay import TurnRelay, TurnSetup
 from ._transcript import Parts, system_prompts, to_prompt
 
 

@@ -7,7 +7,7 @@ from contextvars import ContextVar
 
 from pydantic_ai import messages as m
 
-from ._relay import TurnSetup, TurnRelay
+from ._relay import TurnRelay, TurnSetup
 from ._transcript import unanswered
 
 #: How many seconds a turn waits for a result once its run has returned, and how many turns may wait so.
