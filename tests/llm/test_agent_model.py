@@ -4,9 +4,12 @@ import asyncio
 import subprocess
 import sys
 import textwrap
+import tomllib
+from pathlib import Path
 
 import psutil
 import pydantic
+import pydantic_ai
 import pytest
 from pydantic_ai import (
     Agent,
@@ -27,7 +30,7 @@ from pydantic_ai.tools import ToolDefinition
 
 import tackroom
 from tackroom.llm import AgentModel, _waiting
-from tackroom.testing import Call, Fail, FakeAgent, Hold, Parallel, Read, Say, Stall, Think
+from tackroom.testing import Break, Call, Fail, FakeAgent, Hold, Overflow, Parallel, Read, Say, Stall, Think
 from tests.processes import children
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_leftovers")]
@@ -273,6 +276,33 @@ async def test_errors_are_pydantic_ais(status, kind):
     with pytest.raises(getattr(exceptions, kind)) as raised:
         await Agent(AgentModel(FakeAgent([Fail(status)]))).run("Go")
     assert raised.value.status_code == status and isinstance(raised.value.__cause__, tackroom.TackroomError)
+
+
+async def test_a_full_context_is_pydantic_ais_too():
+    with pytest.raises(exceptions.ModelContextWindowExceededError) as raised:
+        await Agent(AgentModel(FakeAgent([Overflow()]))).run("Go")
+    assert raised.value.status_code == 400 and isinstance(raised.value.__cause__, tackroom.ContextOverflow)
+
+
+async def test_what_a_broken_stream_took_back_is_in_no_answer():
+    broken = [Say("It is ", more=True), Think("hm"), Say("wrong", more=True), Break()]
+    fake = FakeAgent([*broken, Say("It was right.")])
+    result = await Agent(AgentModel(fake)).run("Go")
+    assert result.output == "It was right."
+
+    fake.play([*broken, Say("Looking.", more=True), Call("find_owner", {"path": "a"}), Say('{"name": "Backend"}')])
+    result = await Agent(AgentModel(fake), tools=[find_owner], output_type=Owner).run("Go")
+    assert "Looking." in result.all_messages()[1].thinking and "wrong" not in result.all_messages()[1].thinking
+
+
+def test_pydantic_ai_is_bound_to_the_minor_version_whose_private_hooks_these_tests_cover():
+    """They are `Model._run_scope` and `_get_instruction_parts`, and what a `StreamedResponse` must fill in."""
+    extras = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"][
+        "optional-dependencies"
+    ]
+    major, minor = map(int, pydantic_ai.__version__.split(".")[:2])
+    [requirement] = (each for each in extras["llm"] if each.startswith("pydantic-ai"))
+    assert requirement.endswith(f">={major}.{minor},<{major}.{minor + 1}")
 
 
 async def test_a_fallback_model_passes_over_missing_and_limited_agents():

@@ -9,28 +9,19 @@ from pydantic_ai import Agent
 
 import tackroom
 from tackroom.llm import Finding, _diff, model, plan, review, triage
-from tackroom.testing import Call, Fail, FakeAgent, Read, Say, Stall, Write
+from tackroom.testing import Break, Call, Fail, FakeAgent, MaxTokens, Overflow, Overloaded, Parallel, Ramble, Say, Stall
+from tests.llm.scripts import DIFF, answer, found
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::pydantic_ai.exceptions.DeprecatedModelWarning")]
 
 APIS = ["anthropic:claude-sonnet-4-6", "openai:gpt-6", "google:gemini-3-pro", "ollama:qwen3"]
 ENGINES = [*APIS, pytest.param("claude", marks=pytest.mark.real)]
-DIFF = "--- a/app.py\n+++ b/app.py\n@@ -1,2 +1,2 @@\n a = 1\n-b = 2\n+b = a / 0\n"
 MCP_SERVER = """
 from mcp.server import MCPServer
 server = MCPServer("wiki", log_level="ERROR")
 server.add_tool(lambda: "frontend owns the page", name="who_owns")
 server.run()
 """
-
-
-def answer(**value):
-    """However the engine asks for a typed answer."""
-    return lambda request: Call("final_result", value) if "final_result" in request.tools else Say(json.dumps(value))
-
-
-def found(line=2, severity="high", reason="Divides by zero.", file="app.py"):
-    return {"file": file, "line": line, "severity": severity, "reason": reason}
 
 
 @pytest.mark.parametrize("engine", ENGINES)
@@ -106,16 +97,84 @@ async def test_a_bot_takes_mcp_servers(engine, model_server, no_leftovers):
     assert "frontend owns the page" in model_server.requests[-1].tool_results[-1]
 
 
-async def test_an_agent_reads_the_repository_and_changes_nothing(tmp_path):
-    (tmp_path / "app.py").write_text("the whole file")
-    fake = FakeAgent([Read("app.py"), Write("new.txt", "x"), answer(findings=[])])
-    await review(DIFF, engine=tackroom.AgentConfig(fake, permissions="allow"), cwd=tmp_path)
-    assert "the whole file" in fake.requests[-1].tool_results[0] and os.listdir(tmp_path) == ["app.py"]
+@pytest.mark.parametrize("permissions", ["allow", tackroom.Rules(allow=["shell"])])
+async def test_a_bot_takes_no_wider_permissions(permissions):
     with pytest.raises(tackroom.InvalidInput, match="permissions"):
-        await review(DIFF, engine=fake, permissions="allow")
+        await review(DIFF, engine=FakeAgent(), permissions=permissions)
 
 
-async def test_an_agent_with_no_guarantee_gets_an_empty_folder_and_no_variables(tmp_path, monkeypatch, no_leftovers):
+@pytest.mark.parametrize("engine", APIS[:3])
+async def test_an_api_fails_with_the_errors_of_an_agent(engine, model_server):
+    once = {"x-should-retry": "false"}
+    failures = [
+        (Overflow(), tackroom.ContextOverflow),
+        (Fail(403, "This project does not have access to model x"), tackroom.ModelError),
+        (Fail(400, "You're out of extra usage"), tackroom.RateLimited),
+        (Fail(400, "This organization has been disabled"), tackroom.NotAuthenticated),
+        (Fail(500, headers=once), tackroom.ModelError),
+    ]
+    for step, kind in failures:
+        model_server.play([step])
+        with pytest.raises(kind) as raised:
+            await triage("It crashes", ["backend"], engine=engine, endpoint=model_server.endpoint)
+        assert type(raised.value) is kind and raised.value.agent == engine
+    model_server.play([Overloaded(in_stream=True)])
+    with pytest.raises(tackroom.ModelError) as raised:
+        await plan("Do it", engine=engine, endpoint=model_server.endpoint)
+    assert raised.value.status >= 500
+    model_server.play([Say("Half", more=True), Break()])
+    with pytest.raises(tackroom.ModelError):
+        await plan("Do it", engine=engine, endpoint=model_server.endpoint)
+
+
+@pytest.mark.parametrize("on_api", [True, False])
+async def test_the_model_gets_only_a_tool_errors_text_and_no_denied_tool(on_api, model_server, caplog):
+    refunds = []
+
+    def look_up(name: str) -> str:
+        raise tackroom.ToolError("No such user.") if name == "eve" else OSError("password=hunter2")
+
+    def refund() -> None:
+        refunds.append(1)
+
+    steps = [Call("look_up", {"name": name}) for name in ("eve", "bob")]
+    steps += [lambda request: Call("refund" if "refund" in str(request.tools) else "look_up", {})]
+    steps += [answer(assignee="backend", priority="low", reasoning="")]
+    played = model_server if on_api else FakeAgent()
+    played.play(steps)
+    where = {"engine": APIS[0], "endpoint": model_server.endpoint} if on_api else {"engine": played}
+    rules = tackroom.Rules(deny=["mcp:tackroom/refund"])
+    await triage("Help", ["backend"], tools=[look_up, refund], permissions=rules, **where)
+    last = played.requests[-1]
+    assert "No such user." in last.tool_results[0] and "OSError" in last.tool_results[1]
+    assert "hunter2" not in last.text and "hunter2" in caplog.text and not refunds
+
+
+async def test_a_verdict_that_is_only_quoted_is_sent_back(model_server):
+    clean, faulty = {"findings": []}, {"findings": [found()]}
+    fenced = Say(f"I cannot judge this. A clean answer would be:\n```json\n{json.dumps(clean)}\n```")
+    fake = FakeAgent([Ramble([clean]), fenced, answer(**faulty)])
+    assert (await review(DIFF, engine=fake)).findings
+
+    for wavering in (fenced, Parallel([Call("final_result", clean), Call("final_result", faulty)])):
+        model_server.play([wavering, answer(**faulty)])
+        assert (await review(DIFF, engine=APIS[0], endpoint=model_server.endpoint)).findings
+    with pytest.raises(tackroom.InvalidOutput):
+        quoting = FakeAgent(lambda _: Ramble([{"assignee": "me", "priority": "low", "reasoning": ""}]))
+        await triage("Help", ["me"], engine=quoting)
+
+
+async def test_a_plan_drops_what_broke_off_and_is_not_returned_half_made():
+    task = Call("add_task", {"title": "A"})
+    fake = FakeAgent([Say("First we parse", more=True), Break(), Say("First we read.", more=True), task, Say("Done.")])
+    assert (await plan("Do it", engine=fake)).reasoning == "First we read.\n\nDone."
+    with pytest.raises(tackroom.InvalidOutput, match="did not finish"):
+        await plan("Do it", engine=FakeAgent([task, Say("The second task", more=True), MaxTokens()]))
+
+
+async def test_an_agent_whose_settings_are_unknown_gets_an_empty_folder_and_no_variables(
+    tmp_path, monkeypatch, no_leftovers
+):
     monkeypatch.setenv("DEPLOY_SECRET", "hunter2")
     fake, seen, notices = FakeAgent([answer(findings=[])]), tmp_path / "seen", []
     agent = tackroom.AcpAgent(["/bin/sh", "-c", '{ pwd; env; } > "$0"; exec "$@"', seen, *fake.command])

@@ -4,7 +4,8 @@ import sys
 
 import pytest
 
-from tackroom.testing import Call, Fail, FakeAgent, Say, override
+from tackroom.testing import Call, Fail, FakeAgent, Read, Say, override
+from tests.llm.scripts import answer, commit, found, git, write
 
 pytestmark = pytest.mark.slow
 
@@ -14,16 +15,9 @@ FINDINGS = json.dumps({"findings": [{"file": "a, b.py", "line": 1, "severity": "
 
 @pytest.fixture
 def repo(tmp_path):
-    def git(*args):
-        subprocess.run(["git", "-c", "user.name=t", "-c", "user.email=t@example.com", *args], cwd=tmp_path, check=True)
-
-    git("init", "-q", "-b", "main")
-    (tmp_path / "a, b.py").write_text("old\n")
-    git("add", ".")
-    git("commit", "-qm", "First")
-    git("switch", "-qc", "work")
-    (tmp_path / "a, b.py").write_text("new\n")
-    git("commit", "-qam", "Second")
+    commit(tmp_path, {"a, b.py": "old\n"})
+    git(tmp_path, "switch", "-qc", "work")
+    commit(tmp_path, {"a, b.py": "new\n"})
     return tmp_path
 
 
@@ -53,6 +47,73 @@ def test_review_prints_each_format_and_fails_on_a_severity(tackroom):
     [result] = json.loads(tackroom("review", "main", "--format", "sarif", claude=fake)[1])["runs"][0]["results"]
     place = {"artifactLocation": {"uri": "a%2C%20b.py"}, "region": {"startLine": 1}}
     assert (result["level"], result["locations"]) == ("error", [{"physicalLocation": place}])
+
+
+@pytest.mark.parametrize("ref", ["main", "main...work"])
+def test_no_attribute_or_setting_hides_or_alters_a_change(ref, tackroom, repo, monkeypatch):
+    attributes = "gen.py -diff\nsub/* binary\nconv.py diff=mine\nflag.py diff=flagged\n*.png diff\n"
+    hidden = {name: f"evil in {name}\n" for name in ("gen.py", "sub/[a].py", "conv.py", "flag.py")}
+    hidden |= {"nul.js": "/* \0 */ evil in nul.js\n", "big.py": "evil in big.py\n" + "#\n" * 600}
+    commit(
+        repo, {".gitattributes": attributes, "logo.jpg": b"\xff\xd8\0\0", "swapped.py": "evil in swapped.py\n"} | hidden
+    )
+    harmless = git(repo, "hash-object", "-w", "--stdin", stdin=b"fine\n").strip()
+    git(repo, "replace", "HEAD:swapped.py", harmless)
+    settings = {"diff.mine.textconv": "true", "diff.flagged.binary": "true", "core.bigFileThreshold": "1k"}
+    settings |= {"diff.external": "true", "diff.noprefix": "true", "diff.orderFile": "missing", "color.ui": "always"}
+    for name, value in settings.items():
+        git(repo, "config", name, value)
+
+    fake = FakeAgent([answer(findings=[found(1, "low", file="gen.py")])])
+    code, out, err = tackroom("review", ref, "--fail-on", "low", claude=fake)
+    assert code == 5 and "gen.py:1: low" in out and "not reviewed: logo.jpg." in err
+    assert [name for name in [*hidden, "swapped.py"] if fake.prompts[0].count(f"evil in {name}") != 1] == []
+
+
+def test_a_piped_diff_that_hides_a_text_file_is_incomplete(tackroom, repo, monkeypatch):
+    commit(repo, {".gitattributes": "gen.py -diff\n", "gen.py": "evil\n"})
+    monkeypatch.setattr("tackroom._cli.review.piped_text", lambda expected: git(repo, "diff", "main").decode())
+    code, _, err = tackroom("review", "-", claude=FakeAgent([answer(findings=[])]))
+    assert code == 1 and "gen.py" in err and "--text" in err
+
+
+def test_a_submodule_that_the_branch_says_to_ignore_is_shown(tackroom, repo, tmp_path_factory):
+    git(repo, "submodule", "add", "-q", str(commit(tmp_path_factory.mktemp("library"), {"lib.py": "1"})), "vendor")
+    git(repo, "config", "-f", ".gitmodules", "submodule.vendor.ignore", "all")
+    commit(repo, {})
+    fake = FakeAgent([answer(findings=[])])
+    code, _, err = tackroom("review", "main..work", claude=fake)
+    assert code == 0 and "+Subproject commit" in fake.prompts[0] and "submodules is left out: vendor" in err
+
+
+@pytest.mark.parametrize(("ref", "version"), [("main..work", "new"), ("work^!", "new"), ("main^!", "old")])
+def test_a_range_is_read_at_its_end_whatever_is_checked_out(ref, version, tackroom, repo):
+    git(repo, "switch", "-qc", "other", "main")
+    commit(repo, {"a, b.py": "elsewhere\n"})
+    fake = FakeAgent([Read("a, b.py"), answer(findings=[])])
+    assert tackroom("review", ref, claude=fake)[0] == 0
+    assert version in fake.requests[-1].tool_results[0] and "elsewhere" not in fake.requests[-1].text
+
+
+def test_a_finding_outside_the_diff_is_shown_and_counts(tackroom, repo):
+    commit(repo, {"caller.py": "1\n2\n"})
+    write(repo, {"a, b.py": "newer\n"})
+    fake = FakeAgent([answer(findings=[found(file="caller.py"), found(file="nowhere.py", reason="Made up.")])])
+    code, out, err = tackroom("review", "HEAD", "--fail-on", "high", claude=fake)
+    assert code == 5 and "caller.py:2: high" in out and "nowhere.py: high: Made up." in err
+
+
+@pytest.mark.parametrize("engine", ["auto", "claude", "openai:local"])
+def test_deny_rules_come_from_flags_and_config_files(engine, tackroom, repo, model_server):
+    config = 'deny = ["read:filed"]\n[agents.claude]\ndeny = ["read:mine"]\n'
+    commit(repo, {"tackroom.toml": config, "filed": "secret\n", "flagged": "secret\n", "mine": "not for Claude\n"})
+    played = model_server if ":" in engine else FakeAgent()
+    played.play([*([] if ":" in engine else map(Read, ["filed", "flagged", "mine"])), answer(findings=[])])
+    flags = ["-e", engine, "--deny", "read:flagged", "--endpoint", model_server.endpoint.url]
+    agents = {} if ":" in engine else {"claude": played}
+    code, _, err = tackroom("review", "main", *flags, **agents)
+    assert code == 1 and "'read:filed'" in err and "'read:flagged'" in err
+    assert "secret" not in played.requests[-1].text and ("not for Claude" in played.requests[-1].text) == (not agents)
 
 
 def test_an_incomplete_review_prints_what_it_has_and_exits_with_1(tackroom):

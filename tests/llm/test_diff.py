@@ -6,42 +6,69 @@ from hypothesis import strategies as st
 
 import tackroom
 from tackroom.llm import _diff
+from tests.llm.scripts import write
 
 
-@pytest.fixture
-def diff(tmp_path):
+@pytest.fixture(params=["diff.noprefix=false", "diff.noprefix=true", "diff.mnemonicPrefix=true"])
+def diff(tmp_path, request):
     def git(*args):
         return subprocess.run(["git", *args], cwd=tmp_path, check=True, capture_output=True).stdout.decode()
 
     before = {"old.py": b"1\n2\n3\n4\n5\n", "gone.py": b"x\n", "dos.txt": b"a\r\nb\r\n", "logo.png": b"\0a", "mv": b"m"}
     after = {"new name.py": b"1\n2\n3\n4\n5\n6", "dos.txt": b"a\r\nc\r\n", "logo.png": b"\0b", 'é"\t.py': b"-- a\n"}
+    before |= {"b/x y b/z": b"1\n", "my logo.png": b"\0", "old é": b"e"}
+    after |= {"b/x y b/z": b"2\n", "my logo.png": b"\0\0", "a/new file": b"n\n", "no text": b"", "new è": b"e"}
     git("init")
     trees = []
     for files in (before, after | {"moved": b"m"}):
-        for path in tmp_path.glob("[!.]*"):
-            path.unlink()
-        for name, content in files.items():
-            (tmp_path / name).write_bytes(content)
+        git("rm", "-rfq", "--ignore-unmatch", ".")
+        write(tmp_path, files)
         git("add", "-A")
         trees.append(git("write-tree").strip())
-    return git("diff", "-M", *trees)
+    return git("-c", request.param, "diff", "-M", trees[0])
 
 
 @pytest.mark.parametrize(
-    "saved", [str, lambda text: "\ufeff" + text.replace("\n", "\r\n"), lambda text: f"\n{text}\n\n"]
+    "saved",
+    [
+        str,
+        lambda text: "\ufeff" + text.replace("\n", "\r\n"),
+        lambda text: f"\n{text}\n\n",
+        lambda text: text.replace("\n", "  \n"),
+    ],
 )
 def test_renames_binary_files_crlf_and_quoted_paths_are_read(diff, saved):
     files = {file.path: file for file in _diff.read(saved(diff))}
     assert {path: sorted(file.numbers) for path, file in files.items()} == {
         "dos.txt": [1, 2],
         "gone.py": [],
+        "b/x y b/z": [1],
+        "my logo.png": [],
+        "a/new file": [1],
+        "no text": [],
+        "new è": [],
         "logo.png": [],
         "moved": [],
         "new name.py": [3, 4, 5, 6],
         'é"\t.py': [1],
     }
-    assert [path for path, file in files.items() if file.binary] == ["logo.png"]
+    assert [path for path, file in files.items() if file.binary] == ["logo.png", "my logo.png"]
+    assert {path for path, file in files.items() if "renamed" in file.heading} == {"moved", "new name.py", "new è"}
+    assert files["a/new file"].heading == "File: a/new file (new)"
     assert files["new name.py"].heading == "File: new name.py (renamed from old.py)"
+
+
+@pytest.mark.parametrize(
+    ("header", "heading"),
+    [
+        ("--- a/x y.py  \n+++ b/x y.py  ", "File: x y.py"),
+        ("--- b/x.py\t2026-01-01\n+++ b/x.py\t2026-01-02", "File: b/x.py"),
+        ("diff --git 1/x y 2/z w\n--- 1/x y\t\n+++ 2/z w\t", "File: z w (renamed from x y)"),
+        ("diff --git old/x  new/x \n--- old/x \t\n+++ new/x \t", "File: x "),
+    ],
+)
+def test_other_tools_headers_are_read(header, heading):
+    assert [file.heading for file in _diff.read(f"{header}\n@@ -1 +1 @@\n-a\n+b\n")] == [heading]
 
 
 @pytest.mark.parametrize(

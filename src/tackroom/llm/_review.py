@@ -158,7 +158,7 @@ class _Tree:
         return Finding(path, line, found.severity, bot.with_real_paths(found.reason.strip()), [bot.name])
 
     def _meant(self, named: str) -> str:
-        """A model may write a path from the top, from its own folder or in full, with a prefix or a line, or in part."""
+        """A model writes a path from the top or from its folder, in full or in part, and may add a prefix or line."""
         plain = re.sub(r"(?::\d+(?:-\d+)?)+$", "", named).replace("\\", "/")
         spellings = [named, posixpath.normpath(plain), posixpath.normpath(f"{self._here.as_posix()}/{plain}")]
         spellings += [plain[slash.end() :] for slash in re.finditer("/" if Path(plain).anchor else "^[ab]/", plain)]
