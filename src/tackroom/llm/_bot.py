@@ -8,14 +8,13 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, Literal, TypeAlias, TypeVar
 
-import msgspec
 from pydantic_ai import Agent, RunUsage, Tool, UsageLimits
 from pydantic_ai.models import Model
 
 from .._agents import registry
 from .._errors import InvalidInput, InvalidOutput, TackroomError, TurnTimeout
 from .._events import Usage
-from .._options import AcpAgent, AgentConfig, Options
+from .._options import AcpAgent, AgentConfig, McpServer, Options
 from .._permissions import Rules, split_rule, unwrap
 from .._session.checking import check_options
 from .._session.choice import BY_AGENT, Auto, Choice, _split, choose
@@ -112,7 +111,9 @@ class Bots(contextlib.AsyncExitStack):
         self._given, self._notify, self._revision = options, on_notice or log.warning, revision
         self._tracked: dict[Path, TrackedFiles | str] = {}
         self._folders: dict[object, Path] = {}
+        #: The repository that each copy is of.
         self._copies: dict[Path, Path] = {}
+        self._empty: Path | None = None
 
     async def tracked(self, cwd: Path) -> TrackedFiles | str:
         """The repository's files, or else why there are none."""
@@ -152,15 +153,18 @@ class Bots(contextlib.AsyncExitStack):
     async def _confined(self, link: object, given: Mapping[str, Any], deny: list[str]) -> tuple[AgentConfig, Denials]:
         name, own = _split(link)
         by_agent = own.pop(BY_AGENT, {})
-        safe_by_agent = {id: options | _SAFE for id, options in by_agent.items()}
-        [choice] = choose(AgentConfig(name), {**given, **own, **_SAFE, BY_AGENT: safe_by_agent})  # type: ignore[arg-type]
+        # An agent is chosen in an empty folder, since the repository's own settings will not be in force.
+        neutral = _SAFE | {"cwd": await self._empty_folder()}
+        trial = {**given, **own, **neutral, BY_AGENT: {id: options | neutral for id, options in by_agent.items()}}
+        [choice] = choose(AgentConfig(name), trial)  # type: ignore[arg-type]
         if isinstance(choice, Auto):
             choice = await choice.pick()
-        can, cwd, its_own = choice.capabilities, choice.options.cwd, by_agent.get(choice.spec.id, {})
+        can, its_own = choice.capabilities, by_agent.get(choice.spec.id, {})
+        cwd = check_options({"cwd": {**given, **own, **its_own}.get("cwd")}).cwd
         deny = [*deny, *_deny_rules(own), *_deny_rules(its_own)]
         denials = await self._denials(deny, cwd)
 
-        options = {**given, **own, **its_own, **_SAFE, "cwd": await self._folder(choice, denials)}
+        options = {**given, **own, **its_own, **_SAFE, "cwd": await self._folder(choice, cwd, denials)}
         if can.project_config:
             options["project_config"] = False
         if can.read_only:
@@ -170,23 +174,19 @@ class Bots(contextlib.AsyncExitStack):
         elif anywhere := can.unasked.get("read"):
             self._notify(f"{choice.spec.name} cannot be held to its copy of the tracked files: {anywhere}, unasked.")
         if servers := choice.options.mcp_servers:
-            # In the copy, `node tools/server.js` would run the code under review.
-            options["mcp_servers"] = {
-                id: msgspec.to_builtins(server) | ({"cwd": str(cwd)} if server.command else {})
-                for id, server in servers.items()
-            }
+            options["mcp_servers"] = {id: _entry(server, cwd) for id, server in servers.items()}
         if servers or deny:
             options["permissions"] = Rules([f"mcp:{id}/*" for id in servers], deny, options["permissions"])
         agent: Any = name if isinstance(name, AcpAgent) else choice.spec.id
         return AgentConfig(agent, **options), denials
 
-    async def _folder(self, choice: Choice, denials: Denials) -> Path:
+    async def _folder(self, choice: Choice, cwd: Path, denials: Denials) -> Path:
         """An agent's settings can run code. One that cannot be told to ignore them gets a copy that has none."""
-        spec, cwd, switch = choice.spec, choice.options.cwd, choice.capabilities.project_config
+        spec, switch = choice.spec, choice.capabilities.project_config
         if not switch and not spec.project_files:
-            return await self._empty(spec.name, "It might obey settings in the repository, and we do not know which")
+            return await self._no_copy(spec.name, "It may obey settings in a repository, and does not say which")
         if isinstance(files := await self.tracked(cwd), str):
-            return await self._empty(spec.name, f"A bot sees only files that git tracks, and git lists none ({files})")
+            return await self._no_copy(spec.name, f"A bot gets only files that git tracks, and git says: {files}")
         specs = [] if switch == "native" else [spec, *map(registry.lookup, registry.BUILT_IN)]
         settings = frozenset(f"*/{name.strip('/').casefold()}/*" for each in specs for name in each.project_files)
 
@@ -203,9 +203,21 @@ class Bots(contextlib.AsyncExitStack):
             folder.mkdir(parents=True, exist_ok=True)
         return folder if folder.is_dir() else self._folders[key]
 
-    async def _empty(self, name: str, why: str) -> Path:
+    async def _no_copy(self, name: str, why: str) -> Path:
         self._notify(f"{name} works in an empty folder, and sees only the text that it is sent. {why}.")
-        return await self.enter_async_context(private_folder())
+        return await self._empty_folder()
+
+    async def _empty_folder(self) -> Path:
+        self._empty = self._empty or await self.enter_async_context(private_folder())
+        return self._empty
+
+
+def _entry(server: McpServer, cwd: Path) -> dict[str, Any]:
+    """A server starts in the caller's folder. In the copy, `node tools/server.js` would run the code under review."""
+    limits = {"timeout": server.timeout, "disabledTools": server.disabled_tools}
+    if server.url:
+        return {"type": "sse" if server.sse else "http", "url": server.url, "headers": server.headers, **limits}
+    return {"command": server.command, "args": server.args, "env": server.env, "cwd": cwd, **limits}
 
 
 def _deny_rules(options: Mapping[str, Any]) -> list[str]:

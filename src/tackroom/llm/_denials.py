@@ -16,7 +16,7 @@ class Denials:
     def __init__(self, rules: Sequence[str], cwd: Path, root: Path) -> None:
         self.rules = frozenset(rules)
         starts = dict.fromkeys([root, cwd.resolve()]) if rules else ()
-        self._policies = [(root, Policy(Options(cwd=start, permissions=Rules(deny=rules)), tuple)) for start in starts]
+        self._policies = [(root, Policy(Options(cwd=start, permissions=Rules(deny=rules)), ())) for start in starts]
 
     @staticmethod
     def of_all(several: Sequence["Denials"]) -> "Denials":

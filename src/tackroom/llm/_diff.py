@@ -113,7 +113,7 @@ def _names(both: str, lines: Sequence[str]) -> tuple[str, str]:
     if len(both) > _LONGEST_HEADER:
         raise ValueError("a file's name is too long")
     for text in (both.rstrip(), both):
-        pairs = ((text[: space.start()], text[space.end() :]) for space in re.finditer(" ", text))
+        pairs = ((text[: space.start()], text[space.end() :]) for space in re.finditer(" (?! )", text))
         for old, new in (map(_unquoted, pair) for pair in pairs if pair[0].endswith('"') == pair[1].endswith('"')):
             if old == new:
                 return old, new
