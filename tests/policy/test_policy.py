@@ -43,7 +43,9 @@ def test_deny_refuses_reads_that_leave_cwd(allows, path):
 
 def test_edit_allows_edits_inside_and_nothing_else(allows):
     assert allows("edit", "edit", "src/a.py", "new/folder/b.py", ".gitignore")
-    assert allows("edit", "read", "/etc/passwd")
+    assert not allows("edit", "read", "/proc/self/environ")
+    assert not allows("edit", "search", "/usr")
+    assert allows(Rules(allow=["read:/etc"], otherwise="edit"), "read", "/etc/passwd")
     assert not allows("edit", "edit", "src/a.py", "../outside/b.py")
     assert not allows("edit", "edit")
     assert not allows("edit", "shell", command="true")

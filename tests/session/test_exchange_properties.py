@@ -27,13 +27,18 @@ class Quiet(Driver):
         self.cancels += 1
 
 
-async def play(steps):
+def exchange():
     options = Options(cwd=Path.cwd(), permissions="ask")
     setup = Setup(id="x", name="X", login="", transport="", command=[], env={}, options=options, secrets=Secrets())
-    driver, feed, answers, said = Quiet(setup), Feed(), [], []
+    driver, feed = Quiet(setup), Feed()
     limits = {"time_left": None, "can_fail_over": False, "check_budget": lambda usage: None}
     driver.turn = turn = Exchange(driver, feed, lambda: Policy(options, []), **limits)
-    seen_at_end = None
+    return driver, feed, turn
+
+
+async def play(steps):
+    driver, feed, turn = exchange()
+    answers, said, seen_at_end = [], [], None
     for number, (step, id) in enumerate([*steps, ("end", "")]):
         match step:
             case "text":
@@ -57,7 +62,7 @@ async def play(steps):
                 for _ in range(3):
                     await asyncio.sleep(0)
             case "retry":
-                turn.emit(Retry("no", status=401))
+                turn.emit(Retry("no", delay=60, status=401))
             case "fail" | "abort":
                 getattr(turn, step)(ModelError(step))
             case _:
@@ -91,3 +96,25 @@ async def play(steps):
 @given(st.lists(st.tuples(st.sampled_from(STEPS), st.sampled_from("ab")), min_size=5, max_size=30))
 def test_a_turn_is_well_formed(steps):
     asyncio.run(play(steps))
+
+
+async def streamed(replies):
+    """Each reply is its pieces, and whether it broke off. Returns the answer, and the events joined."""
+    _, feed, turn = exchange()
+    for pieces, broke in replies:
+        for piece in pieces:
+            turn.text(piece)
+        turn.restart() if broke else turn.continues()
+    turn.end()
+    joined = ""
+    for event in feed.events:
+        assert isinstance(event, TextDelta) or joined.endswith(event.discarded)
+        joined = joined + event.text if isinstance(event, TextDelta) else joined.removesuffix(event.discarded)
+    return turn.answer(), joined
+
+
+@settings(derandomize=True, deadline=None, max_examples=300, database=None)
+@given(st.lists(st.tuples(st.lists(st.text("ab", max_size=3), max_size=3), st.booleans()), max_size=5))
+def test_only_the_replies_that_did_not_break_count_and_each_once(replies):
+    whole = "".join("".join(pieces) for pieces, broke in replies if not broke)
+    assert asyncio.run(streamed(replies)) == (whole, whole)

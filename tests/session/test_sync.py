@@ -1,12 +1,14 @@
 import os
 import signal
+import subprocess
+import sys
 import threading
 
 import pytest
 
 import tackroom
 from tackroom import PermissionRequest, TextDelta
-from tackroom.testing import Fail, FakeAgent, Say, Stall, Write
+from tackroom.testing import Fail, FakeAgent, Hold, Say, Stall, Write
 
 pytestmark = pytest.mark.usefixtures("no_leftovers")
 
@@ -72,3 +74,55 @@ def test_ctrl_c_ends_the_agent(isolated):
     with pytest.raises(KeyboardInterrupt):
         tackroom.run_sync(fake, "go")
     assert not isolated.leftovers(patience=0)
+
+
+def test_a_thread_waits_for_the_turn_that_another_is_reading():
+    fake, results = FakeAgent([Say("One ", more=True), Hold(), Say("whole."), Say("Two.")]), []
+    with tackroom.session_sync(fake) as session:
+        other = threading.Thread(target=lambda: results.append(session.run("Second").text))
+        with session.stream("First") as turn:
+            for event in turn:
+                if event == tackroom.TextDelta("One "):
+                    other.start()
+                    other.join(0.5)
+                    fake.release()
+        other.join()
+    assert [turn.result.text, *results] == ["One whole.", "Two."]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_session_that_is_used_after_fork_says_so_and_stays_the_parents():
+    with tackroom.session_sync(FakeAgent([Say("Mine.")])) as session:
+        if not (child := os.fork()):
+            signal.alarm(20)
+            try:
+                session.run("Go")
+            except tackroom.InvalidInput as error:
+                session.close()
+                os._exit(0 if "fork" in str(error) else 1)
+            finally:
+                os._exit(2)
+        assert os.waitpid(child, 0)[1] == 0
+        assert session.run("Go").text == "Mine."
+
+
+def test_running_out_of_descriptors_is_an_error_at_every_step():
+    fake = FakeAgent(lambda _: Say("Hi."))
+    program = """
+import contextlib, os, resource, sys, tackroom
+agent = tackroom.AcpAgent(sys.argv[1:])
+tackroom.run_sync(agent, "Load everything")
+resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+held = []
+with contextlib.suppress(OSError):
+    while True:
+        held.append(os.open(os.devnull, os.O_RDONLY))
+while True:
+    try:
+        sys.exit(tackroom.run_sync(agent, "Go", timeout=20).text)
+    except tackroom.TackroomError as error:
+        assert "Too many open files" in str(error), error
+        os.close(held.pop())
+"""
+    done = subprocess.run([sys.executable, "-c", program, *fake.command], capture_output=True, text=True, timeout=60)
+    assert done.stderr.endswith("Hi.\n"), done.stderr

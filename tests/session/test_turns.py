@@ -170,7 +170,7 @@ async def test_an_error_survives_pickling_with_its_partial_result(tmp_path):
 
 def test_every_error_and_the_capabilities_can_be_pickled():
     kinds = [getattr(tackroom, name) for name in tackroom.__all__]
-    for kind in [kind for kind in kinds if isinstance(kind, type) and issubclass(kind, Exception)]:
+    for kind in [kind for kind in kinds if isinstance(kind, type) and issubclass(kind, tackroom.TackroomError)]:
         twin = pickle.loads(pickle.dumps(error := kind("Why", agent="pi")))
         assert (type(twin), str(twin), vars(twin)) == (kind, "Why", vars(error))
     can = tackroom.capabilities("pi")

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import contextvars
 import functools
 import threading
 from typing import Literal
@@ -24,12 +25,13 @@ class Turn:
     def __init__(self):
         self.events, self.finished = [], asyncio.get_running_loop().create_future()
         self.emit, self.owing = self.events.append, contextlib.nullcontext
+        self.context, self.forbids = contextvars.copy_context(), lambda call: None
 
 
 @contextlib.asynccontextmanager
 async def serving(*functions, mode="legacy"):
     turn = Turn()
-    server = ToolServer(functions, lambda: turn)
+    server = ToolServer(functions, lambda: turn, {})
     turn.address = address = await server.start()
     try:
         async with (
@@ -76,7 +78,7 @@ async def test_wrong_arguments_and_exceptions_are_tool_errors():
         raised = await client.call_tool("broken", {})
         unknown = await client.call_tool("forecats", {})
     assert wrong.is_error and "place.city: Field required" in wrong.content[0].text and "dayz" in wrong.content[0].text
-    assert raised.is_error and raised.content[0].text == "KeyError: 'no such owner'"
+    assert raised.is_error and raised.content[0].text == "The tool failed with KeyError."
     assert unknown.is_error and "'forecast'" in unknown.content[0].text
     assert [event.status for event in turn.events[1::2]] == ["failed", "failed"]
 
@@ -151,4 +153,4 @@ def opaque(lock: threading.Thread): ...
 )
 async def test_a_function_that_cannot_be_a_tool_is_refused(functions, said):
     with pytest.raises(tackroom.InvalidInput, match=said):
-        await ToolServer(functions, lambda: None).start()
+        await ToolServer(functions, lambda: None, {}).start()
