@@ -1,0 +1,56 @@
+"""What `pyproject.toml` declares is what the source imports, at versions that the tests can have used."""
+
+import ast
+import sys
+import tomllib
+from importlib.metadata import packages_distributions
+from pathlib import Path
+
+import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+import tackroom
+
+ROOT = Path(__file__).parents[2]
+SOURCE = Path(tackroom.__file__).parent
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+EXTRAS = PROJECT["optional-dependencies"]
+
+#: The extra that each package may import from. The rest have only what every install has.
+NEEDS = {"llm": "llm", "board": "team", "_team": "team", "_server": "server", "_cli": "all", "_agents": "codex"}
+#: The fake agent's process imports the files beside it, and only pytest loads the pytest plug-in.
+EXEMPT = {"testing/_fake/program.py": {"acp", "tools"}, "testing/_pytest.py": {"pytest"}}
+
+
+def declared(extra):
+    requirements = list(map(Requirement, [*PROJECT["dependencies"], *EXTRAS.get(extra, ())]))
+    included = [more for each in requirements if each.name == "tackroom" for more in each.extras]
+    return {canonicalize_name(each.name) for each in requirements}.union(*map(declared, included))
+
+
+def imported(path):
+    for node in ast.walk(ast.parse(path.read_bytes())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.partition(".")[0] for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and not node.level:
+            yield node.module.partition(".")[0]
+
+
+def test_every_imported_package_is_declared():
+    providers, undeclared = packages_distributions(), set()
+    for path in SOURCE.rglob("*.py"):
+        file = path.relative_to(SOURCE)
+        for name in set(imported(path)) - {"tackroom", *sys.stdlib_module_names, *EXEMPT.get(file.as_posix(), ())}:
+            if not declared(NEEDS.get(file.parts[0])) & set(map(canonicalize_name, providers.get(name, ()))):
+                undeclared.add((name, file.as_posix()))
+    assert undeclared == set()
+
+
+@pytest.mark.parametrize("text", [*PROJECT["dependencies"], *(each for extra in EXTRAS.values() for each in extra)])
+def test_each_requirement_has_a_floor_and_allows_the_tested_version(text):
+    if (requirement := Requirement(text)).name != "tackroom":
+        lines = (ROOT / "constraints.txt").read_text().splitlines()
+        tested = dict(line.split("==") for line in lines if "==" in line)
+        assert any(bound.operator == ">=" for bound in requirement.specifier)
+        assert tested[canonicalize_name(requirement.name)] in requirement.specifier
