@@ -60,16 +60,17 @@ _RESUME: dict[str, dict[str, Any]] = {
 
 
 def agent_options(
-    *, permissions: bool = False, resume: bool = False
+    *, permissions: bool = False, deny: bool = False, resume: bool = False
 ) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Adds the flags, and passes the command one argument for them all: `chosen`."""
+    """Adds the flags, and passes the command one argument for them all: `chosen`. `deny` adds only `--deny`."""
     flags = _AGENT | (_PERMISSIONS if permissions else {}) | (_RESUME if resume else {})
+    flags |= {"--deny": _PERMISSIONS["--deny"]} if deny else {}
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(function)
         def command(*args: Any, **arguments: Any) -> Any:
             names = (flag.rpartition("--")[2].replace("-", "_") for flag in flags)
-            chosen = Chosen({name: arguments.pop(name) for name in names}, permissions=permissions)
+            chosen = Chosen({name: arguments.pop(name) for name in names}, permissions=permissions or deny)
             return function(*args, chosen=chosen, **arguments)
 
         for flag, settings in reversed(flags.items()):

@@ -141,6 +141,10 @@ class Chosen:
         """The policy that the user set for the first agent."""
         return self._merged(_id(self.names[0]), "").get("permissions")
 
+    def deny_rules(self) -> list[str]:
+        """Those that hold whichever agent runs."""
+        return list(self._merged("", "")["deny"])
+
     def forbidding(self, request: PermissionRequest, id: str) -> str | None:
         """The setting that refuses this request whatever is allowed, if there is one."""
         merged = self._merged(id, "")
