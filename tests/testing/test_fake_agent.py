@@ -1,18 +1,25 @@
 import asyncio
 import json
+import socket
 import sys
+import tracemalloc
 
 import pytest
 
 import tackroom
 from tackroom import AcpAgent, Image, PermissionRequest, Retry, TextDelta, ThinkingDelta, ToolCall, ToolResult
 from tackroom.testing import (
+    Break,
     Call,
     Delegate,
     Edit,
     Fail,
     FakeAgent,
     Hold,
+    MaxTokens,
+    Overflow,
+    Overloaded,
+    Ramble,
     Read,
     Say,
     Shell,
@@ -78,6 +85,58 @@ async def test_a_passing_failure_is_retried():
     assert [event.attempt for event in events if isinstance(event, Retry)] == [1, 2]
 
 
+@pytest.mark.parametrize("mishap", [Break(), Overloaded(times=1), Overloaded(times=1, in_stream=True)])
+@pytest.mark.parametrize("whole", ["It is four, I think.", "It is five."])
+async def test_a_reply_that_breaks_off_is_replaced(given, mishap, whole):
+    fake, joined = FakeAgent([Say("It is four, I", more=True), mishap, Say(whole)]), ""
+    async with tackroom.stream(given(fake), "go") as turn:
+        async for event in turn:
+            if isinstance(event, TextDelta):
+                joined += event.text
+            elif isinstance(event, Retry):
+                joined = joined.removesuffix(event.discarded)
+    assert (turn.result.text, joined, fake.prompts) == (whole, whole, ["go"])
+
+
+async def test_a_session_goes_on_after_each_mishap(given):
+    ramble = Ramble([{"ok": True}])
+    failures = [Overflow(times=1), Overloaded(), Overloaded(times=2)]
+    fake = FakeAgent([Say("Half", more=True), MaxTokens(), *failures, ramble])
+    async with tackroom.session(given(fake)) as session:
+        result = await session.run("one")
+        assert (result.text, result.stop_reason) == ("Half", "max_tokens")
+        with pytest.raises(tackroom.ContextOverflow):
+            await session.run("two")
+        with pytest.raises(tackroom.ModelError) as raised:
+            await session.run("three")
+        assert raised.value.status == 529
+        assert (await session.run("four")).text == ramble.text
+    assert fake.prompts == ["one", "two", "three", "four"]
+
+
+async def test_a_long_session_holds_each_message_once():
+    fake, used = FakeAgent(lambda request: Say("Noted")), []
+    async with tackroom.session(fake) as session:
+        tracemalloc.start()
+        try:
+            for half in range(2):
+                for number in range(60):
+                    await session.run(f"{half} {number} {'word ' * 1000}")
+                used.append(tracemalloc.get_traced_memory()[0])
+        finally:
+            tracemalloc.stop()
+    assert used[1] < 2.5 * used[0]  # Twice if it is linear, and four times if it is quadratic.
+    assert fake.requests[1].text.count("word") == 2000 and fake.requests[-1].prompt.startswith("1 59")
+
+
+async def test_a_fork_and_its_origin_go_their_own_ways():
+    fake = FakeAgent(lambda request: Say("Ok"))
+    first = await tackroom.run(fake, "one")
+    await tackroom.run(fake, "two", fork=first.session_id)
+    await tackroom.run(fake, "three", resume=first.session_id)
+    assert [request.text for request in fake.requests] == ["one", "one\nOk\ntwo", "one\nOk\nthree"]
+
+
 async def test_it_resumes_in_a_new_process(given):
     fake = FakeAgent([Say("Noted"), lambda request: Say(request.text)])
     first = await tackroom.run(given(fake), "Remember plum")
@@ -124,14 +183,20 @@ async def test_its_model_sees_the_options():
     assert (request.model, request.system, request.images) == ("large", "Be brief", ["cG5n"])
 
 
-async def test_it_calls_mcp_tools():
+async def test_it_calls_mcp_tools_and_never_through_a_proxy(monkeypatch):
     def double(number: int) -> int:
         """Twice the number."""
         return number * 2
 
     fake = FakeAgent([Call("double", {"number": 21}), Call("ping"), lambda r: Say(" ".join(r.tool_results))])
     servers = {"local": {"command": sys.executable, "args": ["-c", MCP_SERVER]}}
-    assert (await tackroom.run(fake, "go", tools=[double], mcp_servers=servers, permissions="allow")).text == "42 pong"
+    with socket.socket() as proxy:  # It refuses every connection.
+        proxy.bind(("127.0.0.1", 0))
+        for spelling in (str.upper, str.lower):
+            monkeypatch.setenv(spelling("http_proxy"), f"http://127.0.0.1:{proxy.getsockname()[1]}")
+            monkeypatch.delenv(spelling("no_proxy"), raising=False)
+        result = await tackroom.run(fake, "go", tools=[double], mcp_servers=servers, permissions="allow")
+    assert result.text == "42 pong"
 
 
 async def test_a_broken_script_fails_the_turn():

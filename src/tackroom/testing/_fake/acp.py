@@ -33,6 +33,11 @@ def update(event: Json) -> Json | None:
     return None
 
 
+def restart(session: str) -> Json:
+    """ACP cannot take text back. This is an extension, which a client that does not know it ignores."""
+    return {"method": "_tackroom/restart", "params": {"sessionId": session}}
+
+
 def permission(session: str, call: Json, change: Json | None) -> tuple[str, Json]:
     options = [{"optionId": kind, "name": kind, "kind": kind} for kind in ("allow_once", "reject_once")]
     params = {"sessionId": session, "toolCall": {**_call(call), "content": _diff(change)}, "options": options}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import json
 import os
 import secrets
@@ -10,9 +11,9 @@ import socket
 import sys
 import threading
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from ..._driver.spec import AgentSpec, Transport
 from ..._options import AcpAgent
@@ -23,6 +24,25 @@ from .._steps import Break, Fail, Hold, MaxTokens, Pause, Stall, Step
 from .driver import CAPABILITIES, TRANSPORT, FakeDriver
 
 _POLL = 0.02
+
+
+class _Messages(Sequence[Message]):
+    """A thread as far as it has got now. Each request has one of these, and none has a copy of the messages."""
+
+    def __init__(self, thread: list[Message], system: Sequence[Message] = ()) -> None:
+        self._thread, self._length, self._system = thread, len(thread), system
+
+    def __len__(self) -> int:
+        return len(self._system) + self._length
+
+    def __iter__(self) -> Iterator[Message]:
+        return itertools.chain(self._system, itertools.islice(self._thread, self._length))
+
+    def __reversed__(self) -> Iterator[Message]:
+        return reversed(list(self))
+
+    def __getitem__(self, index: Any) -> Any:
+        return list(self)[index]
 
 
 class FakeAgent(AcpAgent, Scripted):
@@ -36,7 +56,8 @@ class FakeAgent(AcpAgent, Scripted):
         self.prompts: list[str] = []
         """Each prompt and steering message that it was sent, oldest first."""
         self._load(script)
-        self._sessions: dict[str, list[dict[str, str]]] = {}
+        self._threads: dict[str, list[Message]] = {}
+        self._sessions: dict[str, _Messages] = {}
         self._token = secrets.token_hex(16)
 
         listener = socket.create_server(("127.0.0.1", 0), backlog=256)
@@ -67,17 +88,26 @@ class FakeAgent(AcpAgent, Scripted):
                 return
             answers: Iterable[dict[str, Any]] = ()
             if asked["op"] == "save":
-                self._sessions[asked["session"]] = asked["messages"]
+                self._sessions[asked["session"]] = _Messages(self._thread(asked))
             elif asked["op"] == "load":
-                answers = [{"messages": self._sessions.get(asked["session"])}]
+                saved = self._sessions.get(asked["session"])
+                self._threads[asked["thread"]] = list(saved or ())
+                answers = [{"saved": None if saved is None else len(saved)}]
             else:
                 answers = self._perform(self._reply(asked), link)
             for answer in answers:
                 link.sendall(json.dumps(answer, default=os.fspath).encode() + b"\n")
 
+    def _thread(self, asked: dict[str, Any]) -> list[Message]:
+        """The request's thread, with those of its messages added that an earlier request has not brought."""
+        with self._lock:
+            thread = self._threads.setdefault(asked["thread"], [])
+            thread += [Message(**message) for message in asked.pop("messages")[len(thread) - asked["saved"] :]]
+        return thread
+
     def _reply(self, asked: dict[str, Any]) -> list[Action]:
         system = [Message("system", asked["instructions"])] if asked.get("instructions") else []
-        messages = [*system, *(Message(**message) for message in asked["messages"])]
+        messages = cast(list[Message], _Messages(self._thread(asked), system))  # A request only reads them.
         tools = [Tool(**tool) for tool in asked["tools"]]
         conversation = Conversation(asked.get("model", "fake"), True, messages, tools, asked["images"])
         request = ModelRequest("anthropic", "", {}, asked, conversation)

@@ -41,13 +41,28 @@ class Refusal(Exception):
     """Its argument is a JSON-RPC error."""
 
 
+class Thread:
+    """A conversation's messages. The `FakeAgent` keeps them under `id`, and is sent only the unsaved ones."""
+
+    def __init__(self) -> None:
+        self.id = os.urandom(8).hex()
+        self.saved = 0
+        self.unsaved: list[Json] = []
+
+    def add(self, role: str, text: str, call_id: str = "") -> None:
+        self.unsaved.append({"role": role, "text": text, "call_id": call_id})
+
+    def news(self) -> Json:
+        return {"thread": self.id, "saved": self.saved, "messages": self.unsaved}
+
+
 class Agent:
     def __init__(self, port: int, token: str) -> None:
         self.address, self.token = ("127.0.0.1", port), token
         self.native = False
         self.settings: Json = {}
         self.session = ""
-        self.history: list[Json] = []
+        self.history = Thread()
         self.tools = tools.Tools(os.getcwd(), [])
         self.steering: list[str] = []
         self.calls = 0
@@ -65,6 +80,8 @@ class Agent:
         event = {"type": type, **fields}
         if self.native:
             self.send({"method": "event", "params": event})
+        elif type == "restart":
+            self.send(acp.restart(self.session))
         elif update := acp.update(event):
             self.send({"method": "session/update", "params": {"sessionId": self.session, "update": update}})
 
@@ -138,10 +155,11 @@ class Agent:
 
     def open(self, params: Json, keep_id: bool) -> Json:
         if earlier := params.get("sessionId"):
-            [found] = self.host("load", session=earlier)
-            if found["messages"] is None:
+            self.history = Thread()
+            [found] = self.host("load", session=earlier, thread=self.history.id)
+            if found["saved"] is None:
                 raise Refusal({"code": -32002, "message": f"Session not found: {earlier}"})
-            self.history = found["messages"]
+            self.history.saved = found["saved"]
         self.session = params["sessionId"] if keep_id else os.urandom(8).hex()
         self.settings = params.get("settings", {})
         self.tools = tools.Tools(params["cwd"], params.get("mcpServers", []))
@@ -163,32 +181,35 @@ class Agent:
                 raise
             reason = "cancelled"
         finally:
-            list(self.host("save", session=self.session, messages=self.history))
+            list(self.host("save", session=self.session, **self.history.news()))
+            self.history.saved += len(self.history.unsaved)
+            self.history.unsaved = []
         return {"stopReason": reason, "usage": acp.usage(self.usage())}
 
     def usage(self) -> Json:
         return {name: count * self.calls for name, count in USAGE.items()} | {"cost_usd": COST_USD * self.calls}
 
-    def converse(self, messages: list[Json], prompt: str, parent: str | None) -> str:
+    def converse(self, thread: Thread, prompt: str, parent: str | None) -> str:
         prompts = [prompt]
         while True:
-            messages += [{"role": "user", "text": text} for text in prompts]
-            said, uses = self.reply(messages, [] if parent else prompts, parent)
-            messages.append({"role": "assistant", "text": said})
+            for text in prompts:
+                thread.add("user", text)
+            said, uses = self.reply(thread, [] if parent else prompts, parent)
+            thread.add("assistant", said)
             for use in uses:
-                messages.append({"role": "tool", "text": self.use(use, parent), "call_id": use["id"]})
+                thread.add("tool", self.use(use, parent), use["id"])
             prompts = [] if parent else [self.steering.pop(0) for _ in range(len(self.steering))]
             if not uses and not prompts:
                 return said
             if prompts:
                 self.emit("new_message")
 
-    def reply(self, messages: list[Json], prompts: list[str], parent: str | None) -> tuple[str, list[Json]]:
+    def reply(self, thread: Thread, prompts: list[str], parent: str | None) -> tuple[str, list[Json]]:
         said, uses, attempt = [], [], 0
         while True:
             failure, exhausted = None, False
             declared = self.tools.declared()
-            for part in self.host("reply", messages=messages, prompts=prompts, tools=declared, **self.settings):
+            for part in self.host("reply", prompts=prompts, tools=declared, **thread.news(), **self.settings):
                 self.check()
                 if "fail" in part:
                     failure = part["fail"]
@@ -204,7 +225,7 @@ class Agent:
             self.check()
             if failure is None:
                 break
-            if (said and failure["status"]) or not failure["passes"]:
+            if not failure["passes"]:
                 raise Refusal(acp.failure(failure))
             said, uses, prompts, attempt = [], [], [], attempt + 1
             if not parent:
@@ -215,7 +236,7 @@ class Agent:
         self.calls += 1
         self.emit("usage_update", usage=self.usage(), context_used=120, context_size=200_000)
         if exhausted and not parent:
-            messages.append({"role": "assistant", "text": "".join(said)})
+            thread.add("assistant", "".join(said))
             raise Exhausted
         return "".join(said), uses
 
@@ -231,7 +252,7 @@ class Agent:
         change = None
         try:
             if name == "Agent":
-                output = self.converse([], arguments["prompt"], id)
+                output = self.converse(Thread(), arguments["prompt"], id)
             else:
                 change = self.tools.change(name, arguments)
                 if not callers:
