@@ -68,6 +68,16 @@ def test_the_usual_places_are_searched_after_path(bare, tmp_path, folder):
     assert discovery.find(SPEC, bare | {"PATH": str(on_path.parent)}) == on_path
 
 
+def test_on_windows_the_current_folder_supplies_nothing_either(bare, tmp_path, project, monkeypatch):
+    program(project / "made-up.exe")
+    installed = program(tmp_path / "bin/made-up.exe")
+    with monkeypatch.context() as windows:
+        windows.setenv("PATHEXT", ".exe")
+        windows.setattr(sys, "platform", "win32")
+        found = discovery.find(SPEC, bare | {"PATH": str(installed.parent)})
+    assert found == installed
+
+
 def test_the_newest_node_version_wins_and_the_workspace_supplies_nothing(bare, tmp_path, project):
     program(project / "made-up")
     with pytest.raises(library.NotInstalled, match="get made-up"):

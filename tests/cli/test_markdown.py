@@ -3,7 +3,7 @@
 import io
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from rich.console import Console
 
@@ -39,6 +39,8 @@ def plain(text):
 
 @settings(derandomize=True, max_examples=40, deadline=None)
 @given(st.lists(st.sampled_from(BLOCKS), min_size=1, max_size=4, unique=True), st.integers(3, 200))
+@example(["---", "1. one\n\n2. two\n   - inner"], 3)
+@example(["---", "| a | b |\n|---|---|\n| 1 | 2 |", "---", "> quoted\nlazily"], 3)
 def test_pieces_look_like_the_whole(blocks, size):
     text, lines = "\n\n".join(blocks), []
     for piece, continued in pieces(text, size):

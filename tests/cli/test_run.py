@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from tackroom.testing import Fail, Hold, Say, Shell, Write
+from tackroom.testing import Break, Fail, Hold, MaxTokens, Overflow, Say, Shell, Write
 
 RUN = [sys.executable, "-m", "tackroom", "run", "-a", "fake"]
 PIPES = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "start_new_session": True}
@@ -54,6 +54,28 @@ def test_a_failure_has_its_exit_code(tackroom, fake, status, code, error):
     done = tackroom("run", "-a", "fake", "--json", "Hello")
     assert (done.returncode, json.loads(done.stdout.splitlines()[-1])["error"]) == (code, error)
     assert done.stderr.startswith("Error: ")
+
+
+@pytest.mark.parametrize(
+    ("steps", "stdout", "words"),
+    [
+        ([Shell("git status"), Say("")], "", "To allow it: --allow 'shell:git status *'"),
+        ([Say("The first half,", more=True), MaxTokens()], "The first half,\n", "cut off"),
+        ([Overflow()], "", "context is full"),
+    ],
+    ids=["refused", "cut off", "overflow"],
+)
+def test_a_turn_with_no_whole_answer_exits_1(tackroom, fake, steps, stdout, words):
+    fake(lambda request: steps)
+    done = tackroom("run", "-a", "fake", "--permissions", "edit", "Go")
+    assert (done.returncode, done.stdout) == (1, stdout)
+    assert words in done.stderr and "Error: " in done.stderr
+
+
+def test_a_pipe_gets_none_of_a_reply_that_broke_off(tackroom, fake):
+    fake([Say("It is four, I", more=True), Break(), Say("It is five.")])
+    done = tackroom("run", "-a", "fake", "Go")
+    assert (done.returncode, done.stdout) == (0, "It is five.\n")
 
 
 def test_a_schema_prints_valid_json_or_nothing(tackroom, fake, project):

@@ -7,7 +7,7 @@ import termios
 
 import pytest
 
-from tackroom.testing import Edit, Hold, Read, Say, Shell, Write
+from tackroom.testing import Break, Edit, Hold, MaxTokens, Read, Say, Shell, Write
 
 pytestmark = pytest.mark.slow
 
@@ -48,6 +48,36 @@ def test_text_is_live_and_a_long_answer_is_shown_once_and_whole(on_screen, fake)
     assert screen.text.startswith(f"Title\n\nSo far so good.\n\n{indented}\nThe end\n\nfake")
 
 
+PARAGRAPHS = "One\n\nTwo\n\nIt is four\n\nI am\nsure"
+
+
+@pytest.mark.parametrize(
+    ("broken", "whole"),
+    [
+        ("The start, sure", "The start, sure, and the end"),
+        ("It is four, I am sure", "It is five"),
+        (PARAGRAPHS, "One\n\nTwo\n\nIt is five"),
+    ],
+    ids=["repeated", "reworded", "printed already"],
+)
+def test_a_reply_that_broke_off_leaves_nothing_on_the_screen(on_screen, fake, broken, whole):
+    agent = fake([Shell("true"), Say(broken, more=True), Hold(), Break(), Say(whole)])
+    screen = on_screen("run", "-a", "fake", "--permissions", "allow", "Go")
+    screen.wait_for("sure")
+    agent.release()
+    assert screen.exit_code() == 0
+    assert screen.text.startswith(f"✓ Run true\n\n{whole}\n\nfake")
+
+
+def test_a_broken_reply_that_has_scrolled_away_is_marked_and_a_cut_off_one_too(on_screen, fake):
+    agent = fake([Say(PARAGRAPHS, more=True), Hold(), Break(), Say("One\n\nFive", more=True), MaxTokens()])
+    screen = on_screen("run", "-a", "fake", "Go", rows=6)
+    screen.wait_for("sure")
+    agent.release()
+    assert screen.exit_code() == 1
+    assert "began it anew.\n\nOne\n\nFive\n\nCut off · fake" in screen.text
+
+
 def test_an_agents_escapes_and_markup_never_reach_the_terminal(on_screen, fake):
     nasty = "\x1b]52;c;aGk=\x07\x1b[2J\x9b2J[red]x[/oops]"
     fake([Shell(f"echo '{nasty}'\r#hidden"), Write("a\x1b[2J", nasty), Say(f"{nasty} <T> [a](http://b.test) &#x202e;")])
@@ -61,9 +91,24 @@ def test_an_agents_escapes_and_markup_never_reach_the_terminal(on_screen, fake):
     assert "[red]x[/oops] <T> a (http://b.test)" in screen.text
 
 
+#: The command, on an event loop that refuses to watch /dev/tty, as macOS's kqueue does.
+AS_ON_MACOS = """
+import os, selectors
+from tackroom._cli import main
+
+def register(self, file, *more, register=selectors.DefaultSelector.register):
+    if os.path.samestat(os.fstat(file if isinstance(file, int) else file.fileno()), os.stat("/dev/tty")):
+        raise OSError(22, "Invalid argument")
+    return register(self, file, *more)
+
+selectors.DefaultSelector.register = register
+main()
+"""
+
+
 def test_it_asks_on_the_terminal_while_input_and_output_are_pipes(on_screen, fake, project):
     agent = fake([Say("Narration", more=True), Shell("touch made"), Say("**The answer**")])
-    line = f"echo piped | {shlex.quote(sys.executable)} -m tackroom run -a fake Go > answer.md"
+    line = f"echo piped | {shlex.join([sys.executable, '-c', AS_ON_MACOS])} run -a fake Go > answer.md"
     screen = on_screen(command=["sh", "-c", line])
     screen.wait_for(PROMPT)
     screen.type("y\r")

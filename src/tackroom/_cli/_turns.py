@@ -17,13 +17,6 @@ from ..terminal._text import one_line
 from ._defaults import Chosen
 from ._interrupts import first_ctrl_c
 
-#: Why a turn that raised no error still has no complete answer.
-CUT_SHORT = {
-    "max_tokens": "The answer was cut off at the model's limit of tokens. Ask for less, or resume the session.",
-    "max_turns": "The agent stopped at its limit of steps. Resume the session to let it go on.",
-    "refusal": "The model declined to answer. Try other words, or another model.",
-}
-
 
 def agents_for(chosen: Chosen, terminal: Terminal, names: Sequence[str] = ()) -> list[AgentConfig]:
     if _keyboard.present():

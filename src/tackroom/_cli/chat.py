@@ -14,12 +14,13 @@ from .._session.api import session
 from .._session.handoff import History
 from .._session.session import Session
 from ..terminal import Terminal, _keyboard
+from ..terminal._stops import CUT_SHORT
 from ..terminal._text import one_line
 from ._agent_options import Chosen, agent_options
 from ._chat_input import COMMANDS, input_line
 from ._failures import complain
 from ._interrupts import run_async
-from ._turns import CUT_SHORT, agents_for, cancellable, report_refusals
+from ._turns import agents_for, cancellable, report_refusals
 
 
 @click.command("chat")

@@ -13,12 +13,13 @@ from .._events import Result, to_json
 from .._session.api import stream
 from .._session.turn import Turn
 from ..terminal import Terminal
+from ..terminal._stops import CUT_SHORT
 from ..terminal._text import one_line
 from ._agent_options import Chosen, agent_options
 from ._failures import INTERRUPTED
 from ._interrupts import run_async
 from ._stdin import piped_text
-from ._turns import CUT_SHORT, agents_for, cancellable, report_refusals
+from ._turns import agents_for, cancellable, report_refusals
 
 LARGEST_SCHEMA = 2**20
 # JSON may hold these controls unescaped, and some terminals obey them.

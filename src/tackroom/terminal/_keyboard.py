@@ -9,10 +9,18 @@ from collections.abc import Iterator
 if sys.platform != "win32":
     import termios
 
+    def _open() -> int:
+        if os.isatty(0):
+            return os.dup(0)
+        with contextlib.suppress(OSError):  # After `su`, the terminal's own file is another user's.
+            os.tcgetpgrp(2)  # This fails unless it is our controlling terminal.
+            return os.open(os.ttyname(2), os.O_RDWR | os.O_NOCTTY)  # macOS's kqueue refuses to watch /dev/tty.
+        return os.open("/dev/tty", os.O_RDWR)
+
     @contextlib.contextmanager
     def _opened() -> Iterator[int | None]:
         try:
-            fd = os.dup(0) if os.isatty(0) else os.open("/dev/tty", os.O_RDWR)
+            fd = _open()
         except OSError:
             yield None
             return

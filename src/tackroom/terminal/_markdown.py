@@ -36,8 +36,10 @@ class _Code(markdown.CodeBlock):
 
 
 class _Rule(markdown.HorizontalRule):
+    new_line = True  # With a blank line of its own instead, as rich has it, two would come before a list.
+
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        yield Text("─" * min(options.max_width, 40) + "\n", "dim")
+        yield Text("─" * min(options.max_width, 40), "dim")
 
 
 class _Table(markdown.TableElement):

@@ -25,7 +25,7 @@ _OPEN_ENDED = {
 
 
 def covers(rules: list[str], request: PermissionRequest, cwd: Path) -> bool:
-    protected = [name for id in registry.BUILT_IN for name in registry.lookup(id).project_files]
+    protected = [name for spec in registry.drivable() for name in spec.project_files]
     verdict = Policy(Options(cwd=cwd, permissions=Rules(allow=rules)), protected).judge(request)
     return isinstance(verdict, Decision) and verdict.allowed
 

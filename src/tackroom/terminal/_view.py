@@ -9,7 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from rich.console import Console, Group
+from rich.control import Control
 from rich.live import Live
+from rich.segment import ControlType
 from rich.text import Text
 
 from .._events import (
@@ -31,6 +33,13 @@ from ._text import one_line, printable
 
 FRAME = 0.1
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
+_ERASE_ABOVE = Control((ControlType.CURSOR_UP, 1), (ControlType.ERASE_IN_LINE, 2))
+_STOPPED = {
+    "max_tokens": "Cut off",
+    "max_turns": "Out of steps",
+    "refusal": "Declined",
+    "denied": "Stopped by a refusal",
+}
 
 
 class View:
@@ -51,6 +60,13 @@ class View:
         self._tail: list[Text] = []
         #: What was printed last. A blank line parts one kind from another.
         self._last = ""
+        #: The message so far, and what was printed last before it.
+        self._message: list[str] = []
+        self._before = ""
+        #: How many rows it has printed. `None` once they cannot be erased: others follow, or some have scrolled away.
+        self._rows: int | None = 0
+        #: A retry in the middle of a message, which shows only until the message goes on.
+        self._retry: Text | None = None
         self._blocks = None
         if self._streams or err.is_terminal:
             from ._markdown import Blocks
@@ -76,6 +92,7 @@ class View:
         self._stop()
         self._end_message()
         self._gap("prompt", self._err)
+        self._rows = None
         self._held = []
         live = self._live
         try:
@@ -92,8 +109,11 @@ class View:
             return
         match event:
             case TextDelta(text, None) if self._blocks:
+                if not self._message:
+                    self._before, self._rows = self._last, 0
+                self._message.append(text)
                 self._arrived.append(text)
-                self._thought = ""
+                self._thought, self._retry = "", None
             case ThinkingDelta(text, None):
                 self._thought = (self._thought + text)[-400:]
             case ToolCall():
@@ -101,6 +121,7 @@ class View:
                 self._calls[event.id] = event
                 if event.parent_id is None:
                     self._end_message()
+                    self._message, self._retry = [], None
             case PermissionRequest(command=str(command)):
                 self._commands[event.tool_call_id] = command
             case ToolUpdate(id, output):
@@ -109,13 +130,22 @@ class View:
                 self._tool_result(call, event)
             case Plan(steps) if steps and self._err.is_terminal:
                 self._note(*_lines.plan(event))
-            case Retry(reason, _, delay):
+            case Retry(reason, _, delay, _, discarded):
                 again = f"Trying again in {delay:.0f}s" if delay and delay >= 1 else "Trying again"
-                self._note(_lines.clipped((f"↻ {again}: {one_line(reason)}", "yellow")))
+                line = _lines.clipped((f"↻ {again}: {one_line(reason)}", "yellow"))
+                if discarded and self._message:
+                    self._take_back(discarded, line)
+                elif self._message and self._live:
+                    self._retry = line
+                elif self._message and not self._err.is_terminal:
+                    self._err.print(line, soft_wrap=True)
+                else:
+                    self._note(line)
             case Notice(text, level) if level == "warning" or self._err.is_terminal:
                 self._note(Text(f"! {printable(text)}", "yellow" if level == "warning" else "dim"))
             case Handoff(from_agent, to_agent, cause):
                 self._note(Text(one_line(f"→ {to_agent} takes over from {from_agent}. {cause}"), "yellow"))
+                self._message, self._retry = [], None
 
     def finish(self, result: Result[Any] | None) -> None:
         """`result` is the partial one where the turn failed."""
@@ -123,7 +153,8 @@ class View:
             sys.stdout.write(text if text.endswith("\n") else text + "\n")
             sys.stdout.flush()
         if self._err.is_terminal and result and (result.session_id or self._last):
-            stopped = [("Cancelled", "yellow"), (" · ", "dim")] if self.status == "Cancelling" else []
+            why = "Cancelled" if self.status == "Cancelling" else _STOPPED.get(result.stop_reason)
+            stopped = [(why, "yellow"), (" · ", "dim")] if why else []
             self._print("summary", self._err, [Text.assemble(*stopped, _lines.summary(result))])
 
     def _tool_result(self, call: ToolCall, result: ToolResult) -> None:
@@ -141,6 +172,27 @@ class View:
     def _note(self, *lines: Text) -> None:
         self._end_message()
         self._print("tool", self._err, lines)
+
+    def _take_back(self, discarded: str, note: Text) -> None:
+        """Remove the end of the message. What can no longer be erased is followed by the note, and the message anew."""
+        from ._markdown import Blocks
+
+        assert self._blocks
+        kept = "".join(self._message).removesuffix(discarded)
+        unprinted = self._blocks.rest + "".join(self._arrived)
+        self._message, self._arrived = [kept], []
+        if self._rows and self._out.is_interactive and self._rows < self._out.height - 1:
+            if self._live:
+                self._live.update(Text(), refresh=True)
+            self._out.control(*[_ERASE_ABOVE] * self._rows)
+            self._last = self._before
+        elif unprinted.endswith(discarded):
+            self._blocks.rest, self._arrived = "", [unprinted.removesuffix(discarded)]
+            return
+        else:
+            self._print("tool", self._err, [note])
+            self._before = self._last
+        self._blocks, self._arrived, self._rows = Blocks(), [kept], 0
 
     def _release(self) -> None:
         held, self._held = self._held or [], None
@@ -173,7 +225,12 @@ class View:
         together = kind == "more" or (kind == "tool" and self._last in ("tool", "prompt"))
         if self._last and not together and console.is_terminal:
             console.line()
+            self._count(1, kind, console)
         self._last = kind
+
+    def _count(self, rows: int, kind: str, console: Console) -> None:
+        if console.is_terminal and self._rows is not None:
+            self._rows = self._rows + rows if kind in ("text", "more") and console is self._out else None
 
     def _print(self, kind: str, console: Console, lines: Sequence[Text]) -> None:
         if not lines:
@@ -185,6 +242,7 @@ class View:
             console.print(
                 Group(*lines) if console.is_terminal else Text("\n").join(lines), soft_wrap=not console.is_terminal
             )
+        self._count(len(lines), kind, console)
 
     def _start(self) -> None:
         if self._err.is_interactive:
@@ -219,9 +277,13 @@ class View:
             lines += [_lines.tool(call, self._cwd, spinner), *_lines.output(self._progress.get(call.id, ""))[-3:]]
         if lines or self._last:
             lines.append(Text())
+        if self._retry:
+            lines.append(self._retry)
         thought = one_line(self._thought.strip().rpartition("\n")[2].replace("**", ""))
         status = "Thinking" if thought and self.status == "Working" else self.status
         clock = f"{elapsed:.0f}s" if elapsed < 60 else _lines.seconds(elapsed)
         hint = "Ctrl-C again stops everything" if status == "Cancelling" else thought
         lines.append(_lines.clipped(spinner, f" {status} ", (clock, "dim"), (f"  {hint}", "dim italic")))
+        if self._rows and self._rows + len(lines) >= self._err.height:
+            self._rows = None
         return Group(*lines[-max(self._err.height - 2, 1) :])
