@@ -9,8 +9,9 @@ import acp
 import pytest
 from acp import schema
 
+import tackroom
 from tackroom._server.acp import MOST_AGENTS
-from tackroom.testing import Call, Edit, Fail, Read, Say, Shell, Write
+from tackroom.testing import Break, Call, Edit, Fail, MaxTokens, Overflow, Read, Say, Shell, Write
 
 pytestmark = pytest.mark.slow
 
@@ -155,3 +156,41 @@ async def test_an_idle_agent_is_ended_past_the_limit_and_resumes(fake, project, 
         assert len(processes) == MOST_AGENTS + 1  # One is the server.
         assert await prompt(agent, first, "Which word?") == "end_turn"
     assert "The word is plum" in scripted.requests[-1].text
+
+
+async def test_mishaps_and_a_session_that_the_agent_has_lost(fake, project, user_file):
+    scripted = fake([Say("The start, ", more=True), Break(), Say("The start, and the end")])
+    editor = Editor()
+    async with connected(editor, "-a", "fake", "--permissions", "deny") as agent:
+        id = (await agent.new_session(cwd=str(project), mcp_servers=[])).session_id
+        await prompt(agent, id, "One")
+        assert editor.text() == "The start, and the end"
+
+        scripted.play([Say("It is four, I", more=True), Break(), Say("It is five.")])
+        await prompt(agent, id, "Two")
+        *_, last = chunks = editor.of("agent_message_chunk")
+        assert "".join(each.content.text for each in chunks if each.message_id == last.message_id) == "It is five."
+
+        scripted.play([Say(" Half", more=True), MaxTokens(), Overflow()])
+        assert await prompt(agent, id, "Three") == "max_tokens"
+        with pytest.raises(acp.RequestError) as raised:
+            await prompt(agent, id, "Four")
+        assert (raised.value.code, raised.value.data["error"]) == (-32602, "ContextOverflow")
+
+        scripted.play(lambda request: [Shell("touch unwanted"), Say("")])
+        await prompt(agent, id, "Five")
+        assert "stopped without an answer" in editor.of("agent_message_chunk")[-1].content.text
+
+    user_file.unlink()
+    forgetful, later = fake([Say("Back")]), Editor()
+    async with connected(later, "-a", "fake") as agent:
+        await agent.load_session(cwd=str(project), session_id=id, mcp_servers=[])
+        assert later.text() == "The start, and the endIt is five. Half"
+        assert await prompt(agent, id, "Six") == "end_turn"
+    assert "User: Two\n\nAgent: It is five." in forgetful.prompts[0]
+
+
+async def test_tackroom_as_the_client_drops_a_broken_reply(fake, project):
+    fake([Say("It is four, I", more=True), Break(), Say("It is five.")])
+    agent = tackroom.AcpAgent([sys.executable, "-m", "tackroom", "acp", "-a", "fake"])
+    assert (await tackroom.run(agent, "Go")).text == "It is five."

@@ -1,3 +1,4 @@
+import json
 import shutil
 import sqlite3
 import subprocess
@@ -129,6 +130,74 @@ def test_limits_on_live_sessions_and_idle_time(serve):
     server.fake.release()
     server.eventually(lambda: not server.descendants())
     assert text_of(server.turn(session, "Still there?")) == "Second"
+
+
+def test_an_idle_agent_makes_room_and_its_chat_goes_on(serve):
+    server = serve("--max-sessions", "2", "--pool", "0")
+    server.fake.play(lambda request: Say(request.text))
+    sessions = []
+    for word in ("plum", "pear", "fig"):
+        sessions.append(server.session())
+        server.turn(sessions[-1], word)
+    assert len(server.descendants()) == 2 * 2  # Each agent has a guardian.
+    server.post("/v1/chat/completions", model="fake", messages=[{"role": "user", "content": "Hi"}])
+    assert text_of(server.turn(sessions[0], "Which?")) == "plum\nplum\nWhich?"
+
+
+def forget_sessions(server, *flags):
+    """Restart with each stored conversation naming a session that its agent does not have."""
+    server.stop()
+    with sqlite3.connect(server.folder / "chats.db") as database:
+        for id, data in database.execute("SELECT id, data FROM conversations").fetchall():
+            record = json.loads(data)
+            record["session_id"] = f"{record['agent']}:5f0c1a52-0000-4000-8000-000000000000"
+            database.execute("UPDATE conversations SET data = ? WHERE id = ?", (json.dumps(record).encode(), id))
+    database.close()
+    server.start(*flags)
+
+
+@pytest.mark.parametrize("agent", ["fake", pytest.param("claude", marks=pytest.mark.real)])
+def test_a_chat_goes_on_when_its_agent_has_no_such_session(real_agent, serve, model_server, agent):
+    flags = ("--pool", "0", *(("--endpoint", model_server.url) if agent != "fake" else ()))
+    default = agent if agent == "fake" else real_agent(agent)
+    server = serve(*flags, agent=default, env={"TACKROOM_API_KEY": "sk-made-up"})
+    model = server.fake if agent == "fake" else model_server
+    model.play([Say("Noted"), Say("Hello"), Say("A walnut"), Say("Still")])
+    unused, used = server.session(), server.session()
+    server.turn(used, "Remember the walnut")
+    forget_sessions(server, *flags)
+
+    assert text_of(server.turn(unused, "Hi")) == "Hello"
+    assert model.requests[-1].prompt == "Hi"
+    server.post(f"{used}/turns", 400, text=" ")
+    events = server.turn(used, "What was it?")
+    assert (text_of(events), events[1]["type"]) == ("A walnut", "notice")
+    assert "User: Remember the walnut\n\nAgent: Noted" in model.requests[-1].text
+    server.turn(used, "And now?")
+    assert model.requests[-1].prompt == "And now?"
+
+
+def test_a_full_disk_fails_the_turn_and_loses_nothing_once_there_is_room(serve):
+    server = serve("--pool", "0")
+    server.fake.play([Say("Before ", more=True), Hold(), Say("and after"), Say("Again")])
+    session, process = server.session(), psutil.Process(server.process.pid)
+    server.post(f"{session}/turns", text="Go")
+    server.until(session, "text_delta")
+    usual = process.rlimit(psutil.RLIMIT_FSIZE)
+    process.rlimit(psutil.RLIMIT_FSIZE, (4096, usual[1]))  # No file can grow, as on a full disk.
+    server.fake.release()
+    events = list(server.events(session))
+    assert (text_of(events), events[-1]["type"], events[-1]["code"]) == ("Before and after", "error", "not_saved")
+    assert "chats.db" in server.post(f"{session}/turns", 507, text="More")["error"]["message"]
+    server.post("/api/sessions", 507)
+    assert server.fake.prompts == ["Go"]
+
+    process.rlimit(psutil.RLIMIT_FSIZE, usual)
+    events += server.turn(session, "More")
+    server.stop()
+    server.start("--pool", "0")
+    assert list(server.events(session)) == events and events[-1]["result"]["text"] == "Again"
+    assert len(server.http.get("/api/sessions").json()) == 1
 
 
 def test_a_stored_file_of_format_1_opens_and_a_newer_one_is_left_alone(serve, tmp_path):

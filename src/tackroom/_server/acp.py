@@ -128,8 +128,9 @@ class _Agent:
         if not os.path.isabs(record.cwd):
             raise InvalidInput(f"The working folder must be an absolute path, and {record.cwd!r} is not.")
         running = [thread for thread in self.threads.values() if thread.session]
-        for thread in running[: max(len(running) + 1 - MOST_AGENTS, 0)]:
-            if not thread.turns:
+        idle = [thread for thread in running if not thread.prompts]
+        for thread in idle[: max(len(running) + 1 - MOST_AGENTS, 0)]:
+            if not thread.prompts:  # One may have come while another agent was ending.
                 await thread.close()
         thread = Thread(record, wire.mcp_servers(servers or ()), self._editor, self._store, self._open)
         await thread.opened()

@@ -3,6 +3,7 @@
 import base64
 import os
 import re
+import uuid
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
@@ -12,9 +13,10 @@ from urllib.request import url2pathname
 from acp import RequestError, schema
 
 from .. import _events as events
-from .._errors import InvalidInput, NotAuthenticated, SessionNotFound, TackroomError, Unsupported
+from .._errors import ContextOverflow, InvalidInput, NotAuthenticated, SessionNotFound, TackroomError, Unsupported
 from .._options import TOOL_SERVER, Image
 from ..terminal._lines import diff_rows
+from ..terminal._stops import CUT_SHORT
 
 Update: TypeAlias = (
     schema.UserMessageChunk
@@ -36,7 +38,13 @@ _STOPS: dict[str, Literal["end_turn", "max_tokens", "max_turn_requests", "refusa
     "refusal": "refusal",
     "cancelled": "cancelled",
 }
-_CODES = {InvalidInput: -32602, Unsupported: -32602, NotAuthenticated: -32000, SessionNotFound: -32002}
+_CODES = {
+    InvalidInput: -32602,
+    Unsupported: -32602,
+    ContextOverflow: -32602,
+    NotAuthenticated: -32000,
+    SessionNotFound: -32002,
+}
 
 
 def request_error(error: TackroomError) -> RequestError:
@@ -103,8 +111,8 @@ def user_message(words: str) -> Update:
     return schema.UserMessageChunk(session_update="user_message_chunk", content=text(words))
 
 
-def response(result: events.Result[Any]) -> schema.PromptResponse:
-    return schema.PromptResponse(stop_reason=_STOPS.get(result.stop_reason, "end_turn"))
+def response(stop_reason: events.StopReason) -> schema.PromptResponse:
+    return schema.PromptResponse(stop_reason=_STOPS.get(stop_reason, "end_turn"))
 
 
 def _content(words: str) -> list[Any]:
@@ -153,11 +161,24 @@ class Updates:
         self._cwd = cwd
         self._paths: dict[str, list[str]] = {}
         self._output: dict[str, str] = {}
+        self._message: list[str] = []
+        self._message_id: str | None = None
+
+    def anew(self, discarded: str) -> Update | None:
+        """ACP cannot take text back, so what stands of the message starts another."""
+        kept = "".join(self._message).removesuffix(discarded)
+        self._message, self._message_id = [], str(uuid.uuid4())
+        return self.of(events.TextDelta(kept)) if kept else None
 
     def of(self, event: events.Event) -> Update | None:
+        if isinstance(event, events.ToolCall | events.Handoff):
+            self._message, self._message_id = [], None
         match event:
             case events.TextDelta(words, None):
-                return schema.AgentMessageChunk(session_update="agent_message_chunk", content=text(words))
+                self._message.append(words)
+                return schema.AgentMessageChunk(
+                    session_update="agent_message_chunk", content=text(words), message_id=self._message_id
+                )
             case events.ThinkingDelta(words, None):
                 return _thought(words)
             case events.ToolCall():
@@ -183,6 +204,8 @@ class Updates:
                 return schema.AgentPlanUpdate(session_update="plan", entries=entries)
             case events.UsageUpdate(_, int(used), int(size)):
                 return schema.UsageUpdate(session_update="usage_update", used=used, size=size)
+            case events.Done(events.Result(stop_reason="denied")):  # ACP's "refusal" would erase the editor's turn.
+                return self.of(events.TextDelta(CUT_SHORT["denied"]))
             # Stable ACP has no update for these, and they are no part of the answer.
             case events.Handoff(from_agent, to_agent, cause):
                 return _thought(f"\n\n{to_agent} takes over from {from_agent}. {cause}\n\n")

@@ -33,6 +33,8 @@ class Agents:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self.questions = Questions()
+        #: Ends an idle agent, and says whether there was one.
+        self.make_room: Callable[[], Awaitable[bool]] | None = None
         self._busy = 0
         self._closed = False
         self._statuses: asyncio.Task[list[Status]] | None = None
@@ -83,12 +85,15 @@ class Agents:
             on_question=self.questions.ask if attended else None,
         )
 
-    def take_slot(self) -> Callable[[], None]:
+    async def take_slot(self) -> Callable[[], None]:
         """Count one more agent at work. Call the result when it has ended."""
+        limit = self._settings.max_sessions
+        while self._busy >= limit and not self._closed:
+            if not (self.make_room and await self.make_room()):
+                said = f"{limit} agents are at work, which is the limit. Stop one, or wait."
+                raise Problem(429, "too_many_sessions", said)
         if self._closed:
             raise Problem(503, "stopping", "The server is stopping.")
-        if self._busy >= (limit := self._settings.max_sessions):
-            raise Problem(429, "too_many_sessions", f"{limit} sessions are live, which is the limit. End one, or wait.")
         self._busy += 1
 
         def give_back() -> None:
@@ -98,26 +103,26 @@ class Agents:
 
     async def one_off(self, work: Callable[[], Awaitable[T]]) -> T:
         """Work that runs an agent for a single request. It takes a slot, and is cancelled when the server stops."""
-        give_back = self.take_slot()
+        give_back = await self.take_slot()
         try:
             return await self._track(asyncio.ensure_future(work()))
         finally:
             give_back()
 
-    async def open(self, conversation: Conversation) -> Session:
+    async def open(self, conversation: Conversation, resume: str | None) -> Session:
         """A stored conversation is held to today's roots and permissions, which may be narrower than its own."""
         settings = self._settings
         cwd, preset = settings.folder(conversation.cwd), settings.preset(conversation.permissions)
         own: dict[str, Any] = {"instructions": conversation.instructions, "effort": conversation.effort}
         own = {name: value for name, value in own.items() if value}
         is_usual = (conversation.agent, cwd, preset) == (settings.agent, settings.roots[0], settings.permissions)
-        if is_usual and not own and not conversation.session_id and (pool := self._pools.get(True)):
+        if is_usual and not own and not resume and (pool := self._pools.get(True)):
             return await pool.session()
         chain = [
             AgentConfig(link.id, **(link.options | own))  # type: ignore[arg-type]
             for link in self.chain(conversation.agent, preset, attended=True)
         ]
-        return await Session(chain, {"cwd": cwd, "resume": conversation.session_id})
+        return await Session(chain, {"cwd": cwd, "resume": resume})
 
     async def model(self, name: str) -> Model:
         settings = self._settings

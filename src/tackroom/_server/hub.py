@@ -10,8 +10,9 @@ from .._events import to_json
 from .agents import Agents
 from .live import INTERRUPTED, Live
 from .problems import Problem
+from .resuming import resume
 from .settings import Settings
-from .store import Conversation, Store
+from .store import Conversation, NotSaved, Store
 from .wire import KEEPALIVE, PING, frames
 
 
@@ -28,6 +29,7 @@ class Hub:
                 conversation.running = False
                 store.append(conversation.id, [to_json(INTERRUPTED)])
                 store.save(conversation)
+        agents.make_room = self._make_room
         self._reaper = asyncio.create_task(self._let_idle_ones_go())
 
     def get(self, id: str) -> Conversation:
@@ -53,11 +55,18 @@ class Hub:
         )
         await self._open(conversation)
         self.store.save(conversation)
+        try:
+            self.store.flush()
+        except NotSaved:
+            await self.delete(conversation.id)
+            raise
         return conversation
 
     async def wake(self, id: str) -> Live:
         """The conversation with its agent running, resumed if need be."""
         async with self._lock(id):
+            if (live := self.live(id)) and live.lost:
+                await self._release(id)
             return self.live(id) or await self._open(self.get(id))
 
     async def delete(self, id: str) -> None:
@@ -98,13 +107,14 @@ class Hub:
         return self._locks.setdefault(id, asyncio.Lock())
 
     async def _open(self, conversation: Conversation) -> Live:
-        give_back = self._agents.take_slot()
+        give_back = await self._agents.take_slot()
         try:
-            session = await self._agents.open(conversation)
+            session, briefing = await resume(conversation, self.store, lambda id: self._agents.open(conversation, id))
         except BaseException:
             give_back()
             raise
-        live = Live(conversation, session, self.store, self._agents.questions, lambda: self._changed(conversation.id))
+        questions, id = self._agents.questions, conversation.id
+        live = Live(conversation, session, briefing, self.store, questions, lambda: self._changed(id))
         self._live[conversation.id] = live, give_back
         return live
 
@@ -119,11 +129,24 @@ class Hub:
         if change := self._changes.pop(id, None):
             change.set()
 
+    async def _make_room(self, idle_for: float = 0) -> bool:
+        """End the agent that has been idle longest, if that is so many seconds. Its next turn resumes it."""
+        since = asyncio.get_running_loop().time() - idle_for
+        idle = [
+            (live.idle_since, id)
+            for id, (live, _) in self._live.items()
+            if not live.conversation.running and live.idle_since <= since and not self._lock(id).locked()
+        ]
+        if idle:
+            _, id = min(idle)
+            async with self._lock(id):
+                if id in self._live and not self._live[id][0].conversation.running:
+                    await self._release(id)
+        return bool(idle)
+
     async def _let_idle_ones_go(self) -> None:
-        limit, loop = self._settings.max_idle, asyncio.get_running_loop()
+        limit = self._settings.max_idle
         while True:
             await asyncio.sleep(limit / 10)
-            for id, (live, _) in list(self._live.items()):
-                async with self._lock(id):
-                    if not live.conversation.running and loop.time() - live.idle_since > limit:
-                        await self._release(id)
+            while await self._make_room(limit):
+                pass

@@ -10,12 +10,14 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from .._events import Event, PermissionRequest, Question, ToolResult, to_json
+from .._errors import SessionNotFound
+from .._events import Done, Event, PermissionRequest, Question, ToolResult, to_json
 from .._options import Answer, Image
 from .._session.session import Session
 from .._session.turn import Turn
 from .problems import Problem, problem_for
-from .store import Conversation, Store
+from .resuming import BRIEFED, LOST, briefed
+from .store import Conversation, NotSaved, Store
 
 log = logging.getLogger("tackroom")
 
@@ -68,11 +70,16 @@ class Live:
         self,
         conversation: Conversation,
         session: Session,
+        briefing: list[str],
         store: Store,
         questions: Questions,
         on_change: Callable[[], None],
     ) -> None:
         self.conversation, self.session = conversation, session
+        #: What the agent has yet to be told of the conversation.
+        self._briefing = briefing
+        #: Whether the agent turned out not to have the session that it was to resume.
+        self.lost = False
         self._store, self._questions, self._on_change = store, questions, on_change
         self._loop = asyncio.get_running_loop()
         self._unsaved: list[bytes] = []
@@ -85,11 +92,15 @@ class Live:
     async def start(self, text: str, images: list[Image], output: dict[str, Any] | None) -> None:
         if self.conversation.running:
             raise Problem(409, "busy", "A turn is running. Wait for it, steer it, or cancel it.")
-        self._turn = await self.session.stream([text, *images], output=output).__aenter__()
+        turn = self.session.stream(briefed(self._briefing, [text, *images]), output=output)
+        self._store.flush()  # No turn starts while the last one is not saved.
+        self._turn = await turn.__aenter__()
         self.conversation.running = True
         self.conversation.title = self.conversation.title or " ".join(text[:200].split())[:80]
         self._store.save(self.conversation)
         self._add(Prompted(text, len(images)))
+        if self._briefing:
+            self._add(BRIEFED)
         self._task = asyncio.create_task(self._follow(self._turn))
 
     async def cancel(self) -> None:
@@ -123,13 +134,19 @@ class Live:
             await asyncio.wait([self._task])
 
     async def _follow(self, turn: Turn[Any]) -> None:
+        last: Done | Failed = INTERRUPTED
         try:
             async for event in turn:
-                self._add(self._seen(event))
+                if isinstance(event, Done):
+                    last = event
+                else:
+                    self._add(self._seen(event))
+            if turn.result.stop_reason != "cancelled":
+                self._briefing = []
+        except SessionNotFound:
+            last, self.lost = Failed("session_not_found", LOST), True
         except Exception as error:
-            if (problem := problem_for(error)) is None:
-                log.exception("a turn failed unexpectedly")
-            self._add(Failed(problem.code, str(problem)) if problem else Failed("internal", "The server failed."))
+            last = _failed(error)
         finally:
             for asked in self.waiting.values():
                 if isinstance(asked, Question):
@@ -138,9 +155,20 @@ class Live:
             self._turn = None
             self.idle_since = self._loop.time()
             self.conversation.running = False
-            self.conversation.session_id = self.session.id or self.conversation.session_id
-            self._save()
-            self._store.save(self.conversation)
+            self.conversation.session_id = None if self.lost else self.session.id or self.conversation.session_id
+            self._end_with(last)
+
+    def _end_with(self, last: Done | Failed) -> None:
+        """A turn that is not on the disk is no success, although its events can be read while the server runs."""
+        self._store.append(self.conversation.id, self._unsaved)
+        self._unsaved = []
+        self._store.save(self.conversation)
+        try:
+            self._store.finish(self.conversation.id, to_json(last))
+        except NotSaved as error:
+            cause = f"{last.message} " if isinstance(last, Failed) else ""
+            self._store.append(self.conversation.id, [to_json(Failed("not_saved", f"{cause}{error}"))])
+        self._on_change()
 
     def _seen(self, event: Event) -> Event:
         if self.conversation.session_id is None and self.session.id:
@@ -165,3 +193,10 @@ class Live:
             self._unsaved = []
             self._store.append(self.conversation.id, events)
             self._on_change()
+
+
+def _failed(error: Exception) -> Failed:
+    if problem := problem_for(error):
+        return Failed(problem.code, str(problem))
+    log.error("a turn failed unexpectedly", exc_info=error)
+    return Failed("internal", "The server failed.")

@@ -3,11 +3,11 @@
 import contextlib
 import secrets
 import time
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Sequence
 from itertools import takewhile
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Header
 from pydantic_ai import messages as m
 from pydantic_ai.direct import model_request_stream
 from pydantic_ai.models import ModelRequestParameters, StreamedResponse
@@ -17,7 +17,8 @@ from .._errors import TackroomError
 from .._events import to_json
 from ..llm._failures import as_our_errors
 from .openai_request import ChatRequest
-from .problems import Problem, problem_for
+from .openai_retries import Attempt
+from .problems import Problem, cut_short, problem_for
 from .state import State
 from .wire import Json, event_stream, returns, while_connected
 
@@ -25,6 +26,7 @@ router = APIRouter(prefix="/v1", tags=["openai"])
 
 IGNORED_HEADER = "Tackroom-Ignored-Parameters"
 Chunk = dict[str, Any]
+RetryCount = Annotated[str, Header(alias="x-stainless-retry-count", include_in_schema=False)]
 
 
 @router.get("/models", **returns(dict[str, Any]))
@@ -37,10 +39,12 @@ async def list_models(state: State) -> Response:
 
 
 @router.post("/chat/completions", **returns(dict[str, Any]))
-async def create_chat_completion(state: State, request: ChatRequest) -> Response:
+async def create_chat_completion(state: State, request: ChatRequest, retries: RetryCount = "0") -> Response:
     """Parameters that are ignored are named in the `Tackroom-Ignored-Parameters` header."""
-    settings, ignored = request.settings(direct=request.model in state.settings.engines)
+    direct = request.model in state.settings.engines
+    settings, ignored = request.settings(direct=direct)
     history, parameters = request.history(), request.parameters()
+    attempt = Attempt(request, retries != "0", state.abandoned, direct=direct)
     model = await state.agents.model(request.model)
     envelope = {"id": f"chatcmpl-{secrets.token_hex(12)}", "created": int(time.time()), "model": request.model}
     with_usage = bool(request.stream_options and request.stream_options.include_usage)
@@ -53,7 +57,8 @@ async def create_chat_completion(state: State, request: ChatRequest) -> Response
         with as_our_errors(request.model):
             opening = model_request_stream(model, history, model_settings=settings, model_request_parameters=parameters)
             async with opening as stream:
-                yield stream
+                with attempt.reading(stream):
+                    yield stream
 
     async def chunks() -> AsyncGenerator[bytes, None]:
         async with asked() as stream:
@@ -73,14 +78,15 @@ async def create_chat_completion(state: State, request: ChatRequest) -> Response
             async for _ in stream:
                 pass
         response = _checked(stream.get(), parameters)
-        message: Chunk = {"role": "assistant", "content": _answer(response), "refusal": None}
+        message: Chunk = {"role": "assistant", "content": answer(response.parts), "refusal": None}
         if calls := _tool_calls(response):
             message |= {"content": message["content"] or None, "tool_calls": calls}
         choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": _finish_reason(response)}
         return Json({**envelope, "object": "chat.completion", "choices": [choice], "usage": _usage(response)})
 
     async def respond() -> Response:
-        response = await (_streamed(chunks) if request.stream else whole())
+        with attempt.answering():
+            response = await (_streamed(chunks) if request.stream else whole())
         if ignored:
             response.headers[IGNORED_HEADER] = ", ".join(ignored)
         return response
@@ -110,31 +116,49 @@ async def _streamed(source: Callable[[], AsyncGenerator[bytes, None]]) -> Respon
 
 
 async def _deltas(stream: StreamedResponse) -> AsyncGenerator[Chunk, None]:
-    """The agent's own tool calls have no place in this format, so a blank line stands where they were."""
-    gap = ""
+    """The agent's own tool calls have no place in this format, so a blank line stands where they were.
+
+    Nor can it take text back. A message that is begun anew in other words is sent whole once it proves to be a remark
+    before a tool call. If it is the answer, the deltas no longer add up to it, so the stream ends in an error.
+    """
+    started: set[int] = set()
+    gap, broken = "", False
     async for event in stream:
         match event:
-            case m.PartStartEvent(part=m.TextPart(content=text)):
+            case m.PartStartEvent(index=index, part=m.TextPart()) if broken or index in started:
+                broken = True
+            case m.PartStartEvent(index=index, part=m.TextPart(content=text)):
                 yield {"content": gap + text}
-                gap = "\n\n"
-            case m.PartDeltaEvent(delta=m.TextPartDelta(content_delta=text)):
+                started.add(index)
+                gap = ""
+            case m.PartDeltaEvent(delta=m.TextPartDelta(content_delta=text)) if not broken:
                 yield {"content": text}
+            case m.PartStartEvent(index=index, part=m.BaseToolCallPart()):
+                gap = "\n\n" if started else ""
+                if broken:
+                    yield {"content": gap + answer(stream.get().parts[:index])}
+                    broken = False
             case m.PartStartEvent(part=m.ThinkingPart(content=thought)) if thought:
                 yield {"reasoning_content": thought}
             case m.PartDeltaEvent(delta=m.ThinkingPartDelta(content_delta=str(thought))):
                 yield {"reasoning_content": thought}
+    if broken:
+        said = "The model's reply broke off and was begun anew, so what was streamed is not the answer. This is"
+        raise Problem(502, "answer_restarted", f"{said}:\n\n{answer(stream.get().parts)}")
 
 
 def _checked(response: m.ModelResponse, parameters: ModelRequestParameters) -> m.ModelResponse:
+    if (response.provider_details or {}).get("stop_reason") == "denied" and not response.tool_calls:
+        raise cut_short("denied")
     if not parameters.allow_text_output and not response.tool_calls:
         raise Problem(502, "invalid_output", "The model called no tool, although `tool_choice` required one.")
     return response
 
 
-def _answer(response: m.ModelResponse) -> str:
+def answer(parts: Sequence[m.ModelResponsePart]) -> str:
     """As in a `Result`, what the agent said before one of its own tool calls is no part of the answer."""
-    last = takewhile(lambda part: not isinstance(part, m.NativeToolCallPart), reversed(response.parts))
-    return "\n\n".join(reversed([part.content for part in last if isinstance(part, m.TextPart)]))
+    last = takewhile(lambda part: not isinstance(part, m.NativeToolCallPart), reversed(parts))
+    return "".join(reversed([part.content for part in last if isinstance(part, m.TextPart)]))
 
 
 def _tool_calls(response: m.ModelResponse) -> list[Chunk]:

@@ -86,9 +86,7 @@ async def new_chat_page(state: State) -> Response:
 @router.get("/chat/{id}")
 async def chat_page(state: State, id: str) -> Response:
     conversation, live = msgspec.structs.replace(state.hub.get(id)), state.hub.live(id)
-    rows: list[tuple[int, bytes]] = []
-    while page := state.hub.store.page(id, rows[-1][0] if rows else 0):
-        rows += page
+    rows = state.hub.store.events(id)
     context = {
         "section": "chat",
         "conversation": conversation,
@@ -97,7 +95,7 @@ async def chat_page(state: State, id: str) -> Response:
         "steerable": bool(live and live.session.capabilities.steer),
         "live": f"/api/sessions/{conversation.id}/events?follow=true&after={len(rows)}",
     }
-    events = (msgspec.json.decode(data) for _, data in rows)
+    events = map(msgspec.json.decode, rows)
     return await asyncio.to_thread(lambda: render(state, "chat", 200, blocks=fold(events, conversation.cwd), **context))
 
 

@@ -14,6 +14,8 @@ from starlette.responses import Response
 
 from .. import _errors as errors
 from ..board import BoardError
+from ..terminal._stops import CUT_SHORT
+from .store import NotSaved
 
 #: The Retry-After of a 429 whose end nobody has named.
 RETRY_SECONDS = 30
@@ -22,6 +24,7 @@ RETRY_SECONDS = 30
 _STATUS: dict[type[errors.TackroomError], int] = {
     errors.InvalidInput: 400,
     errors.Unsupported: 400,
+    errors.ContextOverflow: 400,
     errors.SessionNotFound: 404,
     errors.RateLimited: 429,
     errors.BudgetExceeded: 429,
@@ -29,7 +32,10 @@ _STATUS: dict[type[errors.TackroomError], int] = {
     errors.NotAuthenticated: 503,
     errors.AgentStalled: 504,
     errors.TurnTimeout: 504,
+    NotSaved: 507,
 }
+#: Clients that shorten their history on an overflow know it by OpenAI's name.
+_CODES: dict[type[errors.TackroomError], str] = {errors.ContextOverflow: "context_length_exceeded"}
 _BOARD_STATUS = {"not_found": 404, "invalid": 422, "limit": 413, "unavailable": 503, "version": 503}
 
 
@@ -59,13 +65,18 @@ class Problem(Exception):
         return Response(json.dumps(self.body()), self.status, self.headers, "application/json")
 
 
+def cut_short(stop_reason: str) -> Problem:
+    """For an API that could only call such a turn a success."""
+    return Problem(403 if stop_reason == "denied" else 502, stop_reason, CUT_SHORT[stop_reason])
+
+
 def problem_for(error: BaseException) -> Problem | None:
     """`None` for a fault of our own."""
     match error:
         case Problem():
             return error
         case errors.TackroomError():
-            code = re.sub(r"(?<!^)(?=[A-Z])", "_", type(error).__name__).lower()
+            code = _CODES.get(type(error)) or re.sub(r"(?<!^)(?=[A-Z])", "_", type(error).__name__).lower()
             problem = Problem(_STATUS.get(type(error), 502), code, str(error))
             if isinstance(error, errors.RateLimited) and error.reset_at:
                 problem.headers["Retry-After"] = str(

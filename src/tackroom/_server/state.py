@@ -1,6 +1,7 @@
 """Everything that a route can reach."""
 
 import asyncio
+from collections import deque
 from typing import Annotated
 
 from fastapi import Depends, Request
@@ -8,6 +9,7 @@ from fastapi import Depends, Request
 from ..board import Board
 from .agents import Agents
 from .hub import Hub
+from .openai_retries import MOST_ABANDONED
 from .settings import Settings
 from .store import Store
 from .team import Team
@@ -21,6 +23,7 @@ class ServerState:
         self.agents = Agents(settings)
         self.hub = Hub(settings, Store(settings.conversations, exclusive=True), self.agents)
         self.team = Team(settings)
+        self.abandoned = deque[bytes](maxlen=MOST_ABANDONED)
 
     async def stop(self) -> None:
         """End every agent and every stream, so that the open connections can finish."""

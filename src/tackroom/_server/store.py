@@ -1,15 +1,16 @@
 """Conversations on disk, as numbered events. Every reader has only a cursor, so a slow one costs no memory."""
 
+import contextlib
 import os
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Generator, Iterator, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
 import msgspec
 from msgspec import Struct
 
-from .._errors import InvalidInput
+from .._errors import InvalidInput, TackroomError
 
 FORMAT = 1
 _APPLICATION = int.from_bytes(b"TkRm")
@@ -42,10 +43,21 @@ class Conversation(Struct, kw_only=True):
     updated_at: datetime = msgspec.field(default_factory=lambda: datetime.now(UTC))
 
 
+class NotSaved(TackroomError):
+    """The file cannot be written, as when the disk is full."""
+
+
 class Store:
-    """Calls block, but only briefly: a commit in WAL mode does not wait for the disk."""
+    """Calls block, but only briefly: a commit in WAL mode does not wait for the disk.
+
+    What `save` and `append` cannot write is kept in memory, and read from there, until a `flush` succeeds.
+    """
 
     def __init__(self, path: Path, *, exclusive: bool = False) -> None:
+        self._path = path
+        self._records: dict[str, Conversation] = {}
+        self._events: dict[str, list[bytes]] = {}
+        self._failing = False
         try:
             path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
             os.close(os.open(path, os.O_CREAT | os.O_RDONLY, 0o600))
@@ -74,47 +86,97 @@ class Store:
         self._db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;" + _SCHEMA)
 
     def close(self) -> None:
+        with contextlib.suppress(NotSaved):
+            self.flush()
         self._db.close()
+
+    def flush(self) -> None:
+        """Raises `NotSaved` unless everything so far is in the file."""
+        self._failing = True
+        with self._writing():
+            for id, record in self._records.items():
+                row = (id, record.updated_at.isoformat(), msgspec.json.encode(record))
+                self._db.execute("INSERT OR REPLACE INTO conversations VALUES (?, ?, ?)", row)
+            for id, events in self._events.items():
+                rows = ((id, number, data) for number, data in enumerate(events, self._last_written(id) + 1))
+                self._db.executemany("INSERT INTO events VALUES (?, ?, ?)", rows)
+        self._records, self._events, self._failing = {}, {}, False
 
     def save(self, conversation: Conversation) -> None:
         conversation.updated_at = datetime.now(UTC)
-        row = (conversation.id, conversation.updated_at.isoformat(), msgspec.json.encode(conversation))
-        with self._db:
-            self._db.execute("INSERT OR REPLACE INTO conversations VALUES (?, ?, ?)", row)
+        self._records[conversation.id] = conversation
+        self._try_to_flush()
 
     def get(self, id: str) -> Conversation | None:
+        if id in self._records:
+            return self._records[id]
         row = self._db.execute("SELECT data FROM conversations WHERE id = ?", (id,)).fetchone()
         return msgspec.json.decode(row[0], type=Conversation) if row else None
 
     def latest(self, limit: int = -1, offset: int = 0) -> list[Conversation]:
         rows = self._db.execute(
-            "SELECT data FROM conversations ORDER BY updated_at DESC LIMIT ? OFFSET ?", (limit, offset)
+            "SELECT id, data FROM conversations ORDER BY updated_at DESC LIMIT ? OFFSET ?", (limit, offset)
         )
-        return [msgspec.json.decode(data, type=Conversation) for (data,) in rows]
+        return [self._records.get(id) or msgspec.json.decode(data, type=Conversation) for id, data in rows]
 
     def delete(self, id: str) -> None:
-        with self._db:
+        self._records.pop(id, None)
+        self._events.pop(id, None)
+        with self._writing():
             self._db.execute("DELETE FROM events WHERE conversation = ?", (id,))
             self._db.execute("DELETE FROM conversations WHERE id = ?", (id,))
 
     def last_event(self, id: str) -> int:
-        return self._db.execute("SELECT max(id) FROM events WHERE conversation = ?", (id,)).fetchone()[0] or 0
+        return self._last_written(id) + len(self._events.get(id, ()))
 
     def append(self, id: str, events: Sequence[bytes]) -> None:
         """Add events, in their JSON form. They are numbered from 1 with no gap."""
-        rows = ((id, number, data) for number, data in enumerate(events, self.last_event(id) + 1))
-        with self._db:
-            self._db.executemany("INSERT INTO events VALUES (?, ?, ?)", rows)
+        self._events.setdefault(id, []).extend(events)
+        self._try_to_flush()
+
+    def finish(self, id: str, event: bytes) -> None:
+        """Add an event that may be seen only if it is in the file, with all before it. Otherwise raise `NotSaved`."""
+        self._events.setdefault(id, []).append(event)
+        try:
+            self.flush()
+        except NotSaved:
+            self._events[id].pop()
+            raise
 
     def page(self, id: str, after: int) -> list[tuple[int, bytes]]:
         """The next events, with their numbers."""
         rows, size = [], 0
-        cursor = self._db.execute(
-            "SELECT id, data FROM events WHERE conversation = ? AND id > ? ORDER BY id", (id, after)
-        )
-        for row in cursor:
-            rows.append(row)
-            if (size := size + len(row[1])) > PAGE:
-                break
-        cursor.close()
+        with contextlib.closing(self._rows(id, after)) as following:
+            for row in following:
+                rows.append(row)
+                if (size := size + len(row[1])) > PAGE:
+                    break
         return rows
+
+    def events(self, id: str) -> list[bytes]:
+        return [data for _, data in self._rows(id, 0)]
+
+    def _rows(self, id: str, after: int) -> Generator[tuple[int, bytes], None, None]:
+        query = "SELECT id, data FROM events WHERE conversation = ? AND id > ? ORDER BY id"
+        with contextlib.closing(self._db.execute(query, (id, after))) as cursor:
+            yield from cursor
+        if unwritten := self._events.get(id):
+            written = self._last_written(id)
+            start = max(after, written)
+            yield from enumerate(unwritten[start - written :], start + 1)
+
+    def _last_written(self, id: str) -> int:
+        return self._db.execute("SELECT max(id) FROM events WHERE conversation = ?", (id,)).fetchone()[0] or 0
+
+    def _try_to_flush(self) -> None:
+        if not self._failing:  # Otherwise each event of a turn would try to write all those before it.
+            with contextlib.suppress(NotSaved):
+                self.flush()
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            with self._db:
+                yield
+        except sqlite3.OperationalError as error:
+            raise NotSaved(f"Cannot save the conversation in {self._path}: {error}. Free some space.") from None

@@ -6,7 +6,8 @@ from typing import Any
 
 Block = dict[str, Any]
 
-_SHOWN = ("prompt", "question", "notice", "retry", "handoff", "error", "done")
+_SHOWN = ("prompt", "question", "notice", "handoff", "error", "done")
+_ENDS_A_MESSAGE = ("prompt", "tool_call", "handoff", "error", "done")
 
 
 def fold(events: Iterable[Block], cwd: str | None) -> list[Block]:
@@ -15,16 +16,31 @@ def fold(events: Iterable[Block], cwd: str | None) -> list[Block]:
     calls: dict[str, Block] = {}
     asked: dict[str, Block] = {}
     plan: Block | None = None
+    #: The main agent's text, for as long as a retry could go on with it, and whether one has begun.
+    message: Block | None = None
+    retried = False
     for event in events:
         if cwd and not event["type"].endswith("_delta"):
             event = _relative(event, cwd.rstrip("/") + "/")
+        if event["type"] in _ENDS_A_MESSAGE and not event.get("parent_id") and not event.get("steer"):
+            message = None
         match event["type"]:
+            case "text_delta" if message and retried and not event.get("parent_id"):
+                message["parts"].append(event["text"])
+                blocks = [*(block for block in blocks if block is not message), message]
+                retried = False
             case "text_delta" | "thinking_delta" as kind:
                 last = blocks[-1] if blocks else {}
                 if last.get("type") == kind and last.get("parent_id") == event.get("parent_id"):
                     last["parts"].append(event["text"])
                 else:
                     blocks.append(event | {"parts": [event["text"]]})
+                if kind == "text_delta" and not event.get("parent_id"):
+                    message, retried = blocks[-1], False
+            case "retry":
+                _take_back(blocks, len(event.get("discarded", "")))
+                blocks.append(dict(event))
+                retried = True
             case "tool_call":
                 blocks.append(call := event | {"status": "running", "output": "", "diff": None, "request": None})
                 calls[event["id"]] = call
@@ -47,6 +63,17 @@ def fold(events: Iterable[Block], cwd: str | None) -> list[Block]:
                 elif kind == "prompt":
                     plan = None
     return blocks
+
+
+def _take_back(blocks: list[Block], length: int) -> None:
+    """Cuts this many characters off the end of the main agent's text."""
+    for block in reversed(blocks):
+        if length <= 0:
+            return
+        if block["type"] == "text_delta" and not block.get("parent_id"):
+            text = "".join(block["parts"])
+            block["parts"] = [text[:-length]]
+            length -= len(text)
 
 
 def _relative(event: Block, folder: str) -> Block:
