@@ -60,6 +60,12 @@ def test_a_stronger_policy_drops_allow_rules_and_never_deny_rules(resolved, user
     assert resolved("--permissions", "deny")[0].options.permissions == library.Rules([], ["edit:secret"], "deny")
 
 
+def test_a_projects_deny_rules_hold_before_it_is_trusted(resolved, project):
+    (project / "tackroom.toml").write_text('deny = ["read:.env"]\nallow = ["shell"]\n')
+    permissions = resolved("-a", "claude", "--permissions", "edit")[0].options.permissions
+    assert permissions == library.Rules([], ["read:.env"], "edit")
+
+
 def test_a_project_sets_little_until_its_exact_content_is_trusted(resolved, project, isolated, capsys):
     config, servers = project / "tackroom.toml", project / ".mcp.json"
     text = 'agent = "claude"\nmodel = "m"\npermissions = "allow"\nmcp_servers = ".mcp.json"\n'

@@ -26,7 +26,7 @@ def command(cwd: Path, revoke: bool) -> None:
     """Accept this project's tackroom.toml, as it is now.
 
     Read the file first: it can run programs and grant permissions. Until it is trusted, and again after any change to
-    it, it sets only the agent, the model, the effort and the timeouts.
+    it, it sets only the agent, the model, the effort, the timeouts and deny rules.
     """
     path = files.project_file(cwd)
     if path and revoke:

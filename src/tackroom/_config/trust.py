@@ -10,8 +10,9 @@ import msgspec
 from .._errors import InvalidInput
 from .files import LARGEST, Config
 
-#: All that a file may set before it is trusted. None of these runs a program or sends anything elsewhere.
-HARMLESS = ("agent", "model", "effort", "timeout", "idle_timeout")
+#: All that a file may set before it is trusted. None of these runs a program or sends anything elsewhere, and
+#: deny rules only add to the user's.
+HARMLESS = ("agent", "model", "effort", "timeout", "idle_timeout", "deny")
 VERSION = 1
 
 
