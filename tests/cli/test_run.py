@@ -126,6 +126,23 @@ def test_a_pipe_that_was_left_open_does_not_hang_it(fake, project):
         assert b"left out" in process.stderr.read()
 
 
+@pytest.mark.slow
+def test_slow_input_is_waited_for_in_a_pipeline_and_is_never_lost_in_silence(fake, project):
+    agent = fake(lambda request: [Say("Seen")] if "late" in request.prompt else [Hold(), Say("Not seen")])
+    with (
+        subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as slow,
+        subprocess.Popen([*RUN, "Piped"], **PIPES | {"stdin": slow.stdout}) as piped,
+        subprocess.Popen([*RUN, "Called"], **PIPES | {"stdin": subprocess.PIPE}) as called,
+    ):
+        assert agent.holding.wait(60)  # The one that we called has given up waiting.
+        for process in (slow, called):
+            process.stdin.write(b"late")
+            process.stdin.close()
+        agent.release()
+        assert (called.wait(60), b"too late" in called.stderr.read()) == (1, True)
+        assert (piped.wait(60), piped.stdout.read()) == (0, b"Seen\n")
+
+
 def test_a_reader_that_leaves_ends_it_quietly(fake, project, no_leftovers):
     agent = fake([Say("a", more=True), Hold(), Say("b")])
     with subprocess.Popen([*RUN, "--json", "Hello"], **PIPES) as process:

@@ -1,8 +1,11 @@
 """Piped input, which joins a prompt."""
 
+import contextlib
+import glob
 import os
 import select
 import sys
+from pathlib import Path
 
 from .._errors import InvalidInput
 from ._failures import warn
@@ -17,7 +20,7 @@ def piped_text(*, expected: bool) -> str:
     if sys.stdin is None or os.isatty(0):
         return ""
     if sys.platform != "win32" and not select.select([0], [], [], WAIT)[0]:
-        if not expected and not os.isatty(2):
+        if not expected and not os.isatty(2) and not _in_a_pipeline():
             warn(
                 f"Nothing came on standard input in {WAIT} s, so it is left out. End the prompt with - to wait for it."
             )
@@ -32,3 +35,24 @@ def piped_text(*, expected: bool) -> str:
     if b"\0" in data:
         raise InvalidInput("Standard input is not UTF-8 text. Save it in a file, and name that in the prompt.")
     return data.decode("utf-8-sig", errors="replace")
+
+
+def came_late() -> bool:
+    """Whether standard input was left out for its silence, and has had something to say since."""
+    if sys.platform == "win32" or sys.stdin is None or os.isatty(0):
+        return False
+    return bool(select.select([0], [], [], 0)[0] and os.read(0, 1))
+
+
+def _in_a_pipeline() -> bool:
+    """Whether our input is the output of a program that did not start us, as in `make | tackroom`. Only Linux tells."""
+    pipe, callers, pid = os.fstat(0), set(), str(os.getpid())
+    with contextlib.suppress(OSError):
+        while pid != "0":
+            callers.add(pid)
+            pid = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[1].decode()
+    for link in glob.iglob("/proc/[0-9]*/fd/1"):
+        with contextlib.suppress(OSError):
+            if link.split("/")[2] not in callers and os.readlink(link) == f"pipe:[{pipe.st_ino}]":
+                return True
+    return False

@@ -18,7 +18,7 @@ from ..terminal._text import one_line
 from ._agent_options import Chosen, agent_options
 from ._failures import INTERRUPTED
 from ._interrupts import run_async
-from ._stdin import piped_text
+from ._stdin import came_late, piped_text
 from ._turns import agents_for, cancellable, report_refusals
 
 LARGEST_SCHEMA = 2**20
@@ -67,6 +67,8 @@ def command(words: tuple[str, ...], chosen: Chosen, schema: Path | None, as_json
         raise click.exceptions.Exit(INTERRUPTED)
     if result.stop_reason in CUT_SHORT:
         raise click.ClickException(CUT_SHORT[result.stop_reason])
+    if came_late():
+        raise click.ClickException("Standard input came too late for the agent. End the prompt with - to wait for it.")
 
 
 async def _take(turn: Turn[Any], terminal: Terminal, *, as_json: bool, print_answer: bool) -> Result[Any]:
