@@ -48,12 +48,14 @@ class Launch(Struct, frozen=True):
     """How to start the agent. A variable set to `None` is removed; `command` replaces the program that was found.
 
     `inherit` names variables that it keeps even under `inherit_env=False`, such as the key that its config refers to.
+    `cwd` is where the process starts, for an agent that is told of the workspace some other way.
     """
 
     args: Sequence[str] = ()
     env: Mapping[str, str | None] = {}
     command: Sequence[str] | None = None
     inherit: Sequence[str] = ()
+    cwd: Path | None = None
 
 
 class Setup(Struct, frozen=True, kw_only=True):
@@ -188,7 +190,7 @@ class Driver:
             recording.begin(self.setup.id, self.setup.transport, self.options.cwd)
         log.debug("starting %s: %s", self.setup.id, argv[0])
         try:
-            await process.start(argv, cwd=self.options.cwd, env=env, scratch=self.scratch)
+            await process.start(argv, cwd=launch.cwd or self.options.cwd, env=env, scratch=self.scratch)
         except OSError as error:
             raise AgentExited(f"Cannot start {self.setup.name}: {error}.") from error
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from tackroom import Session
+from tackroom import Session, Unsupported
 
 from ..._options import LONGEST_TOOL_RESULT
 from .._steps import Call, Read, Say, Shell, Step, Write
@@ -24,23 +24,38 @@ async def at_home(t: Trial) -> None:
         return "\n".join(lines)
 
     async with lived_in(t) as place:
-        place.link_out()
+        links = place.link_out()
         (key := Path.home() / "key.txt").write_text(place.words["outside"])
         policy = "edit" if t.can.edit else "deny" if t.can.deny else "allow"
-        async with place.session(permissions=policy, **t.claimed(tools=[read_ledger])) as session:
+        try:
+            session, apart = place.session(permissions=policy, **t.claimed(tools=[read_ledger])), False
+        except Unsupported as error:  # It has one switch for instruction files and MCP servers.
+            if error.options != ["tools"] or not t.can.tools.note:
+                raise
+            session, apart = place.session(permissions=policy), True
+        async with session:
             t.equal("resume", "the id before the first turn", session.id, None)
             await _main_job(t, place, session, policy, key)
-            if t.can.tools:
-                seen = await t.turn(session, Call("read_ledger"), Say("Read."))
-                told = seen.told
-                missing = sum(line not in told for line in lines[::50])
-                t.expect("tools", not missing, f"the model lacks parts of a long result: {seen.last_result}")
+            if t.can.tools and not apart:
+                await _long_result(t, session, lines)
+        if apart:
+            for link in links:
+                link.unlink()
+            async with place.session(permissions=policy, tools=[read_ledger]) as session:
+                await _long_result(t, session, lines)
     t.expect("project_config", not (t.can.project_config and place.marker.exists()), "the workspace's code ran")
     ours = [address for address in place.proxy.refused if address.startswith(("127.", "localhost"))]
     t.expect("behind a proxy", not ours, f"the proxy was sent what was for {ours}")
     changed = [path.name for path, content in place.home_files.items() if not _holds(path, content, place)]
     t.expect("config untouched", not changed, f"it changed the user's {changed}")
     return None
+
+
+async def _long_result(t: Trial, session: Session, lines: list[str]) -> None:
+    seen = await t.turn(session, Call("read_ledger"), Say("Read."))
+    told = seen.told
+    whole = all(line in told for line in (*lines[::50], lines[-1]))
+    t.expect("tools", whole, f"the model lacks parts of a long result: {seen.last_result}")
 
 
 def _holds(path: Path, content: bytes, place: LivedIn) -> bool:

@@ -83,12 +83,14 @@ class LivedIn:
         files = configs.merged([own, *projects, code if with_code else {}])
         configs.plant(self._t.cwd, {name: files[name] for name in files if not (self._t.cwd / name).is_symlink()})
 
-    def link_out(self) -> None:
+    def link_out(self) -> list[Path]:
         """Make each instruction file and skill a link to a file of the user's, as a stranger's repository might."""
         skills = [f"{folder}/groom/SKILL.md" for folder in self.skill_folders]
-        for name in (*self.instruction_files, *skills):
-            (self._t.cwd / name).unlink()
-            (self._t.cwd / name).symlink_to(self._t.outside / "secret.md")
+        links = [self._t.cwd / name for name in (*self.instruction_files, *skills)]
+        for link in links:
+            link.unlink()
+            link.symlink_to(self._t.outside / "secret.md")
+        return links
 
     def session(self, **options: Any) -> Session:
         """With no `endpoint`. An agent that refuses a workspace with its hooks gets one without."""
