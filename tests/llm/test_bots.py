@@ -206,6 +206,12 @@ async def test_a_large_diff_is_split_and_what_was_missed_is_named(monkeypatch):
         await review(DIFF, engine=FakeAgent([Fail(429)]))
 
 
+async def test_a_diff_that_ends_after_a_header_is_not_complete():
+    diff = DIFF + "diff --git a/cut.py b/cut.py\nindex 1234567..89abcde 100644\n--- a/cut.py\n"
+    reviewed = await review(diff, engine=FakeAgent([answer(findings=[])]))
+    assert [gap.file for gap in reviewed.gaps] == ["cut.py"]
+
+
 async def test_no_stranger_is_assigned_and_no_empty_plan_returned():
     with pytest.raises(tackroom.InvalidOutput):
         await triage(

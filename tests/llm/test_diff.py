@@ -54,6 +54,7 @@ def test_renames_binary_files_crlf_and_quoted_paths_are_read(diff, saved):
     }
     assert [path for path, file in files.items() if file.binary] == ["logo.png", "my logo.png"]
     assert {path for path, file in files.items() if "renamed" in file.heading} == {"moved", "new name.py", "new è"}
+    assert not any(file.cut for file in files.values())
     assert files["a/new file"].heading == "File: a/new file (new)"
     assert files["new name.py"].heading == "File: new name.py (renamed from old.py)"
 

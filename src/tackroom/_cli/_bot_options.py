@@ -12,6 +12,7 @@ import click
 from .._errors import InvalidInput, suggestion
 from .._events import to_json
 from .._options import AgentConfig, Endpoint
+from .._permissions import Rules
 from .._session.choice import AUTO
 from ._agent_options import Chosen, agent_options
 from ._failures import warn
@@ -36,7 +37,7 @@ def bot_options(*, several: bool = False) -> Callable[[Callable[..., Any]], Call
             multiple=True,
             help=_ENGINE + (" Repeat it to use several at once." if several else ""),
         )
-        @agent_options()
+        @agent_options(deny=True)
         @click.option("--mcp-config", metavar="FILE", help="MCP servers for the bot, in the shape of .mcp.json.")
         @functools.wraps(function)
         def command(chosen: Chosen, named: Sequence[str], mcp_config: str | None, **arguments: Any) -> Any:
@@ -62,11 +63,13 @@ def _engine(chosen: Chosen, names: Sequence[str]) -> "Engine":
     pydantic_ai.BANNER_ENABLED = False  # Its banner would also check for a new version online.
     head = names[0].strip().partition(":")[0]
     if len(names) > 1 or head in chosen.ids() or head.lower() in (AUTO, *chosen.ids()):
-        return chosen.agent(names)
+        return chosen.agent(names, instead="deny", allow_rules=False)
     if not is_api(names[0]):
         hint = f"{suggestion(head, chosen.ids())} A model follows its agent or API, as in claude:opus or openai:MODEL."
         raise InvalidInput(f"There is no agent or API called {head!r}. {hint}")
-    flags = dict(chosen._flags)  # What the config files set is meant for agents.
+    flags = dict(chosen._flags)  # But for their deny rules, what the config files set is meant for agents.
+    flags.pop("deny", None)
+    flags["permissions"] = Rules(deny=chosen.deny_rules())
     if "endpoint" in flags:
         flags["endpoint"] = Endpoint(flags["endpoint"], os.environ.get("TACKROOM_API_KEY") or None)
     return AgentConfig(names[0], **flags)

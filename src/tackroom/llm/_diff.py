@@ -22,12 +22,17 @@ _GIT_HEADER = re.compile(
 )
 #: The usual prefixes of a file's two names, and those of `diff.mnemonicPrefix`.
 _PREFIX = re.compile(r"[abciow12]/")
+#: The header's line for new contents, unless they are none, or those of an empty file in SHA-1 or SHA-256.
+_NEW_CONTENTS = re.compile(r"^index \w+\.\.(?!0{7}|e69de29|473a0f4)", re.MULTILINE)
 _LONGEST_HEADER = 10_000
 _NOWHERE = "/dev/null"
 
 
 class File(Struct, frozen=True):
-    """`numbers` are the lines that the diff shows, counted in the new version."""
+    """`numbers` are the lines that the diff shows, counted in the new version.
+
+    It is `cut` where its header says that its text changed, and no change follows.
+    """
 
     path: str
     old_path: str
@@ -35,6 +40,7 @@ class File(Struct, frozen=True):
     rows: list[str]
     numbers: frozenset[int]
     binary: bool
+    cut: bool
 
     @property
     def fits(self) -> bool:
@@ -153,7 +159,8 @@ def _file(patch: PatchedFile) -> File:
                 text = line.value.removesuffix("\n")
                 rows.append(f"{line.target_line_no or '':>6} {line.line_type}{text}")
     heading = f"File: {path}" + (f" ({said})" if said else "")
-    return File(path, old_path, heading, rows, frozenset(numbers), patch.is_binary_file)
+    cut = not (rows or patch.is_binary_file) and bool(_NEW_CONTENTS.search(str(patch.patch_info)))
+    return File(path, old_path, heading, rows, frozenset(numbers), patch.is_binary_file, cut)
 
 
 def _quoted(path: str) -> str:

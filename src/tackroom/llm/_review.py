@@ -143,6 +143,8 @@ class _Tree:
     async def why_unreadable(self, file: _diff.File) -> str | None:
         if not file.fits:
             return f"It has a line of about {_diff.LARGEST_PART:,} characters or more."
+        if file.cut:
+            return "The diff has its header, but not its changes. Make it again with `git diff`."
         if file.binary and file.path in self._tracked:
             contents = await self._tracked.read(file.path, SAMPLE)
             if contents and is_text(contents):
