@@ -71,3 +71,14 @@ async def test_a_deleted_folder_is_listed_and_then_refused(tmp_path, no_leftover
         assert (await session.run("Go")).changed_files == ["a", "b"]
         with pytest.raises(tackroom.InvalidInput, match="no longer exists"):
             await session.run("Again")
+
+
+async def test_a_session_reads_an_untracked_file_once(tmp_path, no_leftovers):
+    reads, repo = tmp_path / "reads", tmp_path / "repo"
+    sh(f"git init -q repo; cd repo; git config filter.count.clean 'echo >> {reads}; cat'", tmp_path)
+    sh("echo 'large filter=count' > .gitattributes; echo 1 > large; touch -t 202001010000 large", repo)
+    turns = ["touch a.out", "echo '*.out' > .gitignore", "echo 2 > a.out"]
+    fake = FakeAgent([step for command in turns for step in (Shell(command), Say("Done."))])
+    async with tackroom.session(fake, cwd=repo, permissions="allow", track_changes=True) as session:
+        assert [(await session.run("Go")).changed_files for _ in turns] == [["a.out"], [".gitignore"], []]
+    assert reads.read_text() == "\n"

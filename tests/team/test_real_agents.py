@@ -78,15 +78,15 @@ def test_a_person_answers_from_the_command_line_and_a_message_arrives_mid_turn(p
     assert [(comment.member, comment.text) for comment in project.board.comments(1)] == [("builder", "Nearly there")]
 
 
-def test_a_turn_that_a_refusal_ended_is_prompted_to_go_on(project, model_server):
+def test_a_turn_that_a_refusal_ended_goes_on(project, model_server):
     model_server.play(
         lambda request: [Write("it", "x"), Say("Done")] if "refused" in request.prompt else [Shell("touch x")]
     )
     project.lead.add("Build it")
     project.team(members={"builder": member("copilot", model_server)})
     project.run()
-    ends = [entry.data["result"] for entry in project.board.transcript(1) if entry.data["type"] == "done"]
-    assert [end["stop_reason"] for end in ends] == ["denied", "done"]
+    (end,) = [entry.data["result"] for entry in project.board.transcript(1) if entry.data["type"] == "done"]
+    assert end["stop_reason"] == "done" and len(end["denied"]) == 1
     assert project.files() == ["README.md", "it"]
 
 

@@ -11,8 +11,7 @@ from tests.team.project import eventually, git
 
 pytestmark = pytest.mark.real
 
-# A trial merge is the only time that HEAD is detached.
-CHECK = "if git symbolic-ref -q HEAD; then gate checks; else gate merge; fi"
+CHECK = "if git rev-parse -q --verify HEAD^2; then gate merge; else gate checks; fi"
 GATES = ("turn", "checks", "merge", "pushed")
 
 
@@ -64,6 +63,8 @@ def assert_finished_once(project, remote):
 @pytest.mark.parametrize("gate", GATES)
 def test_a_killed_workers_task_is_taken_over(shared_project, model_server, gate):
     first, second, remote = stop_at(shared_project, model_server, gate)
+    if gate == "turn":  # What the turn has used so far is on the board, where a killed worker cannot lose it.
+        eventually(lambda: any(spend.tokens for spend in shared_project.board.spend()), 30)
     first.kill()
     first.communicate()
     shared_project.finish(second)

@@ -21,11 +21,28 @@ from .crew import Crew, tokens
 from .seating import all_can, session_options
 from .transcript import Transcript
 
-#: How often one prompt is followed up, because its turn was cut short or messages came meanwhile.
+#: How often one prompt is followed up, because messages came meanwhile.
 FOLLOW_UPS = 5
 _POLL_SECONDS = 0.25
 # The team itself claims, moves and records reviews, and passes messages on.
 _BOARD_TOOLS = ("list_tasks", "show_task", "comment_on_task", "attach_text", "read_attachment", "send_message")
+
+
+class _Spend:
+    """One turn's usage, written to the board as it grows: other workers count it, and it outlives a killed one."""
+
+    def __init__(self, crew: Crew, desk: Desk) -> None:
+        self._crew, self._desk = crew, desk
+        self.usage: Usage | None = None
+        self._written: Usage | None = None
+        self._row: int | None = None
+
+    async def write(self, *, final: bool = False) -> None:
+        if (usage := self.usage) and (final or usage != self._written):
+            self._written = usage
+            self._row = await asyncio.to_thread(
+                self._desk.record_spend, self._crew.run_id, tokens(usage), usage.cost_usd, self._row, final=final
+            )
 
 
 class Conversation:
@@ -47,15 +64,12 @@ class Conversation:
         self.acted = asyncio.Event()
 
     async def say(self, prompt: str, output: Any = None) -> Result[Any]:
-        """Prompt the agent, and keep it going until it has finished and has had its messages."""
+        """Prompt the agent, and pass on the messages that came during its turn."""
         for _ in range(1 + FOLLOW_UPS):
             result = await self._say_once(prompt, output)
-            if result.stop_reason != "done":
-                prompt = prompts.GO_ON
-            elif await asyncio.to_thread(self._desk.member.inbox):
-                prompt = ""
-            else:
+            if result.stop_reason != "done" or not await asyncio.to_thread(self._desk.member.inbox):
                 break
+            prompt = ""
         return result
 
     async def aclose(self) -> None:
@@ -80,48 +94,47 @@ class Conversation:
         return await self._turn(self._session, prompt, output, briefing)
 
     async def _turn(self, session: Session, prompt: str, output: Any, briefing: str = "") -> Result[Any]:
-        crew, name = self._crew, self._desk.member.name
         received = await asyncio.to_thread(self._desk.member.inbox)
         prompt = "\n\n".join(filter(None, [prompt, prompts.messages(received)])) or prompts.GO_ON
         if briefing:  # kept out of the transcript, from which the next briefing is made
             self._transcript.add(Notice("A new conversation takes over, and is told what has happened so far."))
         self._transcript.prompt(prompt)
         await self._flush(session)
-        ended = asyncio.Event()
+        ended, spend = asyncio.Event(), _Spend(self._crew, self._desk)
         try:
             async with session.stream(f"{briefing}\n\n{prompt}".lstrip(), output=output) as turn:
                 await asyncio.to_thread(self._desk.member.mark_read, [message.id for message in received])
-                attendant = asyncio.create_task(self._attend(session, turn, ended))
+                attendant = asyncio.create_task(self._attend(session, turn, spend, ended))
                 try:
-                    await self._read(turn)
+                    await self._read(turn, spend)
                 finally:
                     ended.set()
                     await attendant
-            crew.in_flight[name] = turn.result.usage
+            spend.usage = turn.result.usage
             return turn.result
         except TackroomError as error:
             self._transcript.add(Notice(str(error), "warning"))
             if error.partial and tokens(error.partial.usage):
-                crew.in_flight[name] = error.partial.usage
+                spend.usage = error.partial.usage
             raise
         finally:
-            if usage := crew.in_flight.pop(name, None):
-                await asyncio.to_thread(self._desk.record_spend, crew.run_id, tokens(usage), usage.cost_usd)
+            await spend.write(final=True)
             await self._flush(session)
 
-    async def _read(self, turn: Turn[Any]) -> None:
+    async def _read(self, turn: Turn[Any], spend: _Spend) -> None:
         async for event in turn:
             self._transcript.add(event)
             if isinstance(event, UsageUpdate) and event.usage != Usage():
-                self._crew.in_flight[self._desk.member.name] = event.usage
+                spend.usage = event.usage
             elif isinstance(event, ToolResult):
                 self.acted.set()
 
-    async def _attend(self, session: Session, turn: Turn[Any], ended: asyncio.Event) -> None:
+    async def _attend(self, session: Session, turn: Turn[Any], spend: _Spend, ended: asyncio.Event) -> None:
         """While the turn runs: keep the board up to date, pass messages on, and hold the team to its budget."""
         try:
             while not await is_set_within(ended, _POLL_SECONDS):
                 await self._flush(session)
+                await spend.write()
                 if spent := await asyncio.to_thread(self._crew.over_budget):
                     raise spent
                 if session.capabilities.steer and (received := await asyncio.to_thread(self._desk.member.inbox)):

@@ -4,13 +4,14 @@ import asyncio
 import os
 import socket
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 from .._errors import BudgetExceeded, NotAuthenticated, NotInstalled, RateLimited, TackroomError, Unsupported
 from .._events import Usage
+from .._workspace.repository import Repository
 from ..board import Worker
 from ..board._ledger import Ledger
 from .config import Role, Seat, Team
-from .git import Repository
 
 #: Errors that another try on this machine would only meet again.
 UNUSABLE = (NotInstalled, NotAuthenticated, Unsupported)
@@ -49,8 +50,8 @@ class Crew:
         self.run_id: int | None = None
         #: The members whose agents cannot run here, and why.
         self.benched: dict[str, TackroomError] = {}
-        #: What the turns that are running have used so far, by member.
-        self.in_flight: dict[str, Usage] = {}
+        #: By done task, the folders that are still there only if they hold something that was not merged.
+        self.kept: dict[int, list[Path]] = {}
 
     def usable(self, role: Role) -> list[Seat]:
         return [seat for seat in self.team.seats(role) if seat.name not in self.benched]
@@ -77,8 +78,6 @@ class Crew:
         if team.token_budget is None and team.cost_budget_usd is None:
             return None
         used, cost = self.ledger.spent(self.run_id)
-        for usage in list(self.in_flight.values()):
-            used, cost = used + (tokens(usage) or 0), cost + (usage.cost_usd or 0)
         if team.token_budget is not None and used >= team.token_budget:
             return TeamBudgetSpent(f"The team has used {used:,} tokens, and its budget is {team.token_budget:,}.")
         if team.cost_budget_usd is not None and cost >= team.cost_budget_usd:

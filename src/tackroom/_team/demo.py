@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from ..testing import Edit, ModelRequest, Read, Say, Step, Write
-from .git import environment
+from .environment import environment
 
 GOAL = "Make a command that converts lengths and temperatures"
 CHECK = "sh test.sh"

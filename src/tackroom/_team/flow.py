@@ -7,9 +7,11 @@ Stage = Literal["build", "check", "review", "merge", "give_up", "close"]
 
 
 class Progress(TypedDict, total=False):
-    """What one stage tells the next. It is stored, so a change here needs a new `durable.VERSION`."""
+    """What one stage tells the next. It is stored, so a key that goes or changes needs a new `durable.VERSION`."""
 
     commit: str
+    #: Files that the commit lacks and that may be part of the work, which a worker on another machine would not see.
+    undecided: list[str]
     #: What the builder must put right.
     feedback: str
     #: Whether the builder needs the team's latest work in its folder for that.

@@ -7,18 +7,23 @@ import logging
 from collections.abc import AsyncIterator
 
 from .._errors import TackroomError
+from .._workspace.checkouts import Conflict, clean_checkout, merge_commit
+from .._workspace.checks import Check, run_checks
+from .._workspace.git import GitError
+from .._workspace.index import GITLINK
+from .._workspace.submodules import MissingSubmodule
+from .._workspace.worktree import Commit, Worktree
 from ..board import Attempt, BoardError, Task
 from ..board._ledger import Desk
+from ..board._limits import MAX_TEXT, recorded
 from . import prompts, workplace
-from .checks import run_checks
 from .config import CHECKS
 from .conversation import Conversation, is_set_within
 from .crew import Crew, TeamBudgetSpent
+from .environment import environment
 from .flow import Progress, Stage
-from .git import GitError
-from .review import review
+from .review import Verdict, record, review
 from .transcript import briefing
-from .worktree import Worktree
 
 log = logging.getLogger("tackroom")
 
@@ -37,6 +42,7 @@ class Job:
         builders = crew.team.seats("build")
         # A worker whose file names other members can still take a task over.
         self._seat = next((seat for seat in builders if seat.name == attempt.member), builders[0])
+        self._checkout = workplace.checkout_name(attempt)
         self._is_set_up = self._knows_task = False
         self._stuck: str | None = None
         self._last_words = ""
@@ -82,16 +88,16 @@ class Job:
         if self.attempt.number > 1:
             entries = await asyncio.to_thread(self._crew.board.transcript, self.attempt.task_id)
             tip = await self._repository.tip()
-            changed = await self._repository.diff(tip, f"refs/heads/{self.worktree.branch}", "--name-only")
-            self._builder.briefing = briefing(entries, changed.splitlines())
+            changed = await self._repository.changes(tip, f"refs/heads/{self.worktree.branch}")
+            self._builder.briefing = briefing(entries, [recorded(path) for path in changed])
 
     async def _build(self, progress: Progress) -> Progress:
         task, name = await self._task(), self.attempt.member
         if task.column == "review":
             await asyncio.to_thread(self._desk.member.move, task.id, "in_progress")
         await self._stage("building")
-        if progress.get("update"):
-            await self.worktree.merge(await self._repository.tip(), name)
+        if progress.get("update") and (moved := await self.worktree.update(await self._repository.tip(), name)):
+            await self._comment(prompts.kept(moved, self.worktree.kept))
         prompt = progress.get("feedback", "")
         if not self._knows_task:
             comments = await asyncio.to_thread(self._crew.board.comments, task.id)
@@ -100,60 +106,73 @@ class Job:
         message = f"{task.title}\n\nTask #{task.id}.\n"
         try:
             async with self._checkpoints(message):
-                self._last_words = (await self._builder.say(prompt)).text
+                result = await self._builder.say(prompt)
         except TackroomError:
             await self._builder.aclose()
-            await self._save(message)
+            await self._save(message, {})
             raise
-        commit = await self._save(message)
+        self._last_words = result.text
+        commit = await self._save(message, prompts.decisions(result.text, self.worktree.path))
         if self._stuck is not None:
             return await self._end("gave_up", f"{name} gave up: {self._stuck}")
+        return await self._hand_in(commit) if result.stop_reason == "done" else {"feedback": prompts.GO_ON}
+
+    async def _hand_in(self, commit: Commit) -> Progress:
+        """The commit, unless it is plain without a check that it will not do."""
         tip = await self._repository.tip()
-        if files := await self._repository.unresolved(tip, commit):
-            return {"feedback": prompts.conflict(files)}
-        # After an update, no difference is a fair result: the team's work may already do what this task asked.
-        if await self._repository.contains(tip, commit):
-            return {"feedback": prompts.NO_CHANGE}
-        return {"commit": commit}
+        if files := commit.conflicts or await self._repository.marked(tip, commit.id):
+            return {"feedback": prompts.conflict(files, tip)}
+        leftovers = await self.worktree.leftovers()
+        if await self._repository.adds_nothing(tip, commit.id):
+            return {"feedback": prompts.with_left_out(prompts.NO_CHANGE, leftovers)}
+        agents = {CHECKS, *(seat.name for seat in self._crew.team.members)}
+        reviews = await asyncio.to_thread(self._crew.board.reviews, self.attempt.task_id)
+        by_people = [each for each in reviews if each.commit == commit.id and each.member not in agents]
+        if by_people and by_people[-1].verdict == "changes_requested":  # no agent may approve what a person refused
+            return {"feedback": prompts.unchanged_since(by_people[-1])}
+        undecided = [each.path for each in leftovers if each.kind == "undecided"]
+        return {"commit": commit.id, "undecided": undecided[: prompts.MOST_NAMES]}
 
     async def _check(self, progress: Progress) -> Progress:
-        commit = progress["commit"]
+        commit, tip = progress["commit"], await self._repository.tip()
         await self._stage("checking")
-        failure = await run_checks(self._crew.team, self._desk, self.worktree.path, commit, merged=False)
-        await self.worktree.restore()
+        failure = await self._judge(tip, commit, merged=False)
+        leftovers = await self.worktree.leftovers()
         if failure:
-            return {"feedback": failure}
-        diff = await self._repository.diff(await self._repository.tip(), commit)
+            return {"feedback": prompts.with_left_out(failure, leftovers)}
+        elsewhere = set(progress.get("undecided", [])) - {each.path for each in leftovers}
+        if undecided := elsewhere | {each.path for each in leftovers if each.kind == "undecided"}:
+            return {"feedback": prompts.undecided(undecided)}
+        if leftovers:
+            await self._comment(prompts.left_out(leftovers))
+        diff = await self._repository.diff(tip, commit)
         await asyncio.to_thread(self._desk.member.submit, self.attempt.task_id, commit=commit, diff=diff)
-        return progress
+        return {"commit": commit}
 
     async def _review(self, progress: Progress) -> Progress:
         await self._stage("waiting for review")
         if self._crew.team.seats("review"):
-            if problem := await review(self._crew, self.attempt, self.worktree):
+            if problem := await review(self._crew, self.attempt):
                 return await self._end("gave_up", problem)
-        elif (task := await self._task()).column == "review" and not task.approved_by:
-            judge = Desk(self._crew.ledger, CHECKS, self.attempt).member
-            await asyncio.to_thread(judge.approve, task.id, "The team has no reviewer.", commit=progress["commit"])
+        else:
+            judge, verdict = Desk(self._crew.ledger, CHECKS, self.attempt), Verdict(True, "The team has no reviewer.")
+            await asyncio.to_thread(record, self._crew, judge, self.attempt.task_id, progress["commit"], verdict)
         return await self._objection(progress["commit"]) or progress
 
     async def _merge(self, progress: Progress) -> Progress:
-        commit, repository, worktree = progress["commit"], self._repository, self.worktree
+        commit, repository = progress["commit"], self._repository
         await self._stage("waiting to merge")
         while not await asyncio.to_thread(self._desk.hold, "merge", "merging"):
             await asyncio.sleep(0.1)
         task = await self._task()
-        while not await repository.contains(tip := await repository.tip(), commit):
-            await worktree.detach(tip)
-            if conflicts := await worktree.merge(commit, self.attempt.member):
-                await asyncio.to_thread(self._desk.record_conflict, conflicts)
-                failure: str | None = prompts.conflict(conflicts)
-            else:
-                merged = await worktree.snapshot(f"Merge task #{task.id}: {task.title}\n", self.attempt.member)
-                await worktree.detach(merged)
-                failure = await run_checks(self._crew.team, self._desk, worktree.path, merged, merged=True)
-            await worktree.restore()
-            if failure:
+        message = f"Merge task #{task.id}: {task.title}\n"
+        while not await repository.git.contains(tip := await repository.tip(), commit):
+            try:
+                merged = await merge_commit(repository, self._checkout, tip, commit, message, self.attempt.member)
+            except Conflict as conflict:
+                await asyncio.to_thread(self._desk.record_conflict, [recorded(path) for path in conflict.files])
+                return {"feedback": prompts.conflict(conflict.files, tip), "update": True}
+            if failure := await self._judge(tip, merged, merged=True):
                 return {"feedback": failure, "update": True}
             await asyncio.to_thread(self._desk.hold, "merge", "merging")  # refused if the attempt has gone stale
             if objection := await self._objection(commit):
@@ -162,6 +181,40 @@ class Job:
                 break
         await asyncio.to_thread(self._desk.member.move, task.id, "done")
         return OVER
+
+    async def _judge(self, tip: str, commit: str, *, merged: bool) -> str | None:
+        """Run the checks on a clean checkout of the commit, and return what its builder must put right."""
+        team, record_check = self._crew.team, self._desk.record_check
+
+        async def note(check: Check) -> None:
+            await asyncio.to_thread(
+                record_check, commit, merged, check.command, check.exit_code, check.output, check.duration
+            )
+            if check.exit_code == 0 and check.rewrote:
+                await self._comment(prompts.did_not_count(check))
+
+        modes = await self._repository.changes(tip, commit)
+        submodules = [path for path, mode in modes.items() if mode == GITLINK]
+        try:
+            async with clean_checkout(self._repository, self._checkout, commit, submodules) as checkout:
+                if links := checkout.stray_links(modes):
+                    return prompts.stray_links(links)
+                failed = await run_checks(
+                    team.checks,
+                    checkout.path,
+                    timeout=team.check_timeout,
+                    env=environment(),
+                    rewritten=checkout.rewritten,
+                    on_check=note,
+                )
+                if failed is None:
+                    await self.worktree.learn_what_is_remade(checkout.path)
+                    return None
+                if failed.exit_code == 0 and not merged and await self.worktree.apply(await checkout.patch()):
+                    return prompts.rewritten(failed)
+                return prompts.failed_check(failed, merged)
+        except MissingSubmodule as error:
+            return prompts.missing_submodule(error)
 
     async def _objection(self, commit: str) -> Progress | None:
         """What stands in the way, unless this very commit is approved. A person may step in at any time."""
@@ -175,7 +228,7 @@ class Job:
 
     async def _out_of_rounds(self, progress: Progress) -> Progress:
         reason = f"Still not right after {self._crew.team.rounds} rounds. {progress['feedback']}"
-        if progress["feedback"] == prompts.NO_CHANGE and self._last_words:
+        if progress["feedback"].startswith(prompts.NO_CHANGE) and self._last_words:
             reason += f"\n{self.attempt.member} said: {self._last_words}"
         return await self._end("gave_up", reason)
 
@@ -193,11 +246,19 @@ class Job:
         await asyncio.to_thread(self._desk.end, outcome, problem)
         return OVER
 
-    async def _save(self, message: str) -> str:
+    async def _save(self, message: str, decisions: dict[str, bool]) -> Commit:
         await self._stage("building")  # refused if the attempt has gone stale, which must then push nothing
-        commit = await self.worktree.commit(message, self.attempt.member)
-        await self._repository.publish(self.worktree.branch, commit)
+        commit = await self.worktree.commit(message, self.attempt.member, decisions)
+        await self._repository.publish(self.worktree.branch, commit.id)
+        for note in commit.notes:
+            await self._comment(note)
         return commit
+
+    async def _comment(self, text: str) -> None:
+        """Say it on the task, unless an earlier round has."""
+        text, task_id = recorded(text, MAX_TEXT), self.attempt.task_id
+        if all(comment.text != text for comment in await asyncio.to_thread(self._crew.board.comments, task_id)):
+            await asyncio.to_thread(self._desk.member.comment, task_id, text)
 
     @contextlib.asynccontextmanager
     async def _checkpoints(self, message: str) -> AsyncIterator[None]:
@@ -210,7 +271,7 @@ class Job:
                     acted.clear()
                     try:
                         commit = await self.worktree.snapshot(message, self.attempt.member)
-                        await self._repository.publish(self.worktree.branch, commit)
+                        await self._repository.publish(self.worktree.branch, commit.id)
                     except GitError as error:
                         log.warning("could not push task #%d's work so far: %s", self.attempt.task_id, error)
                         acted.set()

@@ -8,7 +8,7 @@ from typing import Any
 
 from .._errors import TackroomError
 from .._process.process import Process
-from .git import environment
+from .environment import environment
 
 #: Time for its agents to end and for the board to hear of it.
 _STOP_SECONDS = 15

@@ -2,18 +2,19 @@
 
 import asyncio
 import contextlib
+from pathlib import Path
 
 from msgspec import Struct
 
 from .._errors import InvalidOutput, RateLimited, TackroomError
+from .._workspace.checkouts import clean_checkout
 from ..board import BoardError, Priority
 from ..board import _limits as limits
 from ..board._ledger import Desk
-from . import prompts, workplace
+from . import prompts
 from .config import Seat
 from .conversation import Conversation
 from .crew import Crew
-from .worktree import Worktree
 
 MOST_TASKS = 100
 
@@ -48,29 +49,25 @@ class Plan(Struct):
 
 async def plan(crew: Crew, goal: str) -> None:
     """Put the goal's tasks on the board and set the run going, both at once."""
-    worktree = Worktree(crew.repository, f"plan-{crew.run_id}")
-    await worktree.create(await crew.repository.tip())
-    try:
+    async with clean_checkout(crew.repository, f"plan-{crew.run_id}", await crew.repository.tip()) as checkout:
         while True:
             if not (awake := await asyncio.to_thread(crew.awake, "plan")):
                 await asyncio.sleep(1)
                 continue
             try:
-                return await _ask(crew, awake[0], goal, worktree)
+                return await _ask(crew, awake[0], goal, checkout.path)
             except TackroomError as error:
                 if not await crew.excuse(awake[0], error) or not (
                     isinstance(error, RateLimited) or crew.usable("plan")
                 ):
                     raise
-    finally:
-        await workplace.discard(worktree)
 
 
-async def _ask(crew: Crew, seat: Seat, goal: str, worktree: Worktree) -> None:
+async def _ask(crew: Crew, seat: Seat, goal: str, folder: Path) -> None:
     desk = Desk(crew.ledger, seat.name)
     lanes = await asyncio.to_thread(crew.board.kanban, MOST_TASKS)
     unfinished = [task for lane in lanes if lane.column in ("todo", "in_progress", "review") for task in lane.tasks]
-    async with contextlib.aclosing(Conversation(crew, seat, desk, worktree.path)) as planner:
+    async with contextlib.aclosing(Conversation(crew, seat, desk, folder)) as planner:
         answer = (await planner.say(prompts.plan(goal, len(crew.team.seats("build")), unfinished), Plan)).output
     if answer is None:
         raise InvalidOutput(f"{seat.name}'s turn ended with no plan.")

@@ -2,18 +2,28 @@
 
 import asyncio
 import contextlib
+import json
+import re
+from typing import Any
 
+import msgspec
 from msgspec import Struct
 
 from .._errors import InvalidOutput, TackroomError
-from ..board import Attempt, BoardError, Task
+from .._events import Result
+from .._workspace.checkouts import clean_checkout
+from ..board import Attempt, Task
 from ..board._ledger import Desk
 from ..board._limits import MAX_TEXT, recorded
-from . import prompts
+from . import prompts, workplace
 from .config import Seat
 from .conversation import Conversation
 from .crew import Crew, TeamBudgetSpent
-from .worktree import Worktree
+
+#: How many times an answer that is no verdict is sent back.
+REPAIRS = 2
+_POLL_SECONDS = 0.25
+_FENCED = re.compile(r"(`{3,}|~{3,})(?:json)?(.*)\1", re.DOTALL | re.IGNORECASE)
 
 
 class Verdict(Struct):
@@ -27,46 +37,93 @@ class Verdict(Struct):
             raise ValueError("say in `comment` what must change")
 
 
-async def review(crew: Crew, attempt: Attempt, worktree: Worktree) -> str | None:
+async def review(crew: Crew, attempt: Attempt) -> str | None:
     """Returns once the task is approved or sent back, or else with why nobody can review it."""
-    desk, failures = Desk(crew.ledger, attempt.member, attempt), 0
-    while True:
-        task = await asyncio.to_thread(crew.board.task, attempt.task_id)
-        if task.column != "review" or task.approved_by:
-            return None
+    desk, failures, problem = Desk(crew.ledger, attempt.member, attempt), 0, None
+    while _awaits_verdict(task := await asyncio.to_thread(crew.board.task, attempt.task_id)):
+        if failures >= crew.team.attempts:
+            return problem
         if not crew.usable("review"):
             return f"No reviewer can run. {crew.benched[crew.team.seats('review')[0].name]}"
         seat = await asyncio.to_thread(_find_reviewer, crew, desk)
         if seat is None:
-            await asyncio.sleep(0.25)
+            await asyncio.sleep(_POLL_SECONDS)
             continue
         try:
-            await _ask(crew, seat, attempt, task, worktree)
+            await _ask_until_overruled(crew, seat, attempt, task)
         except TeamBudgetSpent:
             raise
         except TackroomError as error:
             failures += not await crew.excuse(seat, error)
-            if failures >= crew.team.attempts:
-                return f"{seat.name} could not review it. {error}"
-        await worktree.restore()
+            problem = f"{seat.name} could not review it. {error}"
         await asyncio.to_thread(desk.note, holds=None, stage="waiting for review")
+    return None
+
+
+def record(crew: Crew, desk: Desk, task_id: int, commit: str | None, verdict: Verdict) -> None:
+    """Put a verdict on the board, unless a person's is there already."""
+    with crew.board.atomic():
+        if _awaits_verdict(crew.board.task(task_id)):
+            write = desk.member.approve if verdict.approve else desk.member.request_changes
+            write(task_id, recorded(verdict.comment, MAX_TEXT), commit=commit)
+
+
+def _awaits_verdict(task: Task) -> bool:
+    return task.column == "review" and not task.approved_by
 
 
 def _find_reviewer(crew: Crew, desk: Desk) -> Seat | None:
     return next((seat for seat in crew.awake("review") if desk.hold(f"member:{seat.name}", "reviewing")), None)
 
 
-async def _ask(crew: Crew, seat: Seat, attempt: Attempt, task: Task, worktree: Worktree) -> None:
-    board, desk = crew.board, Desk(crew.ledger, seat.name, attempt)
-    diff = await crew.repository.diff(await crew.repository.tip(), str(task.commit))
-    comments, earlier = await asyncio.to_thread(lambda: (board.comments(task.id), board.reviews(task.id)))
-    async with contextlib.aclosing(Conversation(crew, seat, desk, worktree.path)) as reviewer:
-        verdict = (await reviewer.say(prompts.review(seat.name, task, comments, earlier, diff), Verdict)).output
-    if verdict is None:
-        raise InvalidOutput("Its turn ended with no verdict.")
-    record = desk.member.approve if verdict.approve else desk.member.request_changes
+async def _ask_until_overruled(crew: Crew, seat: Seat, attempt: Attempt, task: Task) -> None:
+    desk, commit = Desk(crew.ledger, seat.name, attempt), str(task.commit)
+    diff = await crew.repository.diff(await crew.repository.tip(), commit)
+    comments, earlier = await asyncio.to_thread(lambda: (crew.board.comments(task.id), crew.board.reviews(task.id)))
+    async with (
+        clean_checkout(crew.repository, workplace.checkout_name(attempt), commit) as checkout,
+        contextlib.aclosing(Conversation(crew, seat, desk, checkout.path)) as reviewer,
+    ):
+        asking = asyncio.create_task(_ask(reviewer, prompts.review(seat.name, task, comments, earlier, diff)))
+        try:
+            while _awaits_verdict(await asyncio.to_thread(crew.board.task, task.id)):
+                if asking.done():
+                    return await asyncio.to_thread(record, crew, desk, task.id, commit, asking.result())
+                await asyncio.wait([asking], timeout=_POLL_SECONDS)
+        finally:
+            asking.cancel()
+            await asyncio.gather(asking, return_exceptions=True)
+
+
+async def _ask(reviewer: Conversation, prompt: str) -> Verdict:
+    for _ in range(1 + REPAIRS):
+        try:
+            return _verdict(await reviewer.say(prompt))
+        except _NoVerdict as error:
+            prompt, problem = prompts.no_verdict(str(error)), error
+    raise InvalidOutput(f"It gave no verdict in {1 + REPAIRS} answers: {problem}.")
+
+
+class _NoVerdict(Exception):
+    pass
+
+
+def _verdict(result: Result[Any]) -> Verdict:
+    """Only a whole answer counts. One found inside a sentence may be a quotation, or what the reviewer will not say."""
+    if result.stop_reason != "done":
+        raise _NoVerdict(f"the turn stopped short ({result.stop_reason})")
+    text = result.text.strip()
+    if fenced := _FENCED.fullmatch(text):
+        text = fenced[2]
     try:
-        await asyncio.to_thread(record, task.id, recorded(verdict.comment, MAX_TEXT), commit=task.commit)
-    except BoardError as error:
-        if error.rule != "transition":  # a person has sent it back meanwhile
-            raise
+        return msgspec.convert(json.loads(text, object_pairs_hook=_each_key_once, strict=False), Verdict)
+    except (json.JSONDecodeError, RecursionError):
+        raise _NoVerdict("the answer as a whole is not one JSON object") from None
+    except (msgspec.ValidationError, ValueError) as error:
+        raise _NoVerdict(str(error)) from None
+
+
+def _each_key_once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(fields := dict(pairs)) < len(pairs):
+        raise _NoVerdict("a key is given twice")
+    return fields

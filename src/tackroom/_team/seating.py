@@ -9,7 +9,7 @@ from .._permissions import Rules
 from .._session.checking import check_options
 from .._session.choice import Auto, Choice, choose
 from .config import Seat, Team
-from .git import HIDDEN
+from .environment import HIDDEN
 
 
 def session_options(seat: Seat, cwd: Path, ask: Callable[..., Awaitable[Any]]) -> dict[str, Any]:

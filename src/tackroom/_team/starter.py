@@ -16,6 +16,13 @@ _CHECKS = {
     "pyproject.toml": "pytest -q",
     "package.json": "npm test",
 }
+#: A lock file, and what installs from it. Checks start in a clean checkout, which has no `node_modules`.
+_INSTALLS = {
+    "pnpm-lock.yaml": "pnpm install --frozen-lockfile",
+    "yarn.lock": "yarn install --frozen-lockfile",
+    "package-lock.json": "npm ci",
+    "package.json": "npm install --no-package-lock",
+}
 
 
 def starting_file(found: Sequence[Status], folder: Path) -> str:
@@ -29,10 +36,13 @@ def starting_file(found: Sequence[Status], folder: Path) -> str:
     checks = [command for name, command in _CHECKS.items() if (folder / name).exists()][:1]
     can_ask = all(capabilities(agent).ask for agent in builders)
     allow = [f"shell:{' '.join(command.split()[: 1 if 'pytest' in command else 2])} *" for command in checks if can_ask]
+    if checks == ["npm test"]:
+        checks.insert(0, next(command for name, command in _INSTALLS.items() if (folder / name).exists()))
     return f"""\
 # Start this team with: tackroom team run --goal "What you want"
 
 # These must pass on each task, and again once it is merged. They run what agents wrote, with your rights.
+# Each time they start in a clean checkout, so begin with what installs the project's dependencies.
 checks = {json.dumps(checks)}
 branch = "tackroom/team"  # where finished work is merged
 # token_budget = 5_000_000

@@ -18,6 +18,8 @@ def summarise(crew: Crew) -> tuple[bool, str]:
     lines = [
         f"{done} of {total} {'task' if total == 1 else 'tasks'} done" + (f", on the branch {branch}." if done else ".")
     ]
+    for task_id, folders in sorted(crew.kept.items()):
+        lines += [f"What #{task_id} left unmerged is in {folder}" for folder in folders if folder.exists()]
     if unfinished:
         lines += [str(spent)] if (spent := crew.over_budget()) else []
         lines += [f"{name} cannot run: {error}" for name, error in crew.benched.items()]
@@ -38,5 +40,6 @@ def _why(board: Board, task: Task) -> list[str]:
         lines = ["It waits for " + ", ".join(f"#{other}" for other in task.blocked_by) + "."]
     else:
         lines = [f"It is in {task.column}" + (f", with {task.owner}." if task.owner else ".")]
-    branches = [attempt.branch for attempt in board.attempts(task.id) if attempt.branch]
-    return [*lines, f"Its work so far is on the branch {branches[-1]}."] if branches else lines
+    if last := next((attempt for attempt in reversed(board.attempts(task.id)) if attempt.branch), None):
+        lines.append(f"Its work so far is on the branch {last.branch}, and all of its files are in {last.worktree}")
+    return lines

@@ -40,14 +40,32 @@ class Transcript:
 
 
 def joined(entries: Sequence[TranscriptEntry]) -> list[TranscriptEntry]:
-    """With each message in one piece: the board gets it in several, as it streams."""
+    """With each message in one piece, and once: the board gets it in several as it streams, and again after a retry."""
     whole: list[TranscriptEntry] = []
     for entry in entries:
         if whole and entry.data.get("type") == whole[-1].data.get("type") == "text_delta":
             text = whole.pop().data["text"] + entry.data["text"]
             entry = msgspec.structs.replace(entry, data=entry.data | {"text": text})
+        elif entry.data.get("type") == "retry":
+            _discard(whole, entry.data.get("discarded", ""))
         whole.append(entry)
     return whole
+
+
+def _discard(entries: list[TranscriptEntry], text: str) -> None:
+    """Take the text off the end of what was said. Thoughts and notices may lie between its pieces."""
+    for place in reversed(range(len(entries))):
+        entry = entries[place]
+        if not text or entry.data.get("type") == "prompt":
+            return
+        if entry.data.get("type") == "text_delta" and not entry.data.get("parent_id"):
+            said = entry.data["text"]
+            if text.endswith(said):
+                text = text.removesuffix(said)
+                del entries[place]
+            else:
+                entries[place] = msgspec.structs.replace(entry, data=entry.data | {"text": said.removesuffix(text)})
+                return
 
 
 def briefing(entries: Sequence[TranscriptEntry], changed_files: Sequence[str]) -> str:

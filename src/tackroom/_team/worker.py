@@ -16,12 +16,13 @@ from typing import Any
 from msgspec import Struct
 
 from .._errors import InvalidInput, TackroomError
+from .._workspace.git import GitError
+from .._workspace.repository import Repository
 from ..board import Attempt, Board, BoardError, Profile, Run
 from ..board._ledger import Desk, Ledger
 from . import durable, workplace
 from .config import Team
 from .crew import Crew, has_exited
-from .git import GitError, Repository
 from .jobs import Jobs
 from .planning import plan
 from .seating import check_members

@@ -6,16 +6,18 @@ import logging
 import re
 from pathlib import Path
 
+from .._workspace.git import GitError
+from .._workspace.worktree import Worktree
 from ..board import Attempt, BoardError
+from ..board._limits import recorded
+from . import prompts
 from .crew import Crew, has_exited
-from .git import GitError
-from .worktree import Worktree
 
 log = logging.getLogger("tackroom")
 
 #: The outcomes that an attempt's own worker records, once it has ended its agent.
 _ENDED_IN_ORDER = ("excused", "failed", "gave_up")
-_SAVED = "Save an interrupted attempt's work"
+_SAVED = "Save an interrupted attempt's work\n"
 
 
 async def set_up(crew: Crew, attempt: Attempt) -> tuple[Worktree, str | None]:
@@ -32,14 +34,16 @@ async def set_up(crew: Crew, attempt: Attempt) -> tuple[Worktree, str | None]:
         if str(old.path) == earlier.worktree and old.path.exists():
             try:
                 if await _is_vacant(crew, earlier):
-                    await (old.commit(_SAVED, earlier.member) if earlier.stage == "building" else old.restore())
+                    await old.commit(_SAVED, earlier.member)
                     return old, earlier.session_id if earlier.member == attempt.member else None
                 if earlier.stage == "building":  # its agent may still be writing there, so we work on a copy
-                    start = await old.snapshot(_SAVED, earlier.member)
+                    start = (await old.snapshot(_SAVED, earlier.member)).id
             except GitError as error:
                 log.warning("%s is damaged, so the task goes on from its last commit: %s", old.path, error)
         start = (
-            start or await repository.find(earlier.branch) or await repository.resolve(f"refs/heads/{earlier.branch}")
+            start
+            or await repository.find(earlier.branch)
+            or await repository.git.resolve(f"refs/heads/{earlier.branch}")
         )
         if start:
             break
@@ -50,22 +54,30 @@ async def set_up(crew: Crew, attempt: Attempt) -> tuple[Worktree, str | None]:
     return worktree, None
 
 
+def checkout_name(attempt: Attempt) -> str:
+    """The folder in which its commits are checked, reviewed and merged, each time afresh."""
+    return f"check-{attempt.task_id}-{attempt.number}"
+
+
 async def clear_up(crew: Crew, task_id: int) -> None:
-    """Remove a done task's worktrees, and those of its branches that are merged. Unmerged work keeps its branch."""
+    """Remove a done task's worktrees, and those of its branches that are merged. What was not merged is kept."""
+    repository, attempts = crew.repository, await asyncio.to_thread(crew.board.attempts, task_id)
+    for name in (checkout_name(attempt) for attempt in attempts if attempt.ended_at):
+        if (repository.worktrees / name).exists():  # its worker was killed
+            with contextlib.suppress(OSError):
+                await repository.remove_worktree(name)
     if (await asyncio.to_thread(crew.board.task, task_id)).column != "done":
         return
-    attempts = await asyncio.to_thread(crew.board.attempts, task_id)
-    stages = {f"task-{task_id}-{attempt.number}": None for attempt in attempts if attempt.worker}
-    for name, stage in (stages | {Path(each.worktree).name: each.stage for each in attempts if each.worktree}).items():
-        worktree = Worktree(crew.repository, name)
+    last_in = {f"task-{task_id}-{attempt.number}": attempt for attempt in attempts if attempt.worker}
+    for name, attempt in (last_in | {Path(each.worktree).name: each for each in attempts if each.worktree}).items():
+        worktree = Worktree(repository, name)
         try:
             if worktree.path.exists():
-                if stage == "building":
-                    await worktree.commit(_SAVED, "tackroom")
-                await worktree.remove()
-            await crew.repository.delete_if_merged(worktree.branch)
+                await _clear_out(crew, worktree, attempt)
+            await repository.delete_if_merged(worktree.branch)
         except (GitError, OSError) as error:  # another worker may be doing the same
             log.info("could not clear up %s: %s", worktree.path, error)
+        crew.kept[task_id] = sorted({*crew.kept.get(task_id, []), worktree.kept, worktree.path})
 
 
 async def clear_up_all(crew: Crew) -> None:
@@ -76,13 +88,21 @@ async def clear_up_all(crew: Crew) -> None:
             await clear_up(crew, task_id)
     for path in crew.repository.worktrees.glob("plan-*"):
         if int(path.name.removeprefix("plan-")) <= (crew.run_id or 0):  # a later run may be planning in its own
-            with contextlib.suppress(GitError):
-                await discard(Worktree(crew.repository, path.name))
+            with contextlib.suppress(OSError):
+                await crew.repository.remove_worktree(path.name)
 
 
-async def discard(worktree: Worktree) -> None:
+async def _clear_out(crew: Crew, worktree: Worktree, attempt: Attempt) -> None:
+    said = []
+    if attempt.stage == "building":
+        said += (await worktree.commit(_SAVED, attempt.member)).notes
+    if not await crew.repository.git.contains(await crew.repository.tip(), f"refs/heads/{worktree.branch}"):
+        said.append(f"Attempt {attempt.number} left work that is not merged, on the branch {worktree.branch}.")
+    if kept := await worktree.keep_leftovers():
+        said.append(prompts.kept(kept, worktree.kept))
+    for text in said:
+        await asyncio.to_thread(crew.board.member(attempt.member).comment, attempt.task_id, recorded(text))
     await worktree.remove()
-    await worktree.repository.delete_if_merged(worktree.branch)
 
 
 async def _is_vacant(crew: Crew, attempt: Attempt) -> bool:

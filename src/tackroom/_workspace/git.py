@@ -27,6 +27,8 @@ REDIRECTING = (
 class GitError(TackroomError):
     """A git command failed."""
 
+    exit_code: int | None = None
+
 
 def environment() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if name not in REDIRECTING}
@@ -55,7 +57,7 @@ async def git_bytes(cwd: Path, *arguments: str, stdin: bytes = b"", env: Mapping
     except OSError as error:
         raise GitError(f"Cannot run git in {cwd}: {error.strerror}.") from None
     if done.returncode:
-        raise _failed(arguments, (done.stderr or done.stdout).decode(errors="replace"))
+        raise _failed(arguments, done.returncode, (done.stderr or done.stdout).decode(errors="replace"))
     return bytes(done.stdout)
 
 
@@ -80,15 +82,29 @@ class Git:
     def using(self, *settings: str, **env: str) -> "Git":
         return Git(self.folder, self._env | env, [*self._settings, *settings])
 
+    def by(self, author: str) -> "Git":
+        """For a commit in the name of an agent."""
+        fields = {"NAME": author, "EMAIL": "team@tackroom.invalid"}
+        return self.using(**{f"GIT_{who}_{key}": fields[key] for who in ("AUTHOR", "COMMITTER") for key in fields})
+
     async def __call__(self, *arguments: str, stdin: str = "") -> str:
         return await git(self.folder, *self._with_settings(arguments), stdin=stdin, env=self._env)
 
     async def raw(self, *arguments: str) -> bytes:
         return await git_bytes(self.folder, *self._with_settings(arguments), env=self._env)
 
-    async def names(self, subcommand: str, *arguments: str) -> list[str]:
+    async def names(self, subcommand: str, *arguments: str, stdin: str = "") -> list[str]:
         """What a command lists, with no name quoted."""
-        return (await self(subcommand, "-z", *arguments)).split("\0")[:-1]
+        return (await self(subcommand, "-z", *arguments, stdin=stdin)).split("\0")[:-1]
+
+    async def matches(self, subcommand: str, *arguments: str, stdin: str = "") -> list[str]:
+        """The same for a search, which exits with 1 when it finds nothing."""
+        try:
+            return await self.names(subcommand, *arguments, stdin=stdin)
+        except GitError as error:
+            if error.exit_code == 1:
+                return []
+            raise
 
     async def succeeds(self, *arguments: str) -> bool:
         try:
@@ -116,14 +132,16 @@ class Git:
         except TimeoutError:
             raise GitError(f"git {arguments[0]} did not end within {_NETWORK_SECONDS} seconds.") from None
         if done.exit_code:
-            raise _failed(arguments, done.stderr)
+            raise _failed(arguments, done.exit_code, done.stderr)
         return done.stdout
 
     def _with_settings(self, arguments: tuple[str, ...]) -> list[str]:
         return [*(word for setting in self._settings for word in ("-c", setting)), *arguments]
 
 
-def _failed(arguments: tuple[str, ...], output: str) -> GitError:
+def _failed(arguments: tuple[str, ...], exit_code: int, output: str) -> GitError:
     while arguments[0] == "-c":
         arguments = arguments[2:]
-    return GitError(f"git {arguments[0]} failed: {output.strip()}")
+    error = GitError(f"git {arguments[0]} failed: {output.strip()}")
+    error.exit_code = exit_code
+    return error

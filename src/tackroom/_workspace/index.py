@@ -9,7 +9,7 @@ GITLINK = "160000"
 
 
 class Index:
-    """The index that `git` is pointed at, which is never the user's."""
+    """The index that `git` is pointed at. The user's own is only ever listed."""
 
     def __init__(self, git: Git) -> None:
         self.git = git.using("core.sparseCheckout=false")
@@ -24,10 +24,20 @@ class Index:
     async def paths(self) -> list[str]:
         return await self.git.names("ls-files")
 
-    async def gitlinks(self) -> list[str]:
-        """The paths at which it names another repository's commit."""
-        entries = await self.git.names("ls-files", "--stage")
-        return list(dict.fromkeys(entry.partition("\t")[2] for entry in entries if entry.startswith(GITLINK)))
+    async def gitlinks(self) -> dict[str, str]:
+        """The commits of other repositories that it names, by path. Of two that conflict, ours."""
+        entries = (entry.partition("\t") for entry in await self.git.names("ls-files", "--stage"))
+        return {path: about.split()[1] for about, _, path in entries if about.startswith(GITLINK) and about[-1] in "02"}
+
+    async def unmerged(self) -> list[str]:
+        return list(dict.fromkeys(entry.partition("\t")[2] for entry in await self.git.names("ls-files", "--unmerged")))
+
+    async def ignored(self, paths: list[str]) -> set[str]:
+        """Those of the paths that a rule ignores, even inside another repository."""
+        git = self.git.using(GIT_LITERAL_PATHSPECS="0")  # This command refuses that, and `./` does as well.
+        listed = "".join(f"./{path}\0" for path in paths)
+        found = await git.matches("check-ignore", "--no-index", "--stdin", stdin=listed) if paths else []
+        return {path.removeprefix("./") for path in found}
 
     async def untracked(self, under: str = ".") -> list[str]:
         """What it lacks and git does not ignore. A repository is listed as its folder, with a slash at the end."""

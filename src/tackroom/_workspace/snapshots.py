@@ -93,7 +93,7 @@ class _Shadow:
 
     def __init__(self, index: Index, file: Path, theirs: Git, their_file: Path) -> None:
         self.index = index
-        self.submodules: list[str] = []
+        self.submodules: dict[str, str] = {}
         self._file, self._theirs, self._their_file = file, theirs, their_file
         #: The state of the user's index when ours last followed it.
         self._followed: tuple[int, ...] | None = None

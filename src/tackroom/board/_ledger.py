@@ -227,12 +227,22 @@ class Desk:
             writer.execute(schema.transcript.insert(), [common | {"data": entry} for entry in entries])
             writer.emit("transcript_added", self.member.name, self.task_id)
 
-    def record_spend(self, run_id: int | None, tokens: int | None, cost_usd: float | None) -> None:
+    def record_spend(
+        self, run_id: int | None, tokens: int | None, cost_usd: float | None, row: int | None, *, final: bool
+    ) -> int:
+        """What one turn has used so far. Returns its row, which its later figures replace."""
         # Not fenced: what a stale attempt used was still paid for.
         with self.ledger.database.write() as writer:
-            values = {"run_id": run_id, "task_id": self.task_id, "member": self.member.name, "at": writer.now}
-            writer.insert(schema.spend, tokens=tokens, cost_usd=cost_usd, **values)
-            writer.emit("spend_added", self.member.name, self.task_id, tokens=tokens, cost_usd=cost_usd)
+            figures = {"tokens": tokens, "cost_usd": cost_usd, "at": writer.now}
+            if row is None:
+                row = writer.insert(
+                    schema.spend, run_id=run_id, task_id=self.task_id, member=self.member.name, **figures
+                )
+            else:
+                writer.execute(schema.spend.update().where(schema.spend.c.id == row), figures)
+            if final:
+                writer.emit("spend_added", self.member.name, self.task_id, tokens=tokens, cost_usd=cost_usd)
+            return row
 
     def ask(self, kind: str, title: str, detail: dict[str, Any]) -> int:
         """Leave a permission request or a question for a person."""

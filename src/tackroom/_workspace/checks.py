@@ -1,0 +1,73 @@
+"""Running checks, under the guardian and a time limit."""
+
+import asyncio
+import os
+import time
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from pathlib import Path
+
+from msgspec import Struct
+
+from .._process.process import Process
+
+#: How much of the end of a check's output is kept, in bytes.
+KEPT_OUTPUT = 100_000
+
+
+class Check(Struct, frozen=True):
+    """One command's run. It has no exit code if it ran out of time."""
+
+    command: str
+    exit_code: int | None
+    output: str
+    duration: float
+    #: The files under test that it changed. What it passed is then not what it was given.
+    rewrote: list[str]
+
+    @property
+    def passed(self) -> bool:
+        return self.exit_code == 0 and not self.rewrote
+
+
+async def run_checks(
+    commands: Sequence[str],
+    folder: Path,
+    *,
+    timeout: float,
+    env: Mapping[str, str],
+    rewritten: Callable[[], Awaitable[list[str]]],
+    on_check: Callable[[Check], Awaitable[object]],
+) -> Check | None:
+    """Run the commands in order until one fails, and return that one.
+
+    `rewritten` lists the files under test that are no longer as they were before the first command.
+    """
+    for command in commands:
+        started = time.monotonic()
+        exit_code, output = await _run(command, folder, timeout, env)
+        check = Check(command, exit_code, output, time.monotonic() - started, await rewritten())
+        await on_check(check)
+        if not check.passed:
+            return check
+    return None
+
+
+async def _run(command: str, folder: Path, seconds: float, env: Mapping[str, str]) -> tuple[int | None, str]:
+    tail = bytearray()
+
+    def keep(data: bytes) -> None:
+        tail.extend(data)
+        del tail[:-KEPT_OUTPUT]
+
+    shell = [os.environ["COMSPEC"], "/c", command] if os.name == "nt" else ["/bin/sh", "-c", f"exec 2>&1; {command}"]
+    process = Process(keep)
+    try:
+        await process.start(shell, cwd=folder, env=env)
+        process.close_stdin()
+        ended, _ = await asyncio.wait([process.ended], timeout=seconds)
+    finally:
+        process.kill()
+        await process.stop()
+    if process.failure:
+        raise process.failure
+    return process.exit_code if ended else None, tail.decode(errors="replace") + process.stderr
