@@ -74,6 +74,19 @@ async def test_tools_with_dependencies_retries_and_a_typed_answer_in_one_process
     assert not running()
 
 
+async def test_a_tool_that_a_rule_denies_is_not_run():
+    refunds = []
+
+    def refund() -> None:
+        refunds.append(1)
+
+    fake = FakeAgent([Parallel([Call("refund"), Call("find_owner", {"path": "a"})]), Say("Done")])
+    model = AgentModel(fake, permissions=tackroom.Rules(deny=["mcp:tackroom/refund"]))
+    result = await Agent(model, tools=[refund, find_owner]).run("Go")
+    assert (result.output, refunds, len(fake.prompts)) == ("Done", [], 1)
+    assert "forbids" in fake.requests[-1].tool_results[0] and fake.requests[-1].tool_results[1] == "owner of a"
+
+
 async def test_an_output_tool_ends_the_turn_and_a_rejected_output_starts_another():
     answers = [[Call("final_result", {"name": name}), Say("Bye.")] for name in ("nobody", "Backend")]
     fake = FakeAgent([*answers[0], *answers[1]])

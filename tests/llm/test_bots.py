@@ -206,6 +206,14 @@ async def test_a_large_diff_is_split_and_what_was_missed_is_named(monkeypatch):
         await review(DIFF, engine=FakeAgent([Fail(429)]))
 
 
+async def test_a_rule_against_all_of_mcp_leaves_a_plan_only_its_own_tools():
+    def refund() -> None: ...
+
+    fake = FakeAgent([Call("add_task", {"title": "A"}), Say("Done.")])
+    assert (await plan("Do it", engine=fake, tools=[refund], permissions=tackroom.Rules(deny=["mcp"]))).tasks
+    assert "refund" not in str(fake.requests[0].tools) and len(fake.prompts) == 1
+
+
 async def test_a_diff_that_ends_after_a_header_is_not_complete():
     diff = DIFF + "diff --git a/cut.py b/cut.py\nindex 1234567..89abcde 100644\n--- a/cut.py\n"
     reviewed = await review(diff, engine=FakeAgent([answer(findings=[])]))

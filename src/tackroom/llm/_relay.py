@@ -5,7 +5,7 @@ with a `ToolCallPart`. The framework runs the tool, and its next request answers
 """
 
 import asyncio
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -73,6 +73,8 @@ class TurnRelay:
         self._outputs = {tool.name for tool in setup.output_tools}
         self._served = {tool.name for tool in setup.tools}
         self._native: dict[str, str] = {}
+        self._denied: set[str] = set()
+        self._unread: deque[Event] = deque()
         self._withheld: list[str] = []
         self._answered = False
 
@@ -114,8 +116,10 @@ class TurnRelay:
         """The next response, which ends with the turn or with calls that are then `open_calls`."""
         turn, calls = self._turn, list[str]()
         assert turn is not None
-        while self.result is None and (not calls or self._answered or turn._events):
-            event = await anext(turn)
+        while self.result is None and (not calls or self._answered or self._unread or turn._events):
+            event = self._unread.popleft() if self._unread else await anext(turn)
+            if self._is_served(event) and isinstance(event, ToolCall) and await self._is_denied(event, turn):
+                self._denied.add(event.id)
             for piece in self._pieces(event):
                 yield piece
             if self._is_served(event) and isinstance(event, ToolCall):
@@ -128,6 +132,14 @@ class TurnRelay:
                 elif len(calls) == 1:
                     await asyncio.sleep(GATHER)
         self.open_calls = [] if self.result else calls
+
+    async def _is_denied(self, call: ToolCall, turn: Turn[Any]) -> bool:
+        """The framework must not run such a call. A deny rule answers at once, so its result has arrived already."""
+        while turn._events:
+            self._unread.append(await anext(turn))
+        return any(
+            isinstance(each, ToolResult) and (each.id, each.status) == (call.id, "denied") for each in self._unread
+        )
 
     def abandon(self) -> asyncio.Task[None]:
         if self._closing is None:
@@ -158,7 +170,9 @@ class TurnRelay:
             self._replies[id].set_result(reply)
 
     def _is_served(self, event: Event) -> bool:
-        return isinstance(event, ToolCall) and event.kind == "mcp" and event.name in self._served
+        if not isinstance(event, ToolCall) or event.id in self._denied:
+            return False
+        return event.kind == "mcp" and event.name in self._served
 
     def _pieces(self, event: Event) -> list[Piece]:
         match event:
