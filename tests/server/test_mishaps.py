@@ -76,10 +76,10 @@ def ui_events(server, api):
 
 @pytest.mark.parametrize("status", [500, 429])
 def test_the_sdk_does_not_repeat_a_turn_that_has_acted(server, client, runs, status):
-    server.fake.play([COUNT, Fail(status, "It broke", times=0, retry_after=1)] * 3)
+    server.fake.play(lambda request: [COUNT, Fail(status, "It broke", retry_after=1)])
     with pytest.raises(openai.APIStatusError, match="It broke") as raised:
         ask(client)
-    assert (runs(), raised.value.response.headers["x-should-retry"]) == (1, "false")
+    assert (runs(), raised.value.response.headers.get("x-should-retry")) == (1, "false")
 
 
 def test_the_sdk_still_retries_a_turn_that_has_not(server, client):
@@ -153,7 +153,7 @@ def test_a_turn_that_a_refusal_ended_is_no_success_and_runs_once(server, client,
 
 
 def test_a_turn_that_ends_on_a_tool_runs_once(server, runs):
-    server.fake.play(lambda request: [Say("Running it", more=True), COUNT, Say("")])
+    server.fake.play(lambda request: [COUNT, Say("")])
     assert ui_events(server, "ai-sdk")[-1]["finishReason"] == "stop"
     assert (ui_events(server, "ag-ui")[-1]["type"], runs()) == ("RUN_FINISHED", 2)
 
