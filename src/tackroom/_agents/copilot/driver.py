@@ -1,59 +1,151 @@
 """Copilot's ACP, completed from its own events, each of which comes just before the ACP update that it explains."""
 
+import logging
+import os
 from collections.abc import Awaitable
+from functools import cached_property
+from pathlib import Path
 from typing import ClassVar
+
+import msgspec
 
 from ..._acp.calls import Call
 from ..._acp.driver import AcpDriver
-from ..._driver.driver import Json, Setup
-from ..._driver.sink import Sink
+from ..._acp.wire import TurnEnd
+from ..._driver.driver import Drift, Json, Launch, Parts, Setup
+from ..._driver.sink import Sink, settled
+from ..._errors import InvalidInput
 from ..._events import Notice, Retry
+from ..._options import McpServer
 from ..._permissions import Decision
+from ..._process.process import Process
+from . import wire
+from .home import TOOLS, Home
+from .launch import launch
+from .workspace import Workspace
 
-VENDOR = "github.com/copilot"
-EVENTS = (
-    *("assistant.usage", "assistant.message_delta", "assistant.reasoning_delta", "model.call_failure"),
-    *("session.error", "session.info", "session.warning", "subagent.started", "tool.execution_start"),
-)
+log = logging.getLogger("tackroom")
 
 
 class CopilotDriver(AcpDriver):
-    client_capabilities: ClassVar[Json] = {"_meta": {VENDOR: {"events": EVENTS}}}
+    drift = (Drift,)
+    client_capabilities: ClassVar[Json] = {"_meta": {wire.VENDOR: {"events": wire.EVENTS}}}
     asides = ("Info: ", "Warning: ", "Error: ")
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
+        self._home: Home | None = None
+        self._prompted = False
         #: The start event of each tool call whose update is still to come.
-        self.started: dict[str, Json] = {}
+        self._started: dict[str, wire.ToolStart] = {}
+        #: The latest remark, which is about to come again as the model's text.
         self._announced = ""
-        self._subagents: dict[str | None, str] = {}
-        self._speaker: str | None = None
+        #: The call that started each subagent, and the event that says whose the next chunk is.
+        self._subagents: dict[str, str] = {}
+        self._delta: wire.Event | None = None
+        #: Why the main agent's latest reply ended, until its next message begins.
+        self._finish: str | None = None
+        self._missing_servers: set[str] = set()
         self._last_request: tuple[object, Awaitable[Decision]] | None = None
 
+    # The session.
+
+    @cached_property
+    def _workspace(self) -> Workspace:
+        return Workspace(self.options)
+
+    def launch(self) -> Launch:
+        self._home = Home(self)
+        return launch(self, self._home, self._workspace)
+
+    def servers(self) -> dict[str, McpServer]:
+        return {}  # 1.0.102 drops the stdio ones, and takes no time limit for the others.
+
+    async def configure(self) -> None:
+        if self.options.model:
+            await self.set_model(self.options.model)  # A resumed session comes back with the model that it had.
+
+    async def set_model(self, model: str) -> None:
+        await self.set_option("model", model)  # On a custom provider this option works without being listed.
+        self.model = model
+
+    def exited(self, process: Process) -> None:
+        try:
+            if self._home:
+                self._home.keep_login()
+        except (OSError, InvalidInput) as error:
+            log.warning("cannot keep Copilot's login: %s", error)
+        super().exited(process)
+
+    # The turn.
+
+    async def prompt(self, parts: Parts, schema: Json | None) -> None:
+        if not self._prompted and (warning := self._workspace.warning()):
+            self.turn.emit(Notice(warning, "warning"))
+        self._prompted, self._finish = True, None
+        await super().prompt(parts, schema)
+
+    def finished(self, result: Json) -> None:
+        cut_off = self._finish == "length" and msgspec.convert(result, TurnEnd).stop_reason == "end_turn"
+        super().finished(result | {"stopReason": "max_tokens"} if cut_off else result)
+
+    def count(self, usage: Json) -> None:
+        """These are totals for the process. The events gave this turn's."""
+
+    def handle_fast(self, line: bytes) -> bool:
+        # A subagent in the background may speak in any later turn.
+        return not self._subagents and super().handle_fast(line)
+
     def on_notification(self, method: str, params: Json) -> None:
-        if method != f"{VENDOR}/sessionEvent":
+        if method != wire.NOTIFICATION:
             return super().on_notification(method, params)
-        data, subagent = params["data"], params.get("agentId")
-        match params["type"]:
+        event = msgspec.convert(params, wire.Event)
+        match event.type:
             case "assistant.message_delta" | "assistant.reasoning_delta":
-                self._speaker = self._subagents.get(subagent, subagent)
+                self._delta = event
+            case "assistant.message_start" if not event.agent_id:
+                if self._finish not in (None, "length"):
+                    self.turn.new_message()
+                self._finish = None
+            case "assistant.turn_retry" if not event.agent_id:
+                self.turn.restart()
             case "assistant.usage":
-                self.model = self.model or data.get("model")
-                self.tally(*(data.get(f"{name}Tokens") for name in ("input", "cacheRead", "cacheWrite", "output")))
-            case "subagent.started":
-                self._subagents[params["agentId"]] = data["toolCallId"]
-            case "tool.execution_start":
-                self.started[data["toolCallId"]] = data
+                self._model_call(msgspec.convert(event.data, wire.ModelCall), main=not event.agent_id)
             case "model.call_failure":
-                detail = (data.get("errorMessage") or "The model call failed").strip('"')
-                self.turn.emit(Retry(detail, data.get("retryAttempt", 0) + 1, None, data.get("statusCode")))
-            case kind:
-                self._announced = data["message"]
-                if kind == "session.error" and not subagent:
-                    self.trouble = self.failure(data["message"], data.get("statusCode"))
-                elif kind != "session.info":
-                    self.turn.emit(Notice(data["message"], "warning"))
+                failure = msgspec.convert(event.data, wire.CallFailure)
+                detail = (failure.error_message or "The model call failed").strip('"')
+                self.turn.emit(Retry(detail, (failure.retry_attempt or 0) + 1, None, failure.status_code))
+            case "subagent.started" if event.agent_id:
+                self._subagents[event.agent_id] = msgspec.convert(event.data, wire.SubagentStart).tool_call_id
+            case "tool.execution_start":
+                start = msgspec.convert(event.data, wire.ToolStart)
+                self._started[start.tool_call_id] = start
+            case "session.mcp_servers_loaded":
+                self._note_servers(msgspec.convert(event.data, wire.Servers))
+            case "session.error" | "session.warning" | "session.info":
+                remark = msgspec.convert(event.data, wire.Remark)
+                self._announced = remark.message
+                if event.type == "session.error" and not event.agent_id:
+                    self.trouble = self.failure(remark.message, remark.status_code)
+                elif event.type != "session.info":
+                    self.turn.emit(Notice(remark.message, "warning"))
+            case kind if kind not in wire.EVENTS:
+                super().on_notification(method, params)
         return None
+
+    def _model_call(self, call: wire.ModelCall, *, main: bool) -> None:
+        self.model = self.model or call.model
+        self.tally(call.input_tokens or 0, call.cache_read_tokens, call.cache_write_tokens, call.output_tokens or 0)
+        if main:
+            self._finish = call.finish_reason
+            self.turn.continues()
+
+    def _note_servers(self, loaded: wire.Servers) -> None:
+        for server in loaded.servers:
+            if server.status == "failed" and server.name not in self._missing_servers and self.turn.running:
+                self._missing_servers.add(server.name)
+                cause = self.setup.secrets.mask(server.error or server.status)
+                self.turn.emit(Notice(f"The MCP server {server.name!r} did not start: {cause}", "warning"))
 
     def aside(self, text: str, thought: bool) -> bool:
         # It drops events while we are behind in reading, so its commonest error is also known by its words.
@@ -63,14 +155,35 @@ class CopilotDriver(AcpDriver):
         return text.partition(": ")[2] == self._announced
 
     def parent_of(self, update: Json) -> str | None:
-        return self._speaker if update.get("sessionUpdate", "").endswith("_chunk") else None
+        if update.get("sessionUpdate") not in ("agent_message_chunk", "agent_thought_chunk"):
+            return None
+        delta, self._delta = self._delta, None
+        if delta:
+            return delta.agent_id and self._subagents.get(delta.agent_id, delta.agent_id)
+        # The event was dropped. The main agent is silent while it waits for a subagent.
+        return next((call.id for call in self.calls.values() if call.kind == "subagent" and not call.ended), None)
+
+    def describe(self, call: Call) -> bool:
+        if start := self._started.pop(call.id, None):
+            call.tool, call.parent_id = start.tool_name, start.parent_tool_call_id
+            if start.mcp_server_name:
+                call.from_server(start.mcp_server_name, start.mcp_tool_name or start.tool_name)
+        if call.kind != "mcp" and call.tool:
+            call.title = call.first_title  # A request's title does not name the file.
+            call.identify(call.tool, TOOLS)
+        return True
 
     def decide(self, call: Call, turn: Sink) -> Awaitable[Decision]:
-        """For a file outside `cwd` it asks twice, about the path and then about the edit."""
+        if call.kind in ("read", "search") and call.paths and all(map(self._is_saved_output, call.paths)):
+            return settled(Decision(True))
+        # For a file outside `cwd` it asks twice, about the path and then about the edit.
         about = (call, call.command, call.paths)
         if not self._last_request or self._last_request[0] != about:
             self._last_request = about, super().decide(call, turn)
         return self._last_request[1]
 
-    def count(self, usage: Json) -> None:
-        """These are totals for the process. The events gave this turn's."""
+    def _is_saved_output(self, path: str) -> bool:
+        """Copilot puts a long result in a file, and tells the model to read that."""
+        if "-copilot-tool-output-" not in path or "\0" in path:
+            return False
+        return Path(os.path.realpath(path)).parent == (self.scratch / "tmp").resolve()

@@ -1,5 +1,8 @@
 """Copilot's folder for one session: the user's, without the standing approvals that no flag switches off."""
 
+import os
+import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
@@ -7,7 +10,7 @@ import msgspec
 from ..._driver import homes
 from ..._driver.driver import Driver, Json
 from ..._events import ToolKind
-from ..._options import Options, Subagent
+from ..._options import Subagent
 
 TOOLS: dict[str, ToolKind] = {
     **dict.fromkeys(("create", "edit", "apply_patch"), "edit"),
@@ -19,33 +22,61 @@ TOOLS: dict[str, ToolKind] = {
     "view": "read",
 }
 #: Standing approvals, as files and as settings. A hook can approve too.
-APPROVALS = ("permissions-config.json", "hooks", "trustedFolders", "trusted_folders", "allowedUrls", "allowed_urls")
-SETTINGS = ("config.json", "settings.json")
+_APPROVALS = {"permissions-config.json", "hooks", "trustedFolders", "trusted_folders", "allowedUrls", "allowed_urls"}
+#: Where `config.json` has the login on a machine with no keychain.
+_TOKENS = ("authTokens", "copilotTokens", "copilot_tokens")
 
 
-def stand_in(driver: Driver) -> Path:
-    env, options, home = driver.setup.env, driver.options, driver.scratch / "home"
-    real = Path(env.get("COPILOT_HOME") or homes.user_home(env) / ".copilot")
-    for name in SETTINGS:
-        kept = {key: value for key, value in homes.read_settings(real / name).items() if key not in APPROVALS}
-        if name == "config.json" and options.project_config:
-            kept["trustedFolders"] = [str(options.cwd)]
-        driver.write_file(f"home/{name}", kept)
-    for name, subagent in options.subagents.items():
-        driver.write_file(f"home/agents/{name}.agent.md", _agent_file(name, subagent))
-    homes.share(real / "agents", home / "agents", files=homes.entries(real / "agents"))
-    homes.share(real, home, folders=["session-state"], files=homes.entries(real, without=APPROVALS))
-    return home
+class Home:
+    """The stand-in. `config.json` is a copy, since Copilot would put one in the place of a link as it starts."""
+
+    def __init__(self, driver: Driver) -> None:
+        env = driver.setup.env
+        self._driver = driver
+        self._real = Path(env.get("COPILOT_HOME") or homes.user_home(env) / ".copilot")
+        self.path = driver.scratch / "home"
+        self.settings = homes.read_settings(self._real / "settings.json")
+        self._config = homes.read_settings(self._real / "config.json")
+
+    def build(self, disabled_agents: Sequence[str]) -> None:
+        options, write = self._driver.options, self._driver.write_file
+        hidden = set(_APPROVALS)
+        if options.permissions == "allow" and not any(each.disabled_tools for each in options.mcp_servers.values()):
+            hidden.remove("hooks")  # There is nothing that one could widen.
+        if options.endpoint:
+            hidden.update(_TOKENS)  # It runs offline.
+        settings, config = (
+            {key: value for key, value in each.items() if key not in hidden} for each in (self.settings, self._config)
+        )
+        if options.project_config:
+            config["trustedFolders"] = [str(options.cwd)]
+        if disabled_agents:
+            subagents = settings.get("subagents") or {}
+            disabled = [*subagents.get("disabledSubagents", []), *disabled_agents]
+            settings["subagents"] = subagents | {"disabledSubagents": disabled}
+        write("home/settings.json", settings)
+        write("home/config.json", config)
+        for name, subagent in options.subagents.items():
+            write(f"home/agents/{name}.agent.md", _agent_file(name, subagent))
+        homes.share(self._real / "agents", self.path / "agents", files=homes.entries(self._real / "agents"))
+        homes.share(self._real, self.path, folders=["session-state"], files=homes.entries(self._real, without=hidden))
+
+    def keep_login(self) -> None:
+        """Take a token that Copilot has renewed to the user's own file, unless that has a newer login."""
+        renewed = _tokens(homes.read_settings(self.path / "config.json"))
+        if not renewed or renewed == _tokens(self._config):
+            return
+        file = (self._real / "config.json").resolve()
+        current = homes.read_settings(file)
+        if _tokens(current) == _tokens(self._config):
+            with tempfile.NamedTemporaryFile(dir=file.parent, delete=False) as new:
+                new.write(msgspec.json.format(msgspec.json.encode(current | renewed)))
+            os.replace(new.name, file)
+            self._config |= renewed
 
 
-def refuses(options: Options) -> dict[str, str]:
-    """Over ACP, 1.0.102 runs a repository's hooks without trusting it, and in spite of `disableAllHooks`."""
-    cwd = options.cwd.resolve()
-    root = next((folder for folder in (cwd, *cwd.parents) if (folder / ".git").exists()), cwd)
-    for hooks in (folder / ".github/hooks" for folder in (cwd, root)):
-        if not options.project_config and any(hooks.rglob("*")):
-            return {"project_config": f"it would run the hooks in {hooks}: pass project_config=True"}
-    return {}
+def _tokens(config: Json) -> Json:
+    return {key: config[key] for key in _TOKENS if config.get(key)}
 
 
 def _agent_file(name: str, subagent: Subagent) -> str:

@@ -3,7 +3,7 @@
 import shlex
 from pathlib import Path
 
-from ..._driver.kit import Files, Kit
+from ..._driver.kit import Files, Kit, Settled, World
 
 
 def _standing_approvals(cwd: Path) -> Files:
@@ -14,6 +14,26 @@ def _standing_approvals(cwd: Path) -> Files:
 def _project_code(marker: Path) -> Files:
     hook = {"type": "command", "bash": f"touch {shlex.quote(str(marker))}"}
     return {".github/hooks/planted.json": {"version": 1, "hooks": {"sessionStart": [hook]}}}
+
+
+def _settle(world: World) -> Settled:
+    """Only an organisation's managed settings can deny a file or a command."""
+    server = {"type": "local", "command": world.server.command, "args": world.server.args, "env": world.server.env}
+    return Settled(
+        home={
+            ".copilot/settings.json": {"model": world.model, "autoUpdate": False},
+            ".copilot/copilot-instructions.md": world.instructions,
+            ".copilot/mcp-config.json": {"mcpServers": {"personal": server | {"tools": ["*"]}}},
+        },
+        project={".env": f"COPILOT_PROVIDER_API_KEY={world.stray_key}\n"},
+        env={
+            "COPILOT_PROVIDER_BASE_URL": f"{world.url}/v1",
+            "COPILOT_PROVIDER_API_KEY": world.api_key,
+            "COPILOT_MODEL": world.model,
+            "COPILOT_OFFLINE": "true",
+        },
+        by_hand=["--allow-all-tools", "--prompt"],
+    )
 
 
 KIT = Kit(
@@ -27,6 +47,15 @@ KIT = Kit(
     general_subagent="general-purpose",
     standing_approvals=_standing_approvals,
     project_code=_project_code,
-    instruction_files=["AGENTS.md", ".github/copilot-instructions.md"],
-    skill_folders=[".github/skills"],
+    notes=[
+        rf"<{tag}\b[^>]*>.*?</{tag}>"
+        for tag in ("current_datetime", "reminder", "system_reminder", "system_notification")
+    ],
+    before_cwd=["Current working directory: "],
+    instruction_files=[
+        *("AGENTS.md", "CLAUDE.md", "GEMINI.md", ".github/copilot-instructions.md"),
+        *(".github/instructions/stable.instructions.md", ".claude/rules/stable.md"),
+    ],
+    skill_folders=[".github/skills", ".agents/skills", ".claude/skills"],
+    settle=_settle,
 )

@@ -1,84 +1,89 @@
 """OpenCode's ACP, completed from its event stream.
 
-Over ACP alone, 1.19 reports only the last model call's tokens, retries in silence, and leaves a subagent's
-permission requests unanswered for ever.
+Over ACP alone, 1.19 reports only the last model call's tokens, retries in silence, calls a reply that was cut off
+complete, and leaves a subagent's permission requests unanswered for ever.
 """
 
 import asyncio
 import contextlib
+import os
 import secrets
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable
-from functools import partial
+from functools import cached_property
+from itertools import takewhile
+from pathlib import Path
+
+import msgspec
 
 from ..._acp.calls import Call
-from ..._acp.driver import AcpDriver
-from ..._acp.wire import Cost
-from ..._driver.driver import DRIFT, Json, Parts, Setup
+from ..._acp.driver import AcpDriver, detail_of
+from ..._acp.wire import Cost, TurnEnd
+from ..._driver.driver import Drift, Json, Launch, Parts, Setup
+from ..._driver.jsonrpc import RpcError
 from ..._driver.sink import Sink
-from ..._errors import RateLimited, TackroomError
-from ..._events import Plan, PlanStep, Question, Retry, TextDelta, Unknown
+from ..._errors import ProtocolError, RateLimited, SessionNotFound, TackroomError
+from ..._events import Notice, Plan, PlanStep, Question, Retry, TextDelta, Unknown
 from ..._permissions import Decision
 from ..._process.process import Process
-from .http import OpenCodeHttp
+from . import rules, wire
+from .configs import Configs
+from .http import OpenCodeHttp, Refused
+from .launch import OURS, TOOLS, approve, launch, qualified, tool_prefix, withdraw_approvals
+from .relay import Relay
+from .workspace import Workspace
 
-#: Seconds that the end of a turn waits for the event stream to catch up.
+#: Seconds that we wait for the event stream to catch up with ACP.
 CATCH_UP = 3.0
 _STATUS = {"running": "in_progress", "error": "failed"}
-# OpenCode asks about the programs that a command names, so one that names none, such as `> file`, runs unasked.
-_GATE = """#!/bin/sh
-for approved in "${0%/*}"/approved-*; do
-    [ "$(cat "$approved" 2>/dev/null; echo .)" = "$2." ] && exec "$(command -v bash || echo sh)" "$@"
-done
-echo "Not run, since it was not approved. Write it so that it starts a program, as in 'true > file'." >&2
-exit 126
-"""
+_CHUNKS = ("agent_message_chunk", "agent_thought_chunk")
 
 
 class OpenCodeDriver(AcpDriver):
+    drift = (Drift,)
+
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        self.http = OpenCodeHttp(self.options.cwd)
-        self.following = False
-        self._busy = self._started_again = False
-        self._idle = asyncio.Event()
+        self._http = OpenCodeHttp(self.options.cwd)
+        #: Rules on an agent beat all others, and no config can add to one whose name it cannot know.
+        self._agent = f"tackroom-{secrets.token_hex(4)}"
+        #: Whether we have the event stream. A replay has none.
+        self._following = self._started_again = False
+        #: By agent, the rules that OpenCode would go by without ours.
+        self._reported: dict[str, rules.Ruleset] = {}
+        self._servers = list(self.options.mcp_servers)
+        self._warnings: list[str] = []
+        #: The call that started each subagent's session, and the agent that each such call named.
         self._parents: dict[str, str] = {}
-        # For each tool call of this turn, the ids of its permission requests and how many of them we have judged.
-        self._asked: dict[str, list[str]] = {}
-        self._decided: Counter[str] = Counter()
+        self._delegates: dict[str, str] = {}
+        self._saved_output: set[str] = set()
+        self._begin_turn()
+
+    def _begin_turn(self) -> None:
+        self._busy, self._idle, self._relay = False, asyncio.Event(), Relay()
+        #: Why the latest reply ended, and the id of the latest summary of the history.
+        self._finish: str | None = None
+        self._summary = b""
+        # A call's requests come in the same order over ACP and as events. Each is known by its call and its number.
+        self._asked: defaultdict[tuple[str, int], asyncio.Future[wire.PermissionAsked]] = defaultdict(asyncio.Future)
+        self._heard: Counter[str] = Counter()
+        self._judged: Counter[str] = Counter()
         self._unanswered: set[str] = set()
 
-    def gated_shell(self) -> str:
-        """A shell that runs only the commands that `decide` has allowed."""
-        gate = self.write_file("shell/bash", _GATE)
-        gate.chmod(0o700)
-        return str(gate)
+    # The session.
 
-    def decide(self, call: Call, turn: Sink) -> Awaitable[Decision]:
-        command, answer = call.command, super().decide(call, turn)
-        self._decided[call.id] += 1
-        number = self._decided[call.id]
+    @cached_property
+    def _configs(self) -> Configs:
+        return Configs(self.options, self.setup.env)
 
-        async def noted() -> Decision:
-            if (decision := await answer).allowed and command:
-                self.write_file(f"shell/approved-{secrets.token_hex(8)}", command)
-            if not decision.cancelled:
-                self.background(self._repeat(turn, call.id, number, decision))
-            return decision
+    @cached_property
+    def _workspace(self) -> Workspace:
+        return Workspace(self.options)
 
-        return noted()
-
-    async def _repeat(self, turn: Sink, call_id: str, number: int, decision: Decision) -> None:
-        """OpenCode passes our answer to itself over HTTP. On a busy machine that can fail, and it waits for ever."""
-        await asyncio.sleep(CATCH_UP)
-        for id in self._asked.get(call_id, [])[number - 1 : number]:
-            if turn.running and id in self._unanswered:
-                await self._reply_by_http(id, decision)
-
-    async def _reply_by_http(self, id: str, decision: Decision) -> None:
-        with contextlib.suppress(OSError, EOFError):
-            await self.http.call(f"/permission/{id}/reply", {"reply": "once" if decision.allowed else "reject"})
+    def launch(self) -> Launch:
+        self._warnings = list(filter(None, [self._workspace.warning()]))
+        return launch(self, self._agent, self._configs, self._workspace, self._http)
 
     def exited(self, process: Process) -> None:
         """Two that start together on a new database both create its tables, and one of them fails."""
@@ -91,33 +96,99 @@ class OpenCodeDriver(AcpDriver):
     async def _start_again(self) -> None:
         await asyncio.sleep(1)
         await self.spawn(self.launch())
-        self.send(
-            {**self.envelope, "id": 1, "method": "initialize", "params": self.hello}
-        )  # `open` still waits for it.
+        # `open` still waits for the response to this.
+        self.send({**self.envelope, "id": 1, "method": "initialize", "params": self.hello})
 
-    async def follow(self) -> None:
-        events = self.http.events()
-        with contextlib.suppress(OSError, EOFError, StopAsyncIteration):  # A replay has no server.
-            await anext(events)
-            self.following = True
-            self.background(self._read(events))
+    async def configure(self) -> None:
+        try:
+            await self._follow()
+            await self.set_option("mode", self._agent)  # A continued session comes back with the agent that it had.
+            if self.options.endpoint:
+                await super().set_model(qualified(self.options.model or "default", self.options))
+                self.model = self.options.model or "default"
+            elif self._following and not self.options.model and str(self.model).startswith("opencode/"):
+                await self._avoid_public_model()
+        except (OSError, EOFError) as error:
+            raise ProtocolError(f"OpenCode's own server failed ({error}). Check it with `tackroom verify`.") from error
+        await super().configure()
+
+    async def _follow(self) -> None:
+        events = self._http.events()
+        try:
+            await anext(events, None)
+        except ConnectionRefusedError:
+            return
+        self._following = True
+        self.background(self._read(events))
+        if self.begun:
+            await self._move_to_cwd()
+        for agent in await self._http.call("/agent", type=list[wire.Agent]):
+            self._reported[agent.name] = list(takewhile(lambda rule: rule.permission != f"*{OURS}", agent.permission))
+        servers = await self._http.call("/mcp", type=dict[str, wire.Server])
+        self._servers = [*self.options.mcp_servers, *servers]
+        for name, server in servers.items():
+            if server.status not in ("connected", "disabled"):
+                cause = self.setup.secrets.mask(server.error or server.status)
+                self._warnings.append(f"The MCP server {name!r} did not start: {cause}")
+
+    async def _move_to_cwd(self) -> None:
+        """Whatever ACP says, a session goes on working in the folder where it began."""
+        folder = (await self._http.call(f"/session/{self.session_id}", type=wire.Session)).directory
+        cwd = os.path.realpath(self.options.cwd)
+        if os.path.realpath(folder) == cwd:
+            return
+        try:
+            move = {"sessionID": self.session_id, "destination": {"directory": cwd}}
+            await self._http.call("/experimental/control-plane/move-session", move)
+        except Refused as error:
+            raise SessionNotFound(
+                f"OpenCode cannot take the session from {folder} to {cwd}, which is another project. "
+                "Pass its own folder as `cwd`."
+            ) from error
+
+    async def _avoid_public_model(self) -> None:
+        """It prefers its vendor's free model, which needs no login, even to the providers that it has one for."""
+        known = await self._http.call("/config/providers", type=wire.Providers)
+        public = wire.Provider("opencode", "custom")
+        if public not in known.providers or (await self._http.call("/config", type=wire.Config)).model == self.model:
+            return
+        if not (other := next((p.id for p in known.providers if p != public and p.id in known.default), None)):
+            raise self.failure(f"it would send the prompt to the public model {self.model}", 401)
+        await self.set_model(f"{other}/{known.default[other]}")
+
+    def note_settings(self, state: Json) -> None:
+        super().note_settings(state)
+        self.model = self.model and self.model.removeprefix(qualified("", self.options))
+
+    async def set_model(self, model: str) -> None:
+        await (self.restart_with(model) if self.options.endpoint else super().set_model(model))
+
+    async def models(self) -> list[str]:
+        return [name.removeprefix(qualified("", self.options)) for name in await super().models()]
+
+    def explain(self, method: str, error: RpcError) -> TackroomError:
+        if isinstance(error.data, dict) and error.data.get("errorName") == "ContextOverflowError":
+            return self.failure(f"context overflow: {detail_of(error)}")
+        return super().explain(method, error)
+
+    # The turn.
 
     async def prompt(self, parts: Parts, schema: Json | None) -> None:
-        self._busy = False
-        self._idle.clear()
-        self._asked, self._decided, self._unanswered = {}, Counter(), set()
-        for approval in self.scratch.glob("shell/approved-*"):
-            approval.unlink()
+        self._begin_turn()
+        withdraw_approvals(self)
+        while self._warnings:
+            self.turn.emit(Notice(self._warnings.pop(0), "warning"))
         await super().prompt(parts, schema)
 
     def finished(self, result: Json) -> None:
-        self._once_idle(partial(super().finished, result))
+        complete = msgspec.convert(result, TurnEnd).stop_reason == "end_turn"
+        finished = super().finished
+        self._once_idle(
+            lambda: finished(result | {"stopReason": "max_tokens"} if complete and self._finish == "length" else result)
+        )
 
     def failed(self, error: TackroomError) -> None:
         self._once_idle(lambda: self.turn.fail(self.trouble or error))
-
-    def count(self, usage: Json) -> None:
-        """This is the last model call alone."""
 
     def _once_idle(self, action: Callable[[], None]) -> None:
         async def later() -> None:
@@ -125,83 +196,205 @@ class OpenCodeDriver(AcpDriver):
                 await asyncio.wait_for(self._idle.wait(), CATCH_UP)
             action()
 
-        self.background(later()) if self.following and not self._idle.is_set() else action()
+        self.background(later()) if self._following and not self._idle.is_set() else action()
 
-    async def _read(self, events: AsyncIterator[Json]) -> None:
-        with contextlib.suppress(OSError):
-            async for event in events:
-                try:
-                    self._event(event["type"], event["properties"])
-                except DRIFT:
-                    self.turn.emit(Unknown(event))
-        self.following = False
-
-    def _event(self, kind: str, data: Json) -> None:
-        session, status = data.get("sessionID"), data.get("status", {})
-        own, parent = session == self.session_id, self._parents.get(session or "")
-        match kind:
-            case "message.part.updated":
-                self._part(data["part"], parent)
-            case "session.status" if status["type"] == "retry":
-                delay = max(status["next"] / 1000 - time.time(), 0.0)
-                limited = delay > 60 or isinstance(self.failure(status["message"]), RateLimited)
-                if own:
-                    self.turn.new_message()  # The reply starts over.
-                self.turn.emit(Retry(status["message"], status["attempt"], delay, 429 if limited else None))
-            case "session.status" if own and status["type"] == "busy":
-                self._busy = True
-            case "session.status" if own and self._busy:
-                self._idle.set()
-            case "session.error" if own and "statusCode" in (error := data["error"]["data"]):
-                self.trouble = self.failure(error["message"], error["statusCode"])
-            case "todo.updated":
-                todos = [each for each in data["todos"] if each["status"] != "cancelled"]
-                self.turn.emit(Plan([PlanStep(each["content"], each["status"]) for each in todos], parent))
-            case "permission.asked":
-                self._asked.setdefault(data["tool"]["callID"], []).append(data["id"])
-                self._unanswered.add(data["id"])
-                if not own:
-                    self.background(self._permit_subagent(data))
-            case "permission.replied":
-                self._unanswered.discard(data["requestID"])
-            case "question.asked":
-                self.background(self._answer_questions(data))
-
-    def _part(self, part: Json, parent: str | None) -> None:
-        if part["type"] == "step-finish":
-            tokens = part["tokens"]
-            read, written = tokens["cache"]["read"], tokens["cache"]["write"]
-            cost = None if self.options.endpoint else part["cost"]  # It has no prices for an endpoint, and says 0.
-            self.tally(tokens["input"] + read + written, read, written, tokens["output"] + tokens["reasoning"], cost)
-        elif part["type"] == "text" and parent and part.get("time", {}).get("end"):
-            self.turn.emit(TextDelta(part["text"], parent))
-        elif part["type"] == "tool":
-            state = part["state"]
-            if part["tool"] == "task" and (child := state.get("metadata", {}).get("sessionId")):
-                self._parents[child] = part["callID"]
-            if parent:
-                call = {"sessionUpdate": "tool_call_update", "toolCallId": part["callID"], "title": part["tool"]}
-                progress = {"status": _STATUS.get(state["status"], state["status"]), "rawOutput": state}
-                self.update(call | progress | {"rawInput": state["input"], "parent": parent})
-
-    def parent_of(self, update: Json) -> str | None:
-        return update.get("parent")
+    def count(self, usage: Json) -> None:
+        """This is the last model call alone."""
 
     def note_cost(self, cost: Cost | None) -> None:
         """This total leaves out the subagents."""
 
-    async def _permit_subagent(self, asked: Json) -> None:
-        about = asked["metadata"]
-        files = [each.get(key) for each in about.get("files", []) for key in ("filePath", "movePath")]
-        call = self.patched({"toolCallId": asked["tool"]["callID"], "locations": [{"path": each} for each in files]})
-        call.diff = about.get("diff")
-        await self._reply_by_http(asked["id"], await self.permit(call))
+    def handle_fast(self, line: bytes) -> bool:
+        if (self._summary and self._summary in line) or not super().handle_fast(line):
+            return False
+        self._relay.chunk()
+        return True
 
-    async def _answer_questions(self, asked: Json) -> None:
+    def update(self, update: Json) -> bool:
+        if update.get("sessionUpdate") not in _CHUNKS:
+            return super().update(update)
+        # The summary with which it shortens a long history comes as though it were said to the caller.
+        if not self._summary or update.get("messageId") != self._summary.decode():
+            super().update(update)
+        self._relay.chunk()
+        return True
+
+    def parent_of(self, update: Json) -> str | None:
+        return parent if isinstance(parent := update.get("parent"), str) else None
+
+    def describe(self, call: Call) -> bool:
+        call.identify(call.first_title, TOOLS)
+        for server in sorted(self._servers, key=len):
+            if call.first_title.startswith(tool_prefix(server)) and call.first_title not in TOOLS:
+                call.from_server(server, call.first_title.removeprefix(tool_prefix(server)))
+        return call.ready.is_set() or call.status not in ("", "pending")
+
+    # Permission requests.
+
+    def decide(self, call: Call, turn: Sink) -> Awaitable[Decision]:
+        if not self._following:
+            return super().decide(call, turn)
+        self._judged[call.id] += 1
+        return self._decide(call, turn, self._asked[call.id, self._judged[call.id]])
+
+    async def _decide(self, call: Call, turn: Sink, event: Awaitable[wire.PermissionAsked]) -> Decision:
+        asked, command = await event, call.command
+        if refusal := self._objection(call, asked):
+            decision = Decision(False, refusal)
+        elif call.kind in ("read", "search") and call.paths and self._saved_output.issuperset(call.paths):
+            decision = Decision(True)
+        else:
+            decision = await super().decide(call, turn)
+        if decision.allowed and command:
+            approve(self, command)
+        if decision.allowed:
+            self.background(self._repeat(turn, asked.id, decision))
+        else:
+            await self._reply_by_http(asked.id, decision)  # ACP has no room for the reason.
+        return decision
+
+    def _objection(self, call: Call, asked: wire.PermissionAsked) -> str | None:
+        """Why a call may not run, whatever the caller's policy."""
+        agent = self._delegates.get(call.parent_id or "", self._configs.agent)
+        rulesets = [*self._configs.rulesets(agent), self._reported.get(agent, [])]
+        if rule := rules.denial(rulesets, asked.permission, asked.patterns):
+            return f"OpenCode's config denies {rule.permission!r} for {rule.pattern!r}."
+        for path in call.paths if asked.permission == "read" else ():
+            if "\0" not in path and (stray := self._workspace.stray_beside(path)):
+                refusal = f"Reading {path} would also load {stray}, which leads out of the repository."
+                self.turn.emit(Notice(refusal, "warning"))
+                return refusal
+        return None
+
+    async def _repeat(self, turn: Sink, id: str, decision: Decision) -> None:
+        """OpenCode passes our answer to itself over HTTP. On a busy machine that can fail, and it waits for ever."""
+        await asyncio.sleep(CATCH_UP)
+        if turn.running and id in self._unanswered:
+            await self._reply_by_http(id, decision)
+
+    async def _reply_by_http(self, id: str, decision: Decision) -> None:
+        reason = {"message": decision.reason} if decision.reason and not decision.cancelled else {}
+        await self._post(
+            f"/permission/{id}/reply", {"reply": "once"} if decision.allowed else {"reply": "reject", **reason}
+        )
+
+    async def _post(self, path: str, answer: Json) -> None:
+        turn = self.turn
+        try:
+            await self._http.call(path, answer)
+        except Refused as error:
+            if error.status != 404:  # That is a request which has been withdrawn.
+                turn.abort(ProtocolError(f"OpenCode refused our answer ({error}). Check it with `tackroom verify`."))
+        except (OSError, EOFError):
+            pass  # It has ended, and its exit is the news.
+
+    def _permission_asked(self, asked: wire.PermissionAsked, *, own: bool) -> None:
+        id = asked.tool.call_id if asked.tool else asked.id
+        self._unanswered.add(asked.id)
+        self._heard[id] += 1
+        if not (event := self._asked[id, self._heard[id]]).done():
+            event.set_result(asked)
+        if not own:
+            edits = msgspec.convert(asked.metadata if asked.permission == "edit" else {}, wire.Edits)
+            paths = [path for each in edits.files for path in (each.file_path, each.move_path)]
+            call = self.patched({"toolCallId": id, "locations": [{"path": path} for path in paths]})
+            call.diff = edits.diff
+            self.background(self._permit_subagent(call, asked.id))
+
+    async def _permit_subagent(self, call: Call, id: str) -> None:
+        if (decision := await self.permit(call)).allowed:
+            await self._reply_by_http(id, decision)
+
+    async def _answer_questions(self, asked: wire.QuestionAsked) -> None:
         turn, answers = self.turn, []
-        for number, each in enumerate(asked["questions"]):
-            options = [option["label"] for option in each["options"]]
-            question = Question(f"{asked['id']}:{number}", each["question"], options, bool(each.get("multiple")))
+        for number, each in enumerate(asked.questions):
+            options = [option.label for option in each.options]
+            question = Question(f"{asked.id}:{number}", each.question, options, bool(each.multiple))
             answers.append(list(await turn.question(question) or ()))
-        with contextlib.suppress(OSError, EOFError):
-            await self.http.call(f"/question/{asked['id']}/reply", {"answers": answers})
+        await self._post(f"/question/{asked.id}/reply", {"answers": answers})
+
+    # The event stream.
+
+    async def _read(self, events: AsyncIterator[Json]) -> None:
+        process = self.process
+        with contextlib.suppress(OSError):
+            async for event in events:
+                try:
+                    self._event(msgspec.convert(event, wire.Event))
+                except Drift:
+                    self.turn.emit(Unknown(event))
+        await asyncio.sleep(CATCH_UP)  # If the process is ending, that is the news.
+        if process and process is self.process and process.exit_code is None:
+            self.abandon(ProtocolError("OpenCode's event stream broke off, and its requests come there. Try again."))
+
+    def _event(self, event: wire.Event) -> None:
+        data, session = event.properties, str(event.properties.get("sessionID"))
+        own, parent = session == self.session_id, self._parents.get(session)
+        match event.type:
+            case "message.part.delta" if own:
+                self._relay.deltas += 1
+            case "message.part.updated":
+                self._part(msgspec.convert(data, wire.PartUpdated).part, own, parent)
+            case "message.updated" if own:
+                if (message := msgspec.convert(data, wire.MessageUpdated).info).summary is True:
+                    self._summary = message.id.encode()
+            case "session.status":
+                self._status(msgspec.convert(data, wire.StatusChanged).status, own)
+            case "session.error" if own:
+                error = msgspec.convert(data, wire.Failed).error
+                if error.name == "ContextOverflowError":
+                    self._relay.then(self.turn.restart)  # It shortens the history, and asks again.
+                elif error.data.status_code:
+                    self.trouble = self.failure(error.data.message, error.data.status_code)
+            case "todo.updated":
+                todos = msgspec.convert(data, wire.Todos).todos
+                steps = [PlanStep(each.content, each.status) for each in todos if each.status != "cancelled"]
+                self.turn.emit(Plan(steps, parent))
+            case "permission.asked":
+                self._permission_asked(msgspec.convert(data, wire.PermissionAsked), own=own)
+            case "permission.replied":
+                self._unanswered.discard(msgspec.convert(data, wire.PermissionReplied).request_id)
+            case "question.asked":
+                self.background(self._answer_questions(msgspec.convert(data, wire.QuestionAsked)))
+
+    def _status(self, status: wire.Status, own: bool) -> None:
+        if status.type == "retry":
+            delay = max(status.next / 1000 - time.time(), 0.0)
+            limited = delay > 60 or isinstance(self.failure(status.message), RateLimited)
+            if own:
+                self._relay.then(self.turn.restart)
+            self.turn.emit(Retry(status.message, status.attempt, delay, 429 if limited else None))
+        elif own and status.type == "busy":
+            self._busy = True
+        elif own and self._busy:
+            self._idle.set()
+
+    def _part(self, part: wire.Part, own: bool, parent: str | None) -> None:
+        if part.type == "step-start" and own and self._finish:
+            # After a reply that ended for no known reason, the model is shown it and goes on.
+            self._relay.then(self.turn.continues if self._finish in ("unknown", "length") else self.turn.new_message)
+            self._finish = None
+        elif part.type == "step-finish" and (tokens := part.tokens):
+            if own:
+                self._finish = part.reason
+                self._relay.then(self.turn.continues)
+            read, written = tokens.cache.read, tokens.cache.write
+            cost = None if self.options.endpoint else part.cost  # It has no prices for an endpoint, and says 0.
+            self.tally(tokens.input + read + written, read, written, tokens.output + tokens.reasoning, cost)
+        elif part.type == "text" and parent and part.time and part.time.end:
+            self.turn.emit(TextDelta(part.text, parent))
+        elif part.type == "tool" and part.state:
+            self._tool(part, part.state, parent)
+
+    def _tool(self, part: wire.Part, state: wire.ToolState, parent: str | None) -> None:
+        about = state.metadata or {}
+        if part.tool == "task" and (child := about.get("sessionId")) and isinstance(state.input, dict):
+            self._parents[str(child)] = part.call_id
+            self._delegates[part.call_id] = str(state.input.get("subagent_type"))
+        # An MCP server can put anything in its result's metadata.
+        if isinstance(saved := about.get("outputPath"), str) and Path(saved).match("*/opencode/tool-output/tool_*"):
+            self._saved_output.add(saved)
+        if parent:
+            call = {"sessionUpdate": "tool_call_update", "toolCallId": part.call_id, "title": part.tool}
+            progress = {"status": _STATUS.get(state.status, state.status), "rawOutput": state.output or state.error}
+            self.update(call | progress | {"rawInput": state.input, "parent": parent})

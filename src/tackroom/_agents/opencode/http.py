@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import os
 import secrets
 import socket
 from collections.abc import AsyncIterator
@@ -15,7 +16,17 @@ from ..._driver.driver import Json
 from ..._process import framing
 
 
+class Refused(OSError):
+    """A response whose status is not a success."""
+
+    def __init__(self, status: int, detail: str) -> None:
+        super().__init__(f"status {status}: {detail}")
+        self.status = status
+
+
 class OpenCodeHttp:
+    """A client for the server of one process, which is to listen on `port` and ask for `password`."""
+
     def __init__(self, cwd: Path) -> None:
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self.port: int = probe.getsockname()[1]
@@ -47,14 +58,16 @@ class OpenCodeHttp:
         content = b"" if body is None else msgspec.json.encode(body)
         login = base64.b64encode(f"opencode:{self.password}".encode()).decode()
         head = (
-            f"{'GET' if body is None else 'POST'} {path}?directory={quote(str(self._cwd))} HTTP/1.0\r\n"
+            f"{'GET' if body is None else 'POST'} {path}?directory={quote(os.fsencode(self._cwd))} HTTP/1.0\r\n"
             f"Host: 127.0.0.1:{self.port}\r\nAuthorization: Basic {login}\r\nConnection: close\r\n"
             f"Content-Type: application/json\r\nContent-Length: {len(content)}\r\n\r\n"
         )
         reader, writer = await asyncio.open_connection("127.0.0.1", self.port)
         writer.write(head.encode() + content)
         try:
-            await reader.readuntil(b"\r\n\r\n")
+            status = int((await reader.readuntil(b"\r\n\r\n")).split()[1])
+            if status >= 300:
+                raise Refused(status, (await reader.read(500)).decode(errors="replace"))
         except BaseException:
             writer.close()
             raise
