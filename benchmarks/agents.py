@@ -68,7 +68,7 @@ async def bare(agent, options, recording):
     driver = await prepare(choice.spec, choice.options)
 
     async def stop_short(launch):
-        raise Prepared(driver._command(replace(launch, command=None)))
+        raise Prepared(driver.resolve(replace(launch, command=None)))
 
     driver.spawn = stop_short
     try:

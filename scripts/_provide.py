@@ -116,6 +116,7 @@ def agents():
     say(f"Installing the pinned agents into {folder} (2.5 GB)")
     folder.mkdir(parents=True, exist_ok=True)
     shutil.copy(manifest, folder)
+    (folder / "package-lock.json").unlink(missing_ok=True)  # With it, npm also installs the builds for musl.
     if not succeeds(npm, "install", "--no-audit", "--no-fund", cwd=folder, env=os.environ | {"PATH": path}):
         say("npm could not install the agents, so their tests cannot run.")
     return None

@@ -7,6 +7,7 @@ import shutil
 import tempfile
 from collections.abc import Coroutine, Mapping, Sequence
 from datetime import datetime
+from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, TypeAlias
@@ -47,7 +48,7 @@ CLOSED = "This session is closed. Open another, with `resume` to go on from it."
 class Launch(Struct, frozen=True):
     """How to start the agent. A variable set to `None` is removed; `command` replaces the program that was found.
 
-    `inherit` names variables that it keeps even under `inherit_env=False`, such as the key that its config refers to.
+    `inherit` has patterns for variables that it keeps even under `inherit_env=False`, such as its provider's key.
     `cwd` is where the process starts, for an agent that is told of the workspace some other way.
     """
 
@@ -81,7 +82,7 @@ class Driver:
     the process's death, so a subclass simply awaits the replies that it needs.
     """
 
-    drift: ClassVar[tuple[type[Exception], ...]] = DRIFT
+    drift: ClassVar[tuple[type[Exception], ...]] = (Drift,)
 
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
@@ -95,8 +96,8 @@ class Driver:
         self.process: Process | None = None
         #: Resolves to the cause when this driver can take no more turns.
         self.lost: asyncio.Future[TackroomError] = asyncio.get_running_loop().create_future()
-        self._lines = framing.Lines()
-        self._tasks: set[asyncio.Task[None]] = set()
+        self.__lines = framing.Lines()
+        self.__tasks: set[asyncio.Task[None]] = set()
 
     # What a subclass provides.
 
@@ -183,9 +184,9 @@ class Driver:
         return failures.classify(self.setup.name, self.setup.login, self.setup.secrets.mask(detail), status, reset_at)
 
     async def spawn(self, launch: Launch) -> None:
-        argv, env = self._command(launch)
-        self._lines = framing.Lines()
-        self.process = process = Process(self._receive, lambda: self._ended(process))
+        argv, env = self.resolve(launch)
+        self.__lines = framing.Lines()
+        self.process = process = Process(self.__receive, lambda: self.__ended(process))
         if recording := self.setup.recording:
             recording.begin(self.setup.id, self.setup.transport, self.options.cwd)
         log.debug("starting %s: %s", self.setup.id, argv[0])
@@ -196,7 +197,7 @@ class Driver:
 
     async def capture(self, launch: Launch) -> Captured:
         """Run one of the agent's other commands to its end."""
-        argv, env = self._command(launch)
+        argv, env = self.resolve(launch)
         return await capture(argv, cwd=self.options.cwd, env=env, scratch=self.scratch)
 
     def send(self, message: Json) -> None:
@@ -220,8 +221,8 @@ class Driver:
                 self.abandon(self.unreadable(error))
 
         task = asyncio.create_task(supervised())
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+        self.__tasks.add(task)
+        task.add_done_callback(self.__tasks.discard)
         task.add_done_callback(lambda _: work.close())  # It may have been cancelled before its first step.
 
     def unreadable(self, cause: Exception) -> ProtocolError:
@@ -248,19 +249,20 @@ class Driver:
         try:
             if self.process:
                 await self.process.stop()
-            for task in self._tasks:
+            for task in self.__tasks:
                 task.cancel()
-            await asyncio.gather(*self._tasks, return_exceptions=True)
+            await asyncio.gather(*self.__tasks, return_exceptions=True)
         finally:
             if not self.lost.done():  # It had no process yet, and whoever is opening it must stop.
                 self.abandon(InvalidInput(CLOSED))
             if "scratch" in self.__dict__:
                 shutil.rmtree(self.scratch, ignore_errors=True)
 
-    def _command(self, launch: Launch) -> tuple[list[str], dict[str, str]]:
+    def resolve(self, launch: Launch) -> tuple[list[str], dict[str, str]]:
+        """The whole command line and environment."""
         # Agents leave files in the temporary folder, so each gets one that goes when it does.
         temporary = {} if "TMPDIR" in self.options.env else {"TMPDIR": str(self.scratch / "tmp")}
-        kept = {name: self.setup.withheld[name] for name in launch.inherit if name in self.setup.withheld}
+        kept = {k: v for k, v in self.setup.withheld.items() if any(fnmatchcase(k, each) for each in launch.inherit)}
         merged = {**kept, **self.setup.env, **temporary, **launch.env}
         env = {name: value for name, value in merged.items() if value is not None}
         if any(env.get(name) for name in variables.PROXIES):
@@ -268,14 +270,14 @@ class Driver:
         self.setup.secrets.add_named(env)
         return [*(launch.command or self.setup.command), *launch.args], env
 
-    def _receive(self, data: bytes) -> None:
+    def __receive(self, data: bytes) -> None:
         if self.lost.done():
             return
         try:
-            lines = framing.within_depth(self._lines.feed(data))
+            lines = framing.within_depth(self.__lines.feed(data))
             if self.setup.recording:
                 for line in lines:
-                    self._receive_slowly(line)
+                    self.__receive_slowly(line)
             else:
                 handle_fast = self.handle_fast
                 for line in lines:
@@ -284,14 +286,14 @@ class Driver:
                             continue
                     except _NO_DELTA:
                         pass
-                    self._receive_slowly(line)
+                    self.__receive_slowly(line)
         except TackroomError as error:
             self.abandon(error)
         except Exception as error:  # The rest of this read is lost, and the turn's end may have been in it.
             self.abandon(self.unreadable(error))
         self.turn.flush(len(data))
 
-    def _receive_slowly(self, line: bytes) -> None:
+    def __receive_slowly(self, line: bytes) -> None:
         message = framing.decode(line)
         if not isinstance(message, dict):
             if self.process and line.strip():
@@ -309,10 +311,10 @@ class Driver:
             log.debug("%s sent a message of an unknown shape: %s", self.setup.id, type(error).__name__)
             self.turn.emit(Unknown(message))
 
-    def _ended(self, process: Process) -> None:
+    def __ended(self, process: Process) -> None:
         log.debug("%s ended with %s", self.setup.id, process.exit_code)
-        if self._lines.unfinished():
-            self._receive(b"\n")
+        if self.__lines.unfinished():
+            self.__receive(b"\n")
         if recording := self.setup.recording:
             recording.write({"exit": process.exit_code})
         self.exited(process)

@@ -22,6 +22,7 @@ from .._driver.sink import IDLE, Sink, settled
 from .._errors import AgentStalled, TackroomError, TurnTimeout
 from .._events import (
     Event,
+    Notice,
     PermissionRequest,
     Question,
     Retry,
@@ -160,6 +161,10 @@ class Exchange(Sink):
                 self._tool_call(event)
             case ToolResult():
                 self._tool_result(event)
+            case Notice() if not self._muted:
+                self._append(replace(event, text=self._driver.setup.secrets.mask(event.text)))
+            case Retry() if not self._muted:
+                self._append(replace(event, reason=self._driver.setup.secrets.mask(event.reason)))
             case TextDelta(text, None):
                 self.text(text)
             case ToolUpdate() if event.id not in self._open:
@@ -168,9 +173,8 @@ class Exchange(Sink):
                 self._append(event)
         self._feed.wake()
         if isinstance(event, Retry) and self._hopeless(event):
-            self.abort(
-                self._driver.failure(event.reason, event.status, failures.after(event.delay) if event.delay else None)
-            )
+            reset_at = failures.reset_in(event.reason) or (failures.after(event.delay) if event.delay else None)
+            self.abort(self._driver.failure(event.reason, event.status, reset_at))
 
     def usage(self, usage: Usage | None, context_used: int | None = None, context_size: int | None = None) -> None:
         if self.running:
