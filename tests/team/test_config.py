@@ -1,10 +1,14 @@
 """`team.toml`."""
 
+import tomllib
+from types import SimpleNamespace
+
 import pytest
 
 from tackroom import InvalidInput, Unsupported
 from tackroom._team.config import load
 from tackroom._team.seating import check_members
+from tackroom._team.starter import starting_file
 
 BUILDER = '[members.builder]\nrole = "build"\n'
 
@@ -44,3 +48,10 @@ def test_a_budget_that_a_member_cannot_be_held_to_is_refused(tmp_path):
     (tmp_path / "team.toml").write_text("cost_budget_usd = 5\n" + BUILDER + 'agent = "codex"')
     with pytest.raises(Unsupported, match=r"members\.builder.*cost_budget_usd"):
         check_members(load(tmp_path / "team.toml"), tmp_path)
+
+
+def test_a_starting_file_installs_what_a_clean_checkout_lacks(tmp_path):
+    (tmp_path / "package.json").touch()
+    (tmp_path / "package-lock.json").touch()
+    found = [SimpleNamespace(id="claude", installed=True, login="ready")]
+    assert tomllib.loads(starting_file(found, tmp_path))["checks"] == ["npm ci", "npm test"]

@@ -22,6 +22,7 @@ def command() -> None:
     from codex_cli_bin import bundled_codex_path  # type: ignore[import-untyped]
 
     from .._team import demo
+    from .._workspace import git
     from ..testing import ModelServer, Pause
     from ..testing._isolation import isolation
     from .team import take_part
@@ -37,7 +38,7 @@ def command() -> None:
         code = take_part(file, repository, str(folders.home / "board.db"), as_json=False, lead=True, goal=demo.GOAL)
         if code:
             sys.exit(code)
-        log = ["git", "log", "--graph", "--format=%s", "tackroom/team"]
+        log = git.command("log", "--graph", "--format=%s", "tackroom/team")
         click.echo("\n" + subprocess.run(log, cwd=repository, capture_output=True, text=True, check=True).stdout)
     click.echo(
         'Now in your own repository: tackroom team init, then tackroom team run --goal "What you want"', err=True

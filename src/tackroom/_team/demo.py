@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from .._workspace.git import command
 from ..testing import Edit, ModelRequest, Read, Say, Step, Write
 from .environment import environment
 
@@ -53,9 +54,9 @@ def make_project(folder: Path) -> None:
     folder.mkdir()
     (folder / "README.md").write_text(f"# Units\n\n{_HEADING}\n")
     (folder / "test.sh").write_text(f"exec {shlex.quote(sys.executable)} -B -m doctest *.py\n")
-    identity = ["-c", "user.name=Demo", "-c", "user.email=demo@tackroom.invalid", "-c", "commit.gpgSign=false"]
-    for arguments in (["init", "--quiet"], ["add", "."], ["commit", "--quiet", "--no-verify", "-m", "Start"]):
-        subprocess.run(["git", *identity, *arguments], cwd=folder, env=environment(), check=True, capture_output=True)
+    identity = ["-c", "user.name=Demo", "-c", "user.email=demo@tackroom.invalid"]
+    for arguments in (["init", "--quiet"], ["add", "."], ["commit", "--quiet", "-m", "Start"]):
+        subprocess.run(command(*identity, *arguments), cwd=folder, env=environment(), check=True, capture_output=True)
 
 
 def script(request: ModelRequest) -> list[Step]:

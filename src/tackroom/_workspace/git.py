@@ -2,13 +2,13 @@
 
 import asyncio
 import os
-import shutil
 import subprocess
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from .._errors import InvalidInput, TackroomError
 from .._process.process import capture
+from .._process.programs import which
 
 _NETWORK_SECONDS = 300
 # Nobody is there to answer a hook or a signing prompt, and a hook may be one that an agent wrote.
@@ -35,7 +35,7 @@ def environment() -> dict[str, str]:
 
 
 def command(*arguments: str) -> list[str]:
-    program = shutil.which("git")
+    program = which("git")
     if program is None:
         raise InvalidInput("This needs git, which is not on PATH. Install it.")
     return [program, *(word for setting in _SETTINGS for word in ("-c", setting)), *arguments]

@@ -4,6 +4,7 @@ import contextlib
 import os
 import shutil
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from .git import Git, GitError
@@ -31,15 +32,16 @@ class Snapshots:
         if not self._cwd.is_dir():
             raise GitError("That folder no longer exists.")
         if self._scratch is None:
-            await self._open()
+            with _as_git_error():
+                await self._open()
         for shadow in self._indexes.values():
             with contextlib.suppress(GitError):  # Its repository is gone.
                 await shadow.forget_ignored()
-        return await self._tree(self._git.folder, self._under)
+        return await self._now()
 
     async def changed_since(self, tree: str) -> list[str]:
         """Paths relative to `cwd`. If that has been deleted, they are all that it had."""
-        now = await self._tree(self._git.folder, self._under)
+        now = await self._now()
         relative = [] if self._under == "." else [f"--relative={self._under}/"]
         return sorted(await self._git.names("diff-tree", "-r", "--name-only", *relative, tree, now))
 
@@ -57,6 +59,10 @@ class Snapshots:
         # Every work tree is read under the outer repository's settings: an inner one's may be an agent's own work.
         self._env = {"GIT_DIR": git_dir, "GIT_OBJECT_DIRECTORY": str(self._scratch / "objects")}
         self._git = Git(Path(root), self._env)
+
+    async def _now(self) -> str:
+        with _as_git_error():
+            return await self._tree(self._git.folder, self._under)
 
     async def _tree(self, root: Path, under: str = ".") -> str:
         shadow = self._indexes.get(root) or await self._shadow(root)
@@ -86,6 +92,14 @@ class Snapshots:
         ours = Git(root, self._env | {"GIT_WORK_TREE": str(root), "GIT_INDEX_FILE": str(file)}, _UNCOMPRESSED)
         shadow = self._indexes[root] = _Shadow(Index(ours), file, theirs, Path(their_index))
         return shadow
+
+
+@contextlib.contextmanager
+def _as_git_error() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise GitError(f"A snapshot cannot be kept: {error}") from None
 
 
 class _Shadow:
