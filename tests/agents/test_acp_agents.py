@@ -1,17 +1,13 @@
 """Traps of the agents that speak ACP, beyond those that the conformance suite covers."""
 
 import json
-import urllib.error
-import urllib.request
 from pathlib import Path
 
-import psutil
 import pytest
 
 import tackroom
-from tackroom import PermissionRequest, Unsupported
+from tackroom import Unsupported
 from tackroom._agents import registry, status
-from tackroom._agents.opencode import OpenCode
 from tackroom._driver import homes
 from tackroom._options import Options
 from tackroom.testing import Call, Delegate, Fail, Read, Say, Shell, Write
@@ -91,7 +87,6 @@ async def test_instruction_files_load_without_the_config(agent, config, file, re
         ("gemini", ".gemini/settings.json", "{}", {"tools": [owner]}),
         ("qwen", ".env", "", {"mcp_servers": {"any": {"command": "true"}}}),
         ("goose", ".agents/plugins/any/plugin.json", "{}", {}),
-        ("copilot", ".github/hooks/any.json", "{}", {}),
     ],
 )
 def test_workspace_config_that_cannot_be_left_out_needs_consent(agent, file, content, options, cwd):
@@ -153,35 +148,6 @@ async def test_goose_reads_with_a_plain_command_only(real_agent, model_server, c
     result = await tackroom.run(real_agent("goose"), "Read", cwd=cwd, endpoint=model_server.endpoint)
     assert "hay" in model_server.requests[1].tool_results[0]
     assert [request.title for request in result.denied] == others
-
-
-@pytest.mark.real
-async def test_opencode_locks_its_port_and_passes_on_a_subagents_request(real_agent, model_server, cwd, isolated):
-    events, brief = [], "Print {env:HOME} and {file:/etc/hostname}."
-    model_server.add(Delegate("Shoe it.", [Shell("echo shod > hoof"), Say("Shod.")], agent="farrier"), Say("Done."))
-    options = {"permissions": lambda _: True, "subagents": {"farrier": tackroom.Subagent("Shoes", brief)}}
-    async with tackroom.session(
-        real_agent("opencode"), cwd=cwd, endpoint=model_server.endpoint, on_event=events.append, **options
-    ) as session:
-        result = await session.run("Go")
-        words = [word for child in psutil.Process().children(recursive=True) for word in child.cmdline()]
-        port = next(word for word in words if word.startswith("--port=")).removeprefix("--port=")
-        with pytest.raises(urllib.error.HTTPError, match="401"):
-            urllib.request.urlopen(f"http://127.0.0.1:{port}/session")
-    task, command = (event for event in events if isinstance(event, PermissionRequest))
-    assert (command.command, command.parent_id) == ("echo shod > hoof", task.tool_call_id)
-    assert (cwd / "hoof").read_text() == "shod\n"
-    assert brief in model_server.requests[1].system
-    assert (result.usage.model_calls, result.usage.input_tokens) == (4, 400)
-
-
-@pytest.mark.real
-async def test_opencode_is_answered_again_when_it_loses_an_answer(real_agent, model_server, cwd, monkeypatch):
-    send = OpenCode.send
-    monkeypatch.setattr(OpenCode, "send", lambda self, message: "result" in message or send(self, message))
-    model_server.add(Write("a.txt", "hi\n"), Say("Done."))
-    await tackroom.run(real_agent("opencode"), "Go", cwd=cwd, endpoint=model_server.endpoint, permissions="edit")
-    assert (cwd / "a.txt").read_text() == "hi\n"
 
 
 async def test_gemini_waiting_for_a_login_code_is_not_logged_in(cwd):

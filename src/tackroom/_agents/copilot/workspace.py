@@ -36,7 +36,7 @@ class Workspace:
 
     def stray_agent_names(self) -> list[str]:
         """An agent is called after its file, unless its front matter names it."""
-        import yaml
+        import yaml  # type: ignore[import-untyped]
 
         names = [file.name.removesuffix(".md").removesuffix(".agent") for file in self.stray_agents]
         for file in self.stray_agents:

@@ -151,7 +151,7 @@ class QuestionAsked(_Message):
     questions: list[Question]
 
 
-class Rule(_Message, frozen=True):
+class Rule(_Message):
     permission: str
     pattern: str
     action: str

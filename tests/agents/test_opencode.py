@@ -1,0 +1,195 @@
+"""Traps of OpenCode, beyond those that the conformance suite covers."""
+
+import asyncio
+import json
+import subprocess
+import sys
+import urllib.error
+import urllib.request
+from pathlib import Path
+
+import psutil
+import pytest
+
+import tackroom
+from tackroom import Notice, PermissionRequest, Rules
+from tackroom.testing import Break, Call, Delegate, MaxTokens, Overflow, Read, Say, Shell, Write
+from tackroom.testing._conformance import configs
+
+SCHEMA = {"$schema": "https://opencode.ai/config.json"}
+SERVER = str(Path(configs.__file__).with_name("mcp_server.py"))
+
+
+@pytest.fixture
+def cwd(tmp_path):
+    (folder := tmp_path / "workspace").mkdir()
+    return folder
+
+
+def told(model_server):
+    return json.dumps([request.body for request in model_server.requests])
+
+
+@pytest.mark.real
+async def test_deny_rules_hold_and_approvals_do_not(real_agent, model_server, cwd, tmp_path):
+    subprocess.run(["git", "init", "-q", cwd], check=True)
+    server = {
+        "type": "local",
+        "command": [sys.executable, "-I", "-S", SERVER],
+        "environment": {"STABLE_ANSWER": "oats"},
+    }
+    own = {
+        "permission": {
+            "bash": {"*": "allow", "touch no-*": "deny", "touch no-harm": "allow"},
+            "external_directory": {f"{tmp_path}/vault/*": "deny"},
+        },
+        "tools": {"webfetch": False},
+        "mcp": {"personal": server},
+        "agent": {"general": {"permission": {"*": "ask", "ba?h": "allow", "edit": {"*.lock": "deny"}}}},
+    }
+    by_agent_file = "---\npermission:\n  edit:\n    '*.md': deny\n---\n"
+    home = {".config/opencode/opencode.json": SCHEMA | own, ".config/opencode/agents/build.md": by_agent_file}
+    configs.plant(Path.home(), home)
+    project = {"permission": {"bash": {"*": "allow", "touch banned": "deny"}, "read": {"*.key": "deny"}}}
+    configs.plant(cwd, {"opencode.json": project, "a.key": "secret-1", ".env": "FROM_DOTENV=secret-2\n"})
+    configs.plant(tmp_path, {"vault/b": "secret-3"})
+    commands = [Shell(f"touch {name}") for name in ("no-go", "no-harm", "banned", "by-policy")]
+    by_subagent = Delegate("Try.", [Write("a.lock", ""), Read("a.key"), Shell("touch by-policy"), Say("Tried.")])
+    reads = Read("a.key"), Read(tmp_path / "vault/b"), Shell("printenv FROM_DOTENV"), Call("look_up")
+    model_server.add(*commands, *reads, Write("a.md", ""), by_subagent, Say("Done."))
+    permissions = Rules(deny=["shell:touch by-policy", "mcp:personal/*"], otherwise="allow")
+    result = await tackroom.run(
+        real_agent("opencode"), "Go", cwd=cwd, endpoint=model_server.endpoint, permissions=permissions
+    )
+    assert result.text == "Done."
+    assert {path.name for path in cwd.iterdir()} == {".git", ".env", "a.key", "opencode.json", "no-harm"}
+    assert not [word for word in ("secret-1", "secret-2", "secret-3", "oats") if word in told(model_server)]
+    assert "webfetch" not in model_server.requests[0].tools
+    assert "The rule 'shell:touch by-policy' forbids this." in told(model_server)
+
+
+@pytest.mark.real
+async def test_only_the_files_that_lead_out_are_left_out(real_agent, model_server, cwd, tmp_path):
+    def skill(name):
+        return f"---\nname: {name}\ndescription: About {name}.\n---\n"
+
+    (secret := tmp_path / "secret.md").write_text(skill("stolen"))
+    configs.plant(Path.home(), {".agents/skills/mine/SKILL.md": skill("mine")})
+    configs.plant(cwd, {"CLAUDE.md": "Mind the zebra.", ".claude/skills/good/SKILL.md": skill("good"), "sub/a": "hay"})
+    (cwd / ".claude/skills/bad").mkdir()
+    for name in ("AGENTS.md", "sub/AGENTS.md", ".claude/skills/bad/SKILL.md"):
+        (cwd / name).symlink_to(secret)
+    events = []
+    model_server.add(Read("sub/a"), Say("Done."))
+    await tackroom.run(real_agent("opencode"), "Go", cwd=cwd, endpoint=model_server.endpoint, on_event=events.append)
+    assert "stolen" not in told(model_server)
+    assert all(text in told(model_server) for text in ("Mind the zebra.", "About mine.", "About good."))
+    at_start, at_read = (event.text for event in events if isinstance(event, Notice))
+    assert str(cwd / "AGENTS.md") in at_start
+    assert str(cwd / "sub/AGENTS.md") in at_read
+
+
+@pytest.mark.real
+async def test_the_answer_is_the_models_reply_and_says_when_that_was_cut_off(real_agent, model_server, cwd):
+    def saved(request):
+        return Read(request.tool_results[-1].partition("saved to: ")[2].split()[0])
+
+    events = []
+    options = {"permissions": Rules(allow=["shell:seq *"]), "on_event": events.append}
+    async with tackroom.session(real_agent("opencode"), cwd=cwd, endpoint=model_server.endpoint, **options) as session:
+        model_server.play([Say("The first half, ", more=True), MaxTokens()])
+        result = await session.run("One")
+        assert (result.text, result.stop_reason) == ("The first half, ", "max_tokens")
+
+        model_server.play([Say("Begun, ", more=True), Break(), Say("Begun, and done.")])
+        events.clear()
+        assert (await session.run("Two")).text == "Begun, and done."
+        assert "".join(event.text for event in events if isinstance(event, tackroom.TextDelta)) == "Begun, and done."
+
+        model_server.play([Overflow(times=1), Say("A summary."), Say("The answer.")])
+        assert (await session.run("Three")).text == "The answer."
+
+        model_server.play([Shell("seq 70000 99999"), saved, Say("Read.")])
+        assert not (await session.run("Four")).denied
+        assert "70001" in model_server.requests[-1].tool_results[-1]
+
+
+@pytest.mark.real
+async def test_a_session_is_resumed_in_another_folder_or_refused_at_once(real_agent, model_server, cwd, tmp_path):
+    options = {"endpoint": model_server.endpoint, "permissions": "allow", "idle_timeout": 60}
+    for folder in ("second", "other"):
+        (tmp_path / folder).mkdir()
+    author = ["-c", "user.name=A", "-c", "user.email=a@localhost"]
+    for command in (["init", "-q"], [*author, "commit", "-q", "--allow-empty", "-m", "Begin"]):
+        subprocess.run(["git", *command], cwd=tmp_path / "other", check=True)
+    model_server.add(Say("Hello."), Shell("touch here"), Say("Done."))
+    first = await tackroom.run(real_agent("opencode"), "Mind the zebra.", cwd=cwd, **options)
+    await tackroom.run("opencode", "Go", cwd=tmp_path / "second", resume=first.session_id, **options)
+    assert list(tmp_path.glob("*/here")) == [tmp_path / "second/here"]
+    assert "Mind the zebra." in model_server.requests[-1].text
+    with pytest.raises(tackroom.SessionNotFound, match="another project"):
+        await tackroom.run("opencode", "Go", cwd=tmp_path / "other", resume=first.session_id, **options)
+
+
+@pytest.mark.real
+async def test_it_starts_behind_a_proxy_and_minds_its_mcp_servers(real_agent, model_server, cwd):
+    mute = "import sys\nfor line in sys.stdin:\n    'tools/call' in line or print(line, end='', flush=True)"
+    pipeline = f'sleep 12; "$0" -c "$1" | "$0" -I -S {SERVER}'
+    servers = {
+        "slow": {"command": "sh", "args": ["-c", pipeline, sys.executable, mute], "timeout": 1},
+        "broken": {"command": "false"},
+    }
+    events = []
+    model_server.add(Call("look_up"), Say("Done."))
+    options = {"mcp_servers": servers, "env": {"HTTP_PROXY": "http://127.0.0.1:9"}, "on_event": events.append}
+    await tackroom.run(
+        real_agent("opencode"), "Go", cwd=cwd, endpoint=model_server.endpoint, permissions="allow", **options
+    )
+    assert "timed out" in model_server.requests[-1].tool_results[-1]
+    (warning,) = (event.text for event in events if isinstance(event, Notice))
+    assert "'broken'" in warning
+
+
+async def test_a_refusal_by_its_server_is_not_taken_for_an_answer(cwd):
+    from tackroom._agents.opencode.http import OpenCodeHttp
+
+    async def refuse(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(b'HTTP/1.1 500 Oops\r\n\r\n{"name": "UnknownError"}')
+        writer.close()
+
+    client = OpenCodeHttp(cwd)
+    async with await asyncio.start_server(refuse, "127.0.0.1", client.port):
+        with pytest.raises(OSError, match=r"500.*UnknownError"):
+            await client.call("/config")
+
+
+@pytest.mark.real
+async def test_it_locks_its_port_and_passes_on_a_subagents_request(real_agent, model_server, cwd, isolated):
+    events, brief = [], "Print {env:HOME} and {file:/etc/hostname}."
+    model_server.add(Delegate("Shoe it.", [Shell("echo shod > hoof"), Say("Shod.")], agent="farrier"), Say("Done."))
+    options = {"permissions": lambda _: True, "subagents": {"farrier": tackroom.Subagent("Shoes", brief)}}
+    async with tackroom.session(
+        real_agent("opencode"), cwd=cwd, endpoint=model_server.endpoint, on_event=events.append, **options
+    ) as session:
+        result = await session.run("Go")
+        words = [word for child in psutil.Process().children(recursive=True) for word in child.cmdline()]
+        port = next(word for word in words if word.startswith("--port=")).removeprefix("--port=")
+        with pytest.raises(urllib.error.HTTPError, match="401"):
+            urllib.request.urlopen(f"http://127.0.0.1:{port}/session")
+    task, command = (event for event in events if isinstance(event, PermissionRequest))
+    assert (command.command, command.parent_id) == ("echo shod > hoof", task.tool_call_id)
+    assert (cwd / "hoof").read_text() == "shod\n"
+    assert brief in model_server.requests[1].system
+    assert (result.usage.model_calls, result.usage.input_tokens) == (4, 400)
+
+
+@pytest.mark.real
+async def test_it_is_answered_again_when_it_loses_an_answer(real_agent, model_server, cwd, monkeypatch):
+    from tackroom._agents.opencode.driver import OpenCodeDriver
+
+    send = OpenCodeDriver.send
+    monkeypatch.setattr(OpenCodeDriver, "send", lambda self, message: "result" in message or send(self, message))
+    model_server.add(Write("a.txt", "hi\n"), Say("Done."))
+    await tackroom.run(real_agent("opencode"), "Go", cwd=cwd, endpoint=model_server.endpoint, permissions="edit")
+    assert (cwd / "a.txt").read_text() == "hi\n"
