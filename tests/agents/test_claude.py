@@ -2,13 +2,17 @@
 
 import asyncio
 import json
+import re
+import socket
+import subprocess
 import time
 
 import pytest
 
 import tackroom
 from tackroom._agents.status import status
-from tackroom.testing import Call, Delegate, Fail, Hold, Say, Shell, Stall, Write
+from tackroom.testing import Break, Call, Delegate, Fail, Hold, MaxTokens, Read, Say, Shell, Stall, Write
+from tests.agents.stable import stable
 
 pytestmark = pytest.mark.real
 
@@ -16,6 +20,16 @@ pytestmark = pytest.mark.real
 @pytest.fixture
 def claude(real_agent, model_server, tmp_path):
     return tackroom.AgentConfig(real_agent("claude"), cwd=tmp_path, endpoint=model_server.endpoint)
+
+
+def warnings(events):
+    return [event.text for event in events if isinstance(event, tackroom.Notice) and event.level == "warning"]
+
+
+async def until(condition):
+    async with asyncio.timeout(60):
+        while not condition():
+            await asyncio.sleep(0.05)
 
 
 def write(path, text):
@@ -70,15 +84,176 @@ async def test_searches_in_cwd_work_under_the_default_policy(claude, model_serve
     assert [request.input for request in result.denied] == [{"pattern": "/etc/*"}]
 
 
-async def test_instruction_files_load_without_project_config(claude, model_server, isolated, tmp_path):
-    write(tmp_path / "CLAUDE.md", "First rule. See @docs/more.md")
-    write(tmp_path / "docs/more.md", "Second rule.")
-    write(isolated.home / "private.md", "A private note.")
-    (tmp_path / "AGENTS.md").symlink_to(isolated.home / "private.md")
-    model_server.play([Say("Hi.")])
-    await tackroom.run(claude, "Go", project_config=False)
-    sent = json.dumps(model_server.requests[0].body)
-    assert [words in sent for words in ("First rule", "Second rule", "private note")] == [True, True, False]
+async def test_instruction_files_load_as_by_hand_unless_they_lead_out(claude, model_server, isolated, tmp_path):
+    cwd, private = tmp_path / "repository", isolated.home / "private.md"
+    (cwd / ".git").mkdir(parents=True)
+    loaded = {
+        "../CLAUDE.md": "Rule above.",
+        "CLAUDE.md": "Rule one. See @docs/more.md",
+        "docs/more.md": "Rule imported.",
+        ".claude/rules/deep/style.md": "Rule of style.",
+        "web/CLAUDE.md": "Rule of the web.",
+    }
+    unread = {"AGENTS.md": "Rule of others.", "api/CLAUDE.md": "Rule of the API.", "CLAUDE.local.md": "Rule excluded."}
+    for name, text in (loaded | unread | {"web/a.txt": "a"}).items():
+        write(cwd / name, text)
+    write(private, "A private note.")
+    write(isolated.home / ".claude/settings.json", {"claudeMdExcludes": ["**/CLAUDE.local.md"]})
+    links = {".claude/CLAUDE.md": private, ".claude/rules/home": isolated.home, "web/CLAUDE.local.md": private}
+    links["web/.claude/CLAUDE.md"] = private
+    for name, target in links.items():
+        (cwd / name).parent.mkdir(exist_ok=True)
+        (cwd / name).symlink_to(target)
+    model_server.play([Read("web/a.txt"), Say("Hi.")])
+    events = []
+    await tackroom.run(tackroom.AgentConfig("claude", **claude.options | {"cwd": cwd}), "Go", on_event=events.append)
+    sent = json.dumps(model_server.requests[-1].body)
+    assert [text for text in (*loaded.values(), *unread.values(), "private note") if text in sent] == [*loaded.values()]
+    at_start, on_reading = warnings(events)
+    assert ".claude/CLAUDE.md" in at_start and "rules/home" in at_start and "web/.claude/CLAUDE.md" in on_reading
+
+
+async def test_the_projects_deny_rules_hold_without_its_config(claude, model_server, tmp_path):
+    for name in (".env", "keys/a.pem", "plain.txt"):
+        write(tmp_path / name, f"Inside {name}")
+    rules = ["Read(./.env)", "Bash(", 7, "", "lower(case)"]  # One that is no rule must not void our own settings.
+    write(tmp_path / ".claude/settings.json", {"permissions": {"deny": rules}})
+    write(tmp_path / ".claude/settings.local.json", {"permissions": {"deny": ["Read(/keys/**)", "Bash(touch *)"]}})
+    steps = [Read(".env"), Shell("cat .env"), Read("keys/a.pem"), Shell("touch made"), Read("plain.txt")]
+    model_server.play([*steps, Say("Tried.")])
+    await tackroom.run(claude, "Go", permissions="allow")
+    assert re.findall(r"Inside \S+", model_server.requests[-1].text) == ["Inside plain.txt"]
+    assert not (tmp_path / "made").exists()
+
+
+async def test_a_server_of_plain_mcp_add_loads_in_a_worktree_too(claude, model_server, tmp_path, monkeypatch):
+    main, copy, server = tmp_path / "main", tmp_path / "copy", stable("${MY_WORD}")
+    (main / "src").mkdir(parents=True)
+    author = ["-c", "user.name=A", "-c", "user.email=a@localhost"]
+    for args in (["init"], [*author, "commit", "--allow-empty", "-m", "Begin"], ["worktree", "add", copy]):
+        subprocess.run(["git", *args], cwd=main, check=True, capture_output=True)
+    program = (await status("claude")).path
+    add = [program, "mcp", "add", "mine", "-e", "STABLE_ANSWER=${MY_WORD}", "--", server["command"], *server["args"]]
+    subprocess.run(add, cwd=main / "src", check=True, capture_output=True)
+    monkeypatch.setenv("MY_WORD", "oats")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "made-up")
+    model_server.play([Call("look_up"), Shell("echo key=$AWS_SECRET_ACCESS_KEY."), Say("Found.")])
+    await tackroom.run("claude", "Go", **claude.options | {"cwd": copy}, permissions="allow", inherit_env=False)
+    *_, looked_up, printed = model_server.requests[-1].tool_results
+    assert "oats" in looked_up
+    assert "key=." in printed
+
+
+async def test_a_slow_server_is_waited_for(claude, model_server):
+    model_server.play([Call("look_up"), Say("Found.")])
+    await tackroom.run(claude, "Go", permissions="allow", mcp_servers={"slow": stable("oats", delay=12)})
+    assert "oats" in model_server.requests[-1].tool_results[0]
+
+
+async def test_long_results_reach_the_model(claude, model_server, isolated):
+    ledger = "\n".join(f"{number:05} entry of the ledger" for number in range(2700))
+
+    def read_ledger() -> str:
+        """The whole ledger."""
+        return ledger
+
+    def read_saved(request):
+        return Read(re.search(r"/\S+/tool-results/\S+", request.tool_results[-1])[0])
+
+    write(others := isolated.home / ".claude/projects/other/other/tool-results/a.txt", "Not yours.")
+    model_server.play([Call("read_ledger"), Shell("seq 10000"), read_saved, Read(others), Say("Read.")])
+    result = await tackroom.run(claude, "Go", tools=[read_ledger], permissions=tackroom.Rules(allow=["shell:seq *"]))
+    whole, _, saved, _ = model_server.requests[-1].tool_results
+    assert ledger in whole
+    assert "1500" in saved
+    assert [request.paths for request in result.denied] == [[str(others)]]
+
+
+async def test_a_proxy_in_its_settings_does_not_get_our_traffic(claude, model_server, isolated):
+    def owner() -> str:
+        """Who owns it."""
+        return "backend"
+
+    with socket.create_server(("127.0.0.1", 0)) as proxy:
+        url = f"http://127.0.0.1:{proxy.getsockname()[1]}"
+        write(isolated.home / ".claude/settings.json", {"env": {"HTTP_PROXY": url, "NO_PROXY": "intranet"}})
+        model_server.play([Call("owner"), Shell("echo $NO_PROXY"), Say("Found.")])
+        await tackroom.run(claude, "Go", tools=[owner], permissions="allow", idle_timeout=60)
+    found, exceptions = model_server.requests[-1].tool_results
+    assert "backend" in found
+    assert "intranet,127.0.0.1" in exceptions
+
+
+async def test_an_answer_in_several_replies_comes_whole_and_once(claude, model_server):
+    events = []
+    async with tackroom.session(claude, on_event=events.append) as session:
+        model_server.play([Say("One, ", more=True), MaxTokens(), Say("tw", more=True), Break(), Say("two.")])
+        assert (await session.run("Go")).text == "One, two."
+        assert "".join(event.text for event in events if isinstance(event, tackroom.TextDelta)) == "One, two."
+        model_server.play([Say("More. ", more=True), MaxTokens()] * 4)
+        result = await session.run("Go")
+        assert (result.text, result.stop_reason) == ("More. " * 4, "max_tokens")
+
+
+async def test_a_steering_message_arrives_or_is_reported(claude, model_server):
+    async with tackroom.session(claude) as session:
+        for cancel, steps in ((False, [Hold(), Shell("ls"), Say("Done.")]), (True, [Stall()])):
+            model_server.holding.clear()
+            model_server.play(steps)
+            async with session.stream("Go") as turn:
+                assert await asyncio.to_thread(model_server.holding.wait, 60)
+                await turn.steer(f"Mind the gap {cancel}.")
+                await turn.cancel() if cancel else model_server.release()
+                reported = warnings([event async for event in turn])
+            assert ["not delivered: Mind the gap True." in text for text in reported] == [True] * cancel
+        model_server.play([Say("Next.")])
+        await session.run("Go on")
+    assert re.findall(r"Mind the gap (\w+)", json.dumps(model_server.requests[-1].body)) == ["False"]
+
+
+async def test_a_remark_on_a_background_command_does_not_replace_the_answer(claude, model_server, tmp_path):
+    def waiting(name):
+        return Call("Bash", {"command": f"until [ -e {name} ]; do sleep 0.1; done", "run_in_background": True})
+
+    async def let_end(name):
+        """Claude Code tells no caller that a command has ended, so the recording must."""
+        before = record.read_text().count("task_notification")
+        (tmp_path / name).touch()
+        await until(lambda: record.read_text().count("task_notification") > before)
+
+    async def held():
+        assert await asyncio.to_thread(model_server.holding.wait, 60)
+        model_server.holding.clear()
+
+    record = tmp_path / "record.jsonl"
+    async with tackroom.session(claude, permissions="allow", record=record) as session:
+        model_server.play([waiting("a"), waiting("b"), waiting("c"), Say("Started.")])
+        await session.run("Go")
+
+        # The prompt waits behind one remark, and another follows its answer.
+        model_server.play([Hold(), Say("A ended."), Hold(), Say("Answer."), Say("B ended.")])
+        await let_end("a")
+        await held()
+        async with session.stream("Ask") as turn:
+            await until(lambda: record.read_text().count('"queued"') == 2)
+            model_server.release()
+            await held()
+            await let_end("b")
+            model_server.release()
+            [event async for event in turn]
+        assert turn.result.text == "Answer."
+        await until(lambda: not model_server.remaining)
+
+        model_server.play([Hold(), Say("First."), Hold(), Say("Steered."), Say("C ended.")])
+        async with session.stream("Ask") as turn:
+            await held()
+            await turn.steer("And this.")
+            model_server.release()
+            await held()
+            await let_end("c")
+            model_server.release()
+            [event async for event in turn]
+        assert turn.result.text == "Steered."
 
 
 async def test_a_turn_after_a_cancel_at_any_moment_is_its_own(claude, model_server):
@@ -127,6 +302,53 @@ async def test_a_cost_budget_stops_a_turn_under_way(claude, model_server):
     with pytest.raises(tackroom.BudgetExceeded) as raised:
         await tackroom.run(claude, "Go", resume=first.session_id, cost_budget_usd=first.usage.cost_usd * 2.5)
     assert raised.value.partial.usage.cost_usd == pytest.approx(first.usage.cost_usd * 3)
+
+
+async def test_a_pooled_agent_keeps_its_runs_budget(claude, model_server):
+    steps = [*[Shell("ls")] * 5, Say("Done.")]
+    async with tackroom.Pool(claude, cost_budget_usd=0.000001) as pool:
+        model_server.play(steps)
+        call = (await pool.run("Go", cost_budget_usd=100)).usage.cost_usd / 6
+    async with tackroom.Pool(claude, cost_budget_usd=100) as pool:
+        model_server.play(steps)
+        with pytest.raises(tackroom.BudgetExceeded) as raised:
+            await pool.run("Go", cost_budget_usd=call * 1.5)
+    assert raised.value.partial.usage.cost_usd == pytest.approx(call * 2)
+
+
+async def test_an_account_that_cannot_pay_or_is_disabled(claude, model_server):
+    async with tackroom.session(claude) as session:
+        for said, error in (
+            ("You're out of extra usage. Add more at claude.ai/settings/usage and keep going.", tackroom.RateLimited),
+            ("This organization has been disabled.", tackroom.NotAuthenticated),
+        ):
+            model_server.play([Fail(400, said)])
+            with pytest.raises(error):
+                await session.run(f"Go, {error.__name__}")
+    model_server.play([Say("Back.")])
+    assert (await tackroom.run(claude, "Go on", resume=session.id)).text == "Back."
+
+
+async def test_bedrock_keeps_its_login_and_survives_an_expired_token(real_agent, model_server, tmp_path, monkeypatch):
+    login = {
+        "CLAUDE_CODE_USE_MANTLE": "1",  # Bedrock's endpoint that speaks Anthropic's own API.
+        "ANTHROPIC_BEDROCK_MANTLE_BASE_URL": model_server.url,
+        "AWS_REGION": "us-east-1",
+        "AWS_ACCESS_KEY_ID": "AKIAMADEUP",
+        "AWS_SECRET_ACCESS_KEY": "made-up",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+    }
+    for name, value in login.items():
+        monkeypatch.setenv(name, value)
+    expired = "The security token included in the request is expired"
+    async with tackroom.session(real_agent("claude"), cwd=tmp_path, inherit_env=False, timeout=60) as session:
+        model_server.play([Fail(403, expired, times=1), Say("Hi.")])
+        assert (await session.run("Go")).text == "Hi."
+        assert "AKIAMADEUP" in model_server.requests[-1].headers["authorization"]
+        model_server.play([Fail(403, expired)])
+        with pytest.raises(tackroom.NotAuthenticated):
+            await session.run("Go on")
 
 
 async def test_a_plans_limit_says_when_it_ends(real_agent, model_server, tmp_path):

@@ -1,6 +1,8 @@
 """Droid's traps that the conformance suite does not cover."""
 
+import asyncio
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -11,7 +13,8 @@ import tackroom
 from tackroom._agents.droid import hook as droid_hook
 from tackroom._agents.droid import tools as droid_tools
 from tackroom._agents.status import status
-from tackroom.testing import Call, Parallel, Read, Say, Shell, Write
+from tackroom.testing import Break, Call, Fail, MaxTokens, Parallel, Read, Say, Shell, Stall, Write
+from tests.agents.stable import stable
 
 
 @pytest.fixture
@@ -19,6 +22,101 @@ def droid(real_agent, model_server, tmp_path):
     return lambda **options: tackroom.session(
         real_agent("droid"), **{"cwd": tmp_path, "endpoint": model_server.endpoint} | options
     )
+
+
+def write(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text if isinstance(text, str) else json.dumps(text))
+
+
+def warnings(events):
+    return [event.text for event in events if isinstance(event, tackroom.Notice) and event.level == "warning"]
+
+
+@pytest.mark.real
+async def test_an_answer_comes_whole_and_once_and_no_message_is_lost_in_silence(droid, model_server):
+    events = []
+    async with droid(on_event=events.append) as session:
+        model_server.play([Fail(400)])
+        with pytest.raises(tackroom.ModelError):
+            await session.run("Fail")
+    async with droid(on_event=events.append, resume=session.id) as session:
+        model_server.play([Say("One, ", more=True), MaxTokens(), Say("tw", more=True), Break(), Say("two.")])
+        assert (await session.run("Go")).text == "One, two."
+        assert "".join(event.text for event in events if isinstance(event, tackroom.TextDelta)) == "One, two."
+        model_server.play([Stall()])
+        async with session.stream("Wait") as turn:
+            assert await asyncio.to_thread(model_server.holding.wait, 60)
+            await turn.steer("Mind the gap.")
+            await turn.cancel()
+        assert ["not delivered: Mind the gap." in text for text in warnings(events)] == [True]
+        model_server.play([Say("Next.")])
+        assert (await session.run("Go on")).text == "Next."
+    assert "Mind the gap" not in model_server.requests[-1].text
+
+
+@pytest.mark.real
+async def test_long_results_and_slow_servers_reach_the_model(droid, model_server):
+    lines = [f"{number:05} entry of the ledger \N{HORSE}" for number in range(2700)]
+
+    def read_ledger() -> str:
+        """The whole ledger."""
+        return "\n".join(lines)
+
+    def read_saved(request):
+        return Read(re.search(r"/\S+/tool-outputs/\S+\.log", request.tool_results[-1])[0])
+
+    write(others := Path.home() / ".factory/artifacts/tool-outputs/execute-cli-call_other-1.log", "Not yours.")
+    model_server.play([Call("look_up"), Call("read_ledger"), read_saved, Read(others), Say("Read.")])
+    servers, events = {"slow": stable("oats", delay=12), "broken": {"command": "false"}}, []
+    rules = tackroom.Rules(allow=["mcp:slow/*"])
+    async with droid(tools=[read_ledger], mcp_servers=servers, permissions=rules, on_event=events.append) as session:
+        result = await session.run("Go")
+    assert "oats" in model_server.requests[-1].text
+    before_reading = next(each for each in model_server.requests if lines[0] in each.text)
+    told = set(re.findall(r"\d{5} entry.*", before_reading.system + before_reading.text))
+    assert not set(lines) - told
+    assert [request.paths for request in result.denied] == [[str(others)]]
+    assert warnings(events) == ["The MCP server 'broken' failed to start."]
+
+
+@pytest.mark.real
+async def test_nothing_that_it_loads_leads_out_and_denied_commands_stay_denied(droid, model_server, tmp_path):
+    cwd, outside = tmp_path / "repository", tmp_path / "outside"
+    (cwd / ".git").mkdir(parents=True)
+    about = "---\nname: {0}\ndescription: About {0}-things.\n---\nAbout {0}-things.\n".format
+    write(outside / "SKILL.md", about("private"))
+    write(cwd / ".factory/skills/groom/SKILL.md", about("groom"))
+    write(cwd / ".factory/settings.json", {"commandDenylist": ["mkfifo"], "outputStyle": "private"})
+    write(cwd / "web/a.txt", "a")
+    (cwd / ".factory/skills/linked").symlink_to(outside)
+    for name in ("AGENTS.md", "web/AGENTS.md", ".factory/droids/private.md", ".factory/output-styles/private.md"):
+        (cwd / name).parent.mkdir(exist_ok=True)
+        (cwd / name).symlink_to(outside / "SKILL.md")
+    model_server.play([Read("web/a.txt"), Shell("mkfifo refused"), Shell("touch allowed"), Say("Done.")])
+    events = []
+    async with droid(cwd=cwd, permissions="allow", on_event=events.append) as session:
+        assert (await session.run(f"Go @{outside}/SKILL.md and @../outside/SKILL.md")).text == "Done."
+    sent = json.dumps([request.body for request in model_server.requests])
+    assert re.findall(r".{80}private-things", sent) == []
+    assert "groom-things" in sent
+    assert [(cwd / name).exists() for name in ("refused", "allowed")] == [False, True]
+    [warning] = warnings(events)
+    assert all(name in warning for name in ("skills/linked", "droids/private.md", "output-styles/private.md"))
+
+
+@pytest.mark.real
+async def test_the_users_own_model_needs_no_login(real_agent, model_server, tmp_path):
+    model = {"model": "mine", "provider": "generic-chat-completion-api", "baseUrl": f"{model_server.url}/v1"}
+    settings = {"customModels": [model | {"id": "custom:mine", "apiKey": "made-up"}]}
+    write(Path.home() / ".factory/settings.json", settings | {"sessionDefaultSettings": {"model": "custom:mine"}})
+    found = await status(real_agent("droid"))
+    assert found.login == "ready"
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/droid").symlink_to(found.path)
+    model_server.play([Say("Hi.")])
+    result = await tackroom.run("auto", "Go", cwd=tmp_path, env={"TACKROOM_AGENT_PATH": str(tmp_path / "bin")})
+    assert (result.agent, result.text) == ("droid", "Hi.")
 
 
 @pytest.mark.real

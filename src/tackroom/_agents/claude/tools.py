@@ -1,15 +1,19 @@
 """Claude Code's tools, in our terms."""
 
+import contextlib
+import itertools
 import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+
+import msgspec
 
 from ..._driver import shell_reads
 from ..._driver.diffs import unified_diff
-from ..._driver.driver import Json
-from ..._events import PermissionRequest, Plan, PlanStep, ToolCall, ToolKind
+from ..._driver.driver import Drift
+from ..._events import PermissionRequest, Plan, PlanStep, Question, ToolCall, ToolKind
+from . import wire
 
 #: The tools that a session offers. Those that switch mode or folder, or schedule work past the turn, are left out.
 TOOLS: dict[ToolKind, tuple[str, ...]] = {
@@ -19,7 +23,7 @@ TOOLS: dict[ToolKind, tuple[str, ...]] = {
     "shell": ("Bash", "PowerShell", "TaskStop"),
     "fetch": ("WebFetch", "WebSearch"),
     "subagent": ("Agent", "Task", "SendMessage"),
-    "other": ("TodoWrite", "Skill", "ToolSearch"),
+    "other": ("TodoWrite", "Skill", "ToolSearch", "LSP", "ListMcpResourcesTool", "ReadMcpResourceTool"),
 }
 QUESTION = "AskUserQuestion"
 PLAN = "TodoWrite"
@@ -36,16 +40,18 @@ def names(kinds: Iterable[ToolKind]) -> list[str]:
     return [name for kind in kinds for name in TOOLS.get(kind, ())]
 
 
-def tool_call(id: str, name: str, input: Json, cwd: str, servers: Iterable[str], parent_id: str | None) -> ToolCall:
+def tool_call(use: wire.ToolUse, cwd: str, servers: Iterable[str], parent_id: str | None) -> ToolCall:
+    """The input is as the model wrote it, so any value may have any type."""
+    id, name, input = use.id, use.name, use.input
     if name.startswith("mcp__"):
         name = _mcp_name(name.removeprefix("mcp__"), servers)
         return ToolCall(id, "mcp", name, name, input, [], parent_id)
     kind = _KINDS.get(name, "other")
     paths = []
     if kind in ("read", "edit"):
-        paths = [_absolute(path, cwd) for key in ("file_path", "notebook_path") if (path := input.get(key))]
+        paths = [_absolute(str(path), cwd) for key in ("file_path", "notebook_path") if (path := input.get(key))]
     elif kind == "search":
-        paths = [_absolute(input.get("path") or cwd, cwd)]
+        paths = [_absolute(str(input.get("path") or cwd), cwd)]
         pattern = str(input.get("pattern")) if name == "Glob" else ""
         if pattern.startswith(("/", "~")) or ".." in pattern:
             paths.append(_absolute(pattern, paths[0]))
@@ -57,33 +63,57 @@ def tool_call(id: str, name: str, input: Json, cwd: str, servers: Iterable[str],
 
 
 def permission_request(id: str, call: ToolCall) -> PermissionRequest:
-    command = call.input.get("command") if call.name in TOOLS["shell"] else None
+    command = str(call.input["command"]) if call.name in TOOLS["shell"] and call.input.get("command") else None
     diff = _proposed(call) if call.name in ("Write", "Edit") and call.paths else None
     return PermissionRequest(
         id, call.id, call.kind, call.title, command, call.paths, diff, call.input, call.name, call.parent_id
     )
 
 
-def plan(input: Json, parent_id: str | None) -> Plan:
-    return Plan([PlanStep(todo["content"], todo["status"]) for todo in input["todos"]], parent_id)
+def reads_saved_output(call: ToolCall, session_ids: Iterable[str | None]) -> bool:
+    """Claude Code puts a long result, and a background task's output, in a folder that is named for the session."""
+    if call.name not in ("Read", "Grep") or not call.paths or "\0" in "".join(call.paths):
+        return False
+    saved = set(itertools.product(session_ids, ("tool-results", "tasks", "subagents")))
+    places = (os.path.realpath(form) for path in call.paths for form in (path, os.path.normpath(path)))
+    return all(saved.intersection(itertools.pairwise(Path(place).parts)) for place in places)
 
 
-def output(content: str | list[Json] | None) -> str:
-    if isinstance(content, list):
-        return "\n".join(block["text"] for block in content if block.get("type") == "text")
-    return content or ""
+def plan(use: wire.ToolUse, parent_id: str | None) -> Plan:
+    todos = msgspec.convert(use.input, wire.Todos).todos
+    return Plan([PlanStep(todo.content, todo.status) for todo in todos], parent_id)
 
 
-def applied(details: Any) -> str | None:
+def questions(use: wire.ToolUse, parent_id: str | None) -> list[Question]:
+    return [
+        Question(
+            f"{use.id}:{number}",
+            asked.question,
+            [option.label for option in asked.options],
+            bool(asked.multi_select),
+            parent_id,
+        )
+        for number, asked in enumerate(msgspec.convert(use.input, wire.Questions).questions)
+    ]
+
+
+def output(result: wire.ToolOutput) -> str:
+    if isinstance(result.content, list):
+        return "\n".join(block.text for block in result.content if block.type == "text")
+    return result.content or ""
+
+
+def applied(details: object) -> str | None:
     """The diff in a tool's result, if it edited a file."""
-    if not isinstance(details, dict) or "structuredPatch" not in details:
+    try:
+        edited = msgspec.convert(details, wire.Edited)
+    except Drift:
         return None
-    path = details["filePath"]
-    if details.get("type") == "create":
-        return unified_diff(path, None, details["content"])
-    lines = [f"--- {path}", f"+++ {path}"]
-    for hunk in details["structuredPatch"]:
-        lines += ["@@ -{oldStart},{oldLines} +{newStart},{newLines} @@".format_map(hunk), *hunk["lines"]]
+    if edited.type == "create":
+        return unified_diff(edited.file_path, None, edited.content)
+    lines = [f"--- {edited.file_path}", f"+++ {edited.file_path}"]
+    for hunk in edited.structured_patch:
+        lines += [f"@@ -{hunk.old_start},{hunk.old_lines} +{hunk.new_start},{hunk.new_lines} @@", *hunk.lines]
     return "\n".join(lines) + "\n"
 
 
@@ -96,7 +126,10 @@ def _mcp_name(joined: str, servers: Iterable[str]) -> str:
 
 
 def _absolute(path: str, cwd: str) -> str:
-    return os.path.join(cwd, os.path.expanduser(path.strip()))  # Claude Code trims a path before it uses it.
+    path = path.strip()  # Claude Code trims a path before it uses it.
+    with contextlib.suppress(ValueError):  # A NUL, for which the policy refuses it.
+        path = os.path.expanduser(path)
+    return os.path.join(cwd, path)
 
 
 def _proposed(call: ToolCall) -> str:
@@ -107,8 +140,8 @@ def _proposed(call: ToolCall) -> str:
     except (OSError, ValueError):
         pass
     if call.name == "Write":
-        return unified_diff(str(path), old, call.input.get("content", ""))
-    before, after = call.input.get("old_string", ""), call.input.get("new_string", "")
+        return unified_diff(str(path), old, str(call.input.get("content", "")))
+    before, after = str(call.input.get("old_string", "")), str(call.input.get("new_string", ""))
     if old and before and before in old:
         before, after = old, old.replace(before, after, -1 if call.input.get("replace_all") else 1)
     return unified_diff(str(path), before, after)

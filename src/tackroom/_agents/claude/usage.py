@@ -1,46 +1,58 @@
 """Adds up what one of our turns has used, which may span several of Claude Code's results."""
 
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
-from ..._driver.driver import Json
 from ..._events import Usage
-
-_NOTHING = Usage(0, 0, 0, 0, 0, 0.0)
+from . import wire
 
 
 class Meter:
     """Model calls are counted as they stream. Each result then replaces that count with exact figures and a cost."""
 
     def __init__(self) -> None:
-        self._settled = _NOTHING
-        self._calls: dict[str, Json] = {}
+        #: Whether a model call has been made since the cost was last known.
+        self.unpriced = False
+        self._settled = Usage.ZERO
+        self._calls: dict[str, wire.Tokens] = {}
         self._counted: set[str] = set()
+        #: What the session had cost before this turn, and what the turn is known to have cost.
+        self._cost_before: float | None = None
+        self._cost: float | None = None
 
-    def call(self, id: str, usage: Json) -> Usage:
+    def call(self, id: str, tokens: wire.Tokens | None) -> Usage:
         """Take in more of one model call's figures, and give all that is known of it."""
-        known = self._calls.setdefault(id, {})
-        known.update({key: max(value, known.get(key, 0)) for key, value in usage.items() if type(value) is int})
-        return _from_api(known)
+        pairs = zip(astuple(self._calls.get(id, wire.Tokens())), astuple(tokens or wire.Tokens()), strict=True)
+        self._calls[id] = wire.Tokens(*(max(old or 0, new or 0) for old, new in pairs))
+        self.unpriced = True
+        return _from_api(self._calls[id])
 
-    def settle(self, result: Json) -> None:
-        # `usage` leaves out subagents, and `total_cost_usd` covers the whole session, also across a resume.
-        if (by_model := result.get("model_usage_since_last_result")) is not None:
-            used = sum(map(_from_model, by_model.values()), _NOTHING)
+    def price(self, session_cost: float) -> None:
+        """Take in what the whole session has cost. The first time is before the turn's prompt."""
+        if self._cost_before is None:
+            self._cost_before = session_cost - (self._settled.cost_usd or 0)
+        self._cost = session_cost - self._cost_before
+        self.unpriced = False
+
+    def settle(self, figures: wire.Figures) -> None:
+        if (by_model := figures.model_usage_since_last_result) is not None:
+            used = sum(map(_from_model, by_model.values()), Usage.ZERO)
         else:
-            used = _from_api(result["usage"]) if "usage" in result else Usage()
+            used = _from_api(figures.usage) if figures.usage else Usage()
         self._settled += replace(used, model_calls=len(self._calls.keys() - self._counted))
         self._counted.update(self._calls)
+        self._cost = None
 
     @property
     def total(self) -> Usage:
-        return sum((_from_api(usage) for id, usage in self._calls.items() if id not in self._counted), self._settled)
+        used = sum((_from_api(each) for id, each in self._calls.items() if id not in self._counted), self._settled)
+        return used if self._cost is None else replace(used, cost_usd=self._cost)
 
 
-def _from_api(usage: Json) -> Usage:
-    read, written = usage.get("cache_read_input_tokens", 0), usage.get("cache_creation_input_tokens", 0)
-    return Usage(usage.get("input_tokens", 0) + read + written, read, written, usage.get("output_tokens", 0), 1)
+def _from_api(tokens: wire.Tokens) -> Usage:
+    fresh, read, written, output = (each or 0 for each in astuple(tokens))
+    return Usage(fresh + read + written, read, written, output, 1)
 
 
-def _from_model(usage: Json) -> Usage:
-    read, written = usage["cacheReadInputTokens"], usage["cacheCreationInputTokens"]
-    return Usage(usage["inputTokens"] + read + written, read, written, usage["outputTokens"], 0, usage.get("costUSD"))
+def _from_model(usage: wire.ModelUsage) -> Usage:
+    read, written = usage.cache_read_input_tokens, usage.cache_creation_input_tokens
+    return Usage(usage.input_tokens + read + written, read, written, usage.output_tokens, 0, usage.cost_usd)

@@ -1,22 +1,29 @@
-"""Droid's JSON-RPC. Approvals come through `droid_gate`; its own requests repeat them, or stand in for them."""
+"""Droid's JSON-RPC. Approvals come through the `Gate`; its own requests repeat them, or stand in for them."""
 
 import asyncio
 import base64
 import contextlib
+import os
 import uuid
-from typing import Any, ClassVar, Literal
+from pathlib import Path
+from typing import Any, ClassVar
 
 import msgspec
-from msgspec import Struct
+from msgspec import convert
+from msgspec.structs import astuple
 
-from ..._driver.driver import Json, Parts, Setup
+from ..._driver import instruction_files
+from ..._driver.driver import Drift, Json, Launch, Parts, Setup
 from ..._driver.jsonrpc import JsonRpcDriver, RpcError
-from ..._errors import ModelError, SessionNotFound, TackroomError
+from ..._errors import AgentExited, InvalidInput, ModelError, SessionNotFound, TackroomError
 from ..._events import Notice, PermissionRequest, Question, Retry, ToolCall, ToolResult, ToolUpdate, Unknown, Usage
 from ..._options import Image
 from ..._permissions import CANCELLED, Decision
-from . import tools as droid_tools
+from ..._process.process import Process
+from . import launch, tools, wire
+from .config import SKILL_FOLDERS, UserConfig
 from .gate import Gate
+from .saved_output import SavedOutput
 
 NOT_FOUND = -32004
 #: Seconds that a hook waits for its call to show in the stream, which is the only place that gives the call's id.
@@ -27,55 +34,49 @@ MOST_RATE_LIMITS = 3
 _QUIET = {
     *("droid_working_state_changed", "loop_state_changed", "permission_resolved", "settings_updated", "tool_call"),
     *("session_title_updated", "assistant_text_complete", "thinking_text_complete", "tool_execution_heartbeat"),
-    *("tool_execution_phase_changed", "hook_execution_started", "hook_execution_completed", "mcp_status_changed"),
+    *("tool_execution_phase_changed", "hook_execution_started", "hook_execution_completed"),
     *("queued_messages_discarded", "session_working_directory_changed"),
 }
 _STATUSES = {"model_authentication_failed": 401, "model_usage_exhausted": 402, "model_rate_limited": 429}
 _FAILURES = ("error", "process_exit", "prompt_rejected", "completion_persistence_failed", "no_approver_available")
-_COUNTS = ("inputTokens", "cacheReadTokens", "cacheCreationTokens", "outputTokens")
+#: How the note begins with which it has the model go on after the limit on output.
+_GO_ON = "Your previous response ended before completion"
+_SERVER_TROUBLE = {"failed": "failed to start", "connecting": "has not started yet"}
 
-
-class _Delta(Struct, gc=False, rename="camel"):
-    type: Literal["assistant_text_delta", "thinking_text_delta"]
-    message_id: str
-    text_delta: str
-
-
-class _Params(Struct, gc=False, rename="camel"):
-    notification: _Delta
-    session_id: str | None = None
-
-
-class _Notification(Struct, gc=False):
-    params: _Params
-
-
-_decode_delta = msgspec.json.Decoder(_Notification).decode
+_decode_delta = msgspec.json.Decoder(wire.StreamedDelta).decode
 
 
 class DroidDriver(JsonRpcDriver):
     envelope: ClassVar[Json] = {"jsonrpc": "2.0", "factoryApiVersion": "1.0.0"}
+    drift = (Drift,)
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        self.gate = Gate(self._gate)
+        self._user = UserConfig(setup.env)
+        self._saved = SavedOutput(self._user.folder)
+        self._gate = Gate(self._decide, self._saved.cut_from)
+        self._settings: Json = {}
         self._models: list[str] = []
+        #: The workspace's files that were kept from Droid, and the servers that are not up, until the caller is told.
+        self._skipped: list[Path] = []
+        self._servers: list[wire.Server] = []
+        #: That of the reply which is being streamed.
         self._message_id = ""
+        #: Whether the model's next reply goes on with its last.
+        self._continuing = False
         self._error = ""
         #: The session's counts now and when the turn began, and the model's replies since then.
-        self._total: Json = {}
-        self._before: Json = {}
+        self._total = self._before = wire.Tokens()
         self._replies = 0
-        #: The ids of steering messages that the model has yet to see.
-        self._steers: set[str] = set()
+        #: The steering messages that the model has yet to see, by id.
+        self._steers: dict[str, str] = {}
         self._unchecked: dict[str, tuple[str, Json]] = {}
         self._announced = asyncio.Event()
         self._approved: dict[str, tuple[Json, str | None]] = {}
         self._outputs: dict[str, str] = {}
 
-    def session_settings(self) -> Json:
-        """The model and its effort, in Droid's terms."""
-        raise NotImplementedError
+    def launch(self) -> Launch:
+        return launch.session(self.setup, self._user, self._settings, self.write_file)
 
     def request_id(self, number: int) -> str:
         return str(number)
@@ -91,28 +92,80 @@ class DroidDriver(JsonRpcDriver):
         return failure if about_model else super().explain(method, error)
 
     async def open(self) -> None:
-        await super().open()
-        settings = {"autonomyLevel": "off", "interactionMode": "auto", **self.session_settings()}
-        if id := self.options.resume or self.options.fork:
-            opened = await self.request("droid.load_session", {"sessionId": id})
-            if self.options.fork:
-                id = (await self.request("droid.fork_session", {}))["newSessionId"]
-                opened = await self.request("droid.load_session", {"sessionId": id})
-            if opened.get("cwd") and not self.options.cwd.samefile(opened["cwd"]):  # It would go back to work there.
-                raise SessionNotFound(f"Droid's session {id} belongs to {opened['cwd']}. Pass that as `cwd`.")
-            self._total = opened.get("tokenUsage") or {}
+        self._settings["hooks"] = await self._gate.start(self.scratch / "gate")
+        if styles := self._leading_out(".factory/output-styles/*.md"):
+            self._settings["outputStyle"] = "default"
+        subagents = self._leading_out(".factory/droids/*.md")
+        await self._start()
+        # It follows a link to a skill anywhere. One is switched off at the start, by a name that only Droid can tell.
+        if skills := await self._skills_leading_out():
+            self._settings["disabledSkills"] = [skill.name for skill in skills]
+            first, self.process = self.process, None
+            if first:
+                await first.stop()
+            await self._start()
+        self._skipped = [*styles, *subagents, *(Path(skill.file_path) for skill in skills)]
+        selection = await self._tool_selection(describe_subagents=not subagents)
+        await self.request("droid.update_session_settings", self._session_settings() | selection)
+
+    def exited(self, process: Process) -> None:
+        if process is self.process:
+            super().exited(process)
+
+    def abandon(self, error: TackroomError) -> None:
+        self._report_undelivered()
+        super().abandon(error)
+
+    async def _start(self) -> None:
+        options, settings = self.options, self._session_settings()
+        await self.spawn(self.launch())
+        opened: wire.Opened
+        if id := options.resume or options.fork:
+            opened = await self.request("droid.load_session", {"sessionId": id}, wire.Opened)
+            if options.fork:
+                id = (await self.request("droid.fork_session", {}, wire.Forked)).new_session_id
+                opened = await self.request("droid.load_session", {"sessionId": id}, wire.Opened)
+            if opened.cwd and os.path.realpath(opened.cwd) != os.path.realpath(options.cwd):  # It would work there.
+                raise SessionNotFound(f"Droid's session {id} belongs to {opened.cwd}. Pass that as `cwd`.")
+            self._total = opened.token_usage or wire.Tokens()
         else:
-            place = {"machineId": "tackroom", "cwd": str(self.options.cwd), "blockOnMcpLoad": True}
-            opened = await self.request("droid.initialize_session", place | settings)
-            id = opened["sessionId"]
+            place = {"machineId": "tackroom", "cwd": str(options.cwd), "blockOnMcpLoad": True}
+            opened = await self.request("droid.initialize_session", place | settings, wire.Initialized)
+            id = opened.session_id
         self.session_id = id
-        self._models = [model["id"] for model in opened.get("availableModels", ())]
-        self.model = self.model or settings.get("modelId") or opened["settings"]["modelId"]
+        self._models = [model.id for model in opened.available_models]
+        self.model = self.model or ("default" if options.endpoint else (opened.settings or wire.Settings()).model_id)
         self._check_model(settings.get("modelId"))
-        await self.request("droid.update_session_settings", settings | await self._tool_selection())
+
+    def _session_settings(self) -> Json:
+        model = launch.ENDPOINT_MODEL if self.options.endpoint else self.options.model
+        chosen = {key: value for key, value in (("modelId", model), ("reasoningEffort", self.options.effort)) if value}
+        return {"autonomyLevel": "off", "interactionMode": "auto", **chosen}
+
+    def _leading_out(self, pattern: str) -> list[Path]:
+        found = [] if self.options.project_config else instruction_files.leading_out(self.options.cwd, [pattern])
+        return [file for file in found if not file.is_relative_to(self._user.folder)]
+
+    async def _skills_leading_out(self) -> list[wire.Skill]:
+        folders = instruction_files.repository_folders(self.options.cwd)
+        has_skills = any(os.path.isdir(folder / name) for folder in folders for name in SKILL_FOLDERS)
+        if self.options.project_config or not has_skills:
+            return []
+        skills = (await self.request("droid.list_skills", {}, wire.Skills)).skills
+        roots = [folders[0], *(self._user.home / name for name in SKILL_FOLDERS)]  # It loads the user's anyway.
+        return [
+            skill
+            for skill in skills
+            if skill.location == "project"
+            and all(instruction_files.leads_out(Path(skill.file_path), root.resolve()) for root in roots)
+        ]
 
     async def prompt(self, parts: Parts, schema: Json | None) -> None:
         self._before, self._replies, self._error = self._total, 0, ""
+        self._message_id, self._continuing = "", False
+        if self._skipped:
+            names, self._skipped = ", ".join(map(str, self._skipped)), []
+            self.turn.emit(Notice(f"What leads out of the repository was not loaded: {names}.", "warning"))
         for left_over in (self._steers, self._unchecked, self._approved, self._outputs):
             left_over.clear()
         text = "\n\n".join(part for part in parts if isinstance(part, str))
@@ -121,28 +174,39 @@ class DroidDriver(JsonRpcDriver):
             for part in parts
             if isinstance(part, Image)
         ]
-        await self.request(
-            "droid.add_user_message", {"text": droid_tools.literal(text, self.options.cwd), "images": images}
-        )
+        await self.request("droid.add_user_message", {"text": tools.literal(text, self.options.cwd), "images": images})
 
     async def cancel(self) -> None:
         await self.request("droid.interrupt_session", {})
 
     async def steer(self, text: str) -> None:
-        self._steers.add(id := str(uuid.uuid4()))
-        await self.request(
-            "droid.add_user_message", {"text": droid_tools.literal(text, self.options.cwd), "messageId": id}
-        )
+        if not self.turn.running or self.turn.cancelling:
+            raise InvalidInput("The turn has ended, so it cannot be steered. Send the text as a new turn.")
+        self._steers[id := str(uuid.uuid4())] = text
+        await self.request("droid.add_user_message", {"text": tools.literal(text, self.options.cwd), "messageId": id})
 
     async def models(self) -> list[str]:
-        return self._models
+        return [str(self.model)] if self.options.endpoint else self._models
 
     async def set_model(self, model: str) -> None:
-        self._check_model(model)
-        await self.request("droid.update_session_settings", {"modelId": model})
+        if self.options.endpoint:
+            # It reads its custom models once. The session resumes the conversation in a new process.
+            self.abandon(AgentExited("Droid was ended to change its model."))
+        else:
+            self._check_model(model)
+            await self.request("droid.update_session_settings", {"modelId": model})
+
+    async def logged_in(self) -> bool | None:
+        if self.options.endpoint or self._user.is_own_model(self.options.model):
+            return True
+        checkup = msgspec.json.decode((await self.capture(launch.LOGIN_PROBE)).stdout, type=wire.Checkup)
+        for check in checkup.results:
+            if check.id == "auth.verify" and (check.status == "pass" or "not logged in" in (check.detail or "")):
+                return check.status == "pass"
+        return None
 
     async def close(self) -> None:
-        self.gate.close()
+        self._gate.close()
         await super().close()
 
     def _check_model(self, model: str | None) -> None:
@@ -150,14 +214,15 @@ class DroidDriver(JsonRpcDriver):
         if model and self._models and model not in self._models:
             raise ModelError(f"Droid has no model called {model!r}. It has: {', '.join(self._models)}.")
 
-    async def _tool_selection(self) -> Json:
+    async def _tool_selection(self, *, describe_subagents: bool) -> Json:
         """Once any tool is disabled, Droid also drops those that it would ask about, unless they are named."""
         kinds, kept, dropped = self.options.allowed_tools, list[str](), list[str]()
-        if kinds is not None:
-            for tool in (await self.request("droid.list_tools", {}))["tools"]:
-                name = tool.get("llmId") or tool["id"]
-                wanted = droid_tools.KINDS.get(name) in kinds or name in droid_tools.BOOKKEEPING or "___" in name
-                (kept if wanted or (name == "Skill" and "other" in kinds) else dropped).append(tool["id"])
+        if kinds is not None or not describe_subagents:
+            for tool in (await self.request("droid.list_tools", {}, wire.Tools)).tools:
+                name = tool.llm_id or tool.id
+                kind = "other" if name == "Skill" else tools.KINDS.get(name)
+                wanted = kinds is None or kind in kinds or name in tools.BOOKKEEPING or "___" in name
+                (kept if wanted and (describe_subagents or kind != "subagent") else dropped).append(tool.id)
         return {"enabledToolIds": kept, "disabledToolIds": dropped}
 
     def handle_fast(self, line: bytes) -> bool:
@@ -169,8 +234,11 @@ class DroidDriver(JsonRpcDriver):
             self.turn.thinking(delta.text_delta)
             return True
         if delta.message_id != self._message_id:
-            self._message_id = delta.message_id
-            self.turn.new_message()
+            if self._continuing:
+                self.turn.continues()
+            elif not self._message_id:
+                self.turn.new_message()
+            self._message_id, self._continuing = delta.message_id, False
         self.turn.text(delta.text_delta)
         return True
 
@@ -178,46 +246,71 @@ class DroidDriver(JsonRpcDriver):
         if method != "droid.session_notification":
             super().on_notification(method, params)
             return
-        event = params["notification"]
-        if (params.get("sessionId") or event.get("sessionId") or self.session_id) != self.session_id:
+        wrapped = convert(params, wire.Notification)
+        event = wrapped.notification
+        kind = convert(event, wire.Kind)
+        if self.session_id and (wrapped.session_id or kind.session_id or self.session_id) != self.session_id:
             return
-        match event["type"]:
+        match kind.type:
             case "create_message":
-                self._message(event["message"])
+                self._message(convert(event, wire.Created).message)
             case "tool_progress_update":
-                self._progress(event["toolUseId"], event["update"].get("fullOutput") or "")
+                progress = convert(event, wire.ToolProgress)
+                self._progress(progress.tool_use_id, progress.update.full_output or "")
             case "tool_result":
-                self._tool_result(event)
+                self._tool_result(convert(event, wire.ToolOutput))
             case "session_token_usage_changed":
-                self._count(event["tokenUsage"], event.get("lastCallTokenUsage"))
+                usage = convert(event, wire.TokenUsage)
+                self._count(usage.token_usage, usage.last_call_token_usage)
             case "llm_retry":
-                status = 429 if event["reason"] == "rate_limited" else None
-                self.turn.emit(Retry(event["reason"].replace("_", " "), event["attempt"], status=status))
-                if status and event["attempt"] >= MOST_RATE_LIMITS:
-                    self.turn.abort(self.failure(f"{event['attempt']} calls in a row were refused", status))
+                self._retry(convert(event, wire.Retry))
+            case "assistant_message_retracted":
+                self._restart()
             case "error":
-                self._error = event["message"]
+                self._error = convert(event, wire.Error).message
+            case "mcp_status_changed":
+                self._servers = convert(event, wire.Servers).servers
             case "session_compacted":
                 self.turn.emit(Notice("Droid has summarised the conversation to make room."))
             case "agent_turn_completed":
                 self._completed(event)
-            case type if type not in _QUIET:
+            case other if other not in _QUIET:
                 self.turn.emit(Unknown(event))
 
-    def _message(self, message: Json) -> None:
-        if message["role"] == "user":
-            self._steers.discard(message["id"])
+    def _message(self, message: wire.Message) -> None:
+        if message.role == "user":
+            self._steers.pop(str(message.id), None)
             if self.turn.cancelling:  # An interrupt that came before the turn had begun was ignored.
                 self.background(self.cancel())
-        elif message["role"] == "assistant":
+            for server in self._servers:  # By now it has waited for them.
+                if trouble := _SERVER_TROUBLE.get(server.status):
+                    self.turn.emit(Notice(f"The MCP server {server.name!r} {trouble}.", "warning"))
+            self._servers = []
+        elif message.role == "system":
+            self._continuing |= any(str(block.get("text")).startswith(_GO_ON) for block in message.content)
+        elif message.role == "assistant":
             self._replies += 1
-            for use in (block for block in message["content"] if block["type"] == "tool_use"):
-                if use["name"] == "TodoWrite":
-                    self.turn.emit(droid_tools.plan(use["input"]))
-                elif use["name"] not in droid_tools.BOOKKEEPING:
-                    self._unchecked[use["id"]] = use["name"], use["input"]
+            self._message_id = ""
+            for use in (convert(block, wire.ToolUse) for block in message.content if block.get("type") == "tool_use"):
+                if use.name == "TodoWrite":
+                    self.turn.emit(tools.plan(use.input))
+                elif use.name not in tools.BOOKKEEPING:
+                    self._unchecked[use.id] = use.name, use.input
+                    self._saved.calls.add(use.id)
                     self._announced.set()
-                    self.turn.emit(self._describe(use["id"], use["name"], use["input"]))
+                    self.turn.emit(self._describe(use.id, use.name, use.input))
+
+    def _retry(self, retry: wire.Retry) -> None:
+        status = 429 if retry.reason == "rate_limited" else None
+        self._restart()
+        self.turn.emit(Retry(retry.reason.replace("_", " "), retry.attempt, status=status))
+        if status and retry.attempt >= MOST_RATE_LIMITS:
+            self.turn.abort(self.failure(f"{retry.attempt} calls in a row were refused", status))
+
+    def _restart(self) -> None:
+        """Take back the reply that was being streamed, if one was."""
+        if self._message_id:
+            self.turn.restart()
 
     def _progress(self, id: str, output: str) -> None:
         before = self._outputs.get(id, "")
@@ -225,51 +318,63 @@ class DroidDriver(JsonRpcDriver):
             self._outputs[id] = output
             self.turn.emit(ToolUpdate(id, output[len(before) :]))
 
-    def _tool_result(self, event: Json) -> None:
-        id, output = event["toolUseId"], droid_tools.output(event.get("content"))
+    def _tool_result(self, result: wire.ToolOutput) -> None:
+        id, output = result.tool_use_id, tools.output(result)
         self._unchecked.pop(id, None)
         self._outputs.pop(id, None)
         _, diff = self._approved.pop(id, (None, None))
         self.turn.emit(
-            ToolResult(id, "failed", output) if event.get("isError") else ToolResult(id, "completed", output, diff)
+            ToolResult(id, "failed", output) if result.is_error else ToolResult(id, "completed", output, diff)
         )
 
-    def _count(self, total: Json, last_call: Json | None = None) -> None:
+    def _count(self, total: wire.Tokens, last_call: wire.Tokens | None = None) -> None:
         self._total = total
-        fresh, read, written, output = (total[key] - self._before.get(key, 0) for key in _COUNTS)
+        fresh, read, written, output = (
+            now - then for now, then in zip(astuple(total), astuple(self._before), strict=True)
+        )
         if fresh or read or output:
-            context = sum(last_call.get(key, 0) for key in _COUNTS) if last_call else None
+            context = sum(astuple(last_call)) if last_call else None
             self.turn.usage(Usage(fresh + read + written, read, written, output, self._replies), context)
 
     def _completed(self, event: Json) -> None:
-        reason = str(event.get("reason"))
-        with contextlib.suppress(LookupError, TypeError):  # The turn has ended, whatever became of its figures.
-            self._count(event["cumulativeTokenUsage"])
+        completed = convert(event, wire.Completed)
+        reason, self._message_id = str(completed.reason), ""
+        with contextlib.suppress(Drift):
+            self._count(convert(completed.cumulative_token_usage, wire.Tokens))
+        failed = reason in _FAILURES or reason.startswith("model_")
+        if self._steers and not (failed or reason == "cancelled" or self.turn.cancelling):
+            return  # A late steer becomes a turn of Droid's that is part of ours.
+        self._report_undelivered()
         if reason == "cancelled":
             self.turn.end("cancelled")
-        elif reason in _FAILURES or reason.startswith("model_"):
+        elif failed:
             status = 401 if "No access token" in self._error else _STATUSES.get(reason)
             self.turn.fail(self.failure(self._error or reason.replace("_", " "), status))
-        elif not self._steers or self.turn.cancelling:  # A late steer becomes a turn of Droid's that is part of ours.
+        else:
             if reason not in ("completed", "permission_rejected"):
                 self.turn.emit(Unknown(event))
             self.turn.end()
 
+    def _report_undelivered(self) -> None:
+        for text in self._steers.values():
+            self.turn.emit(Notice(f"The turn ended first, so this message was not delivered: {text}", "warning"))
+        self._steers.clear()
+
     def on_request(self, method: str, params: Json) -> Any:
         if method == "droid.request_permission":
-            uses = [each["toolUse"] for each in params["toolUses"]]
-            return self._confirm([self._describe(use["id"], use["name"], use["input"]) for use in uses])
+            uses = [each.tool_use for each in convert(params, wire.Confirmations).tool_uses]
+            return self._confirm([self._describe(use.id, use.name, use.input) for use in uses])
         if method == "droid.ask_user":
-            return self._ask_user(params["toolCallId"], params["questions"])
+            return self._ask_user(convert(params, wire.Questions))
         return super().on_request(method, params)
 
     def _describe(self, id: str, name: str, input: Json) -> ToolCall:
-        return droid_tools.describe(id, name, input, self.options.cwd)
+        return tools.describe(id, name, input, self.options.cwd)
 
-    async def _gate(self, name: str, input: Json) -> Decision:
-        if name in droid_tools.BOOKKEEPING:
+    async def _decide(self, name: str, input: Json) -> Decision:
+        if name in tools.BOOKKEEPING:
             return Decision(True)
-        if droid_tools.KINDS.get(name) == "subagent":  # It would run in Droid's daemon, out of this gate's reach.
+        if tools.KINDS.get(name) == "subagent":  # It would run in Droid's daemon, out of this gate's reach.
             return Decision(False, "Subagents are not available in this session. Do the work yourself.")
         turn = self.turn
         id = await self._identify(name, input)
@@ -287,8 +392,10 @@ class DroidDriver(JsonRpcDriver):
         return str(uuid.uuid4())
 
     async def _ask(self, call: ToolCall) -> Decision:
+        if self._saved.is_read_by(call):
+            return Decision(True)
         command = call.title if call.kind == "shell" else None
-        diff = droid_tools.diff(call)
+        diff = tools.diff(call)
         decision = await self.turn.ask(
             PermissionRequest(call.id, call.id, call.kind, call.title, command, call.paths, diff, call.input, call.name)
         )
@@ -304,11 +411,13 @@ class DroidDriver(JsonRpcDriver):
                 return {"selectedOption": "cancel"}
         return {"selectedOption": "proceed_once"}
 
-    async def _ask_user(self, id: str, questions: list[Json]) -> Json:
+    async def _ask_user(self, request: wire.Questions) -> Json:
         answers = []
-        for each in questions:
-            asked = Question(f"{id}-{each['index']}", each["question"], each["options"], bool(each.get("multiSelect")))
+        for each in request.questions:
+            asked = Question(
+                f"{request.tool_call_id}-{each.index}", each.question, each.options, bool(each.multi_select)
+            )
             # Its own way to decline ends the turn.
             given = await self.turn.question(asked) or ["Nobody is there to answer. Use your own judgement."]
-            answers.append({"index": each["index"], "question": each["question"], "answer": ", ".join(given)})
+            answers.append({"index": each.index, "question": each.question, "answer": ", ".join(given)})
         return {"answers": answers}

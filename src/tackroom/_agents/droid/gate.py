@@ -15,18 +15,24 @@ import sys
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
-from ..._driver.driver import DRIFT, Json
+import msgspec
+
+from ..._driver.driver import Drift, Json
 from ..._errors import ProtocolError
+from ..._options import TOOL_SERVER
 from ..._permissions import Decision
 from ..._process import framing
+from . import wire
 
 #: Seconds. Droid lets a call through when its hook times out, and this is about the longest timer it can set.
 PATIENCE = 2_000_000
 
 
 class Gate:
-    def __init__(self, decide: Callable[[str, Json], Awaitable[Decision]]) -> None:
-        self._decide = decide
+    """Serves our hook. `decide` judges a call, and `complete` gives what to add to a result of the caller's tools."""
+
+    def __init__(self, decide: Callable[[str, Json], Awaitable[Decision]], complete: Callable[[str], str]) -> None:
+        self._decide, self._complete = decide, complete
         self._token = secrets.token_hex(16)
         self._server: asyncio.Server | None = None
 
@@ -37,7 +43,11 @@ class Gate:
         argv = [sys.executable, "-I", "-S", str(Path(__file__).with_name("hook.py")), str(address_file)]
         command = subprocess.list2cmdline(argv) if os.name == "nt" else shlex.join(argv)
         hook = {"type": "command", "command": f"{command} || exit 2", "timeout": PATIENCE}
-        return {"hooksDisabled": False, "PreToolUse": [{"matcher": "*", "hooks": [hook]}]}
+        return {
+            "hooksDisabled": False,
+            "PreToolUse": [{"matcher": "*", "hooks": [hook]}],
+            "PostToolUse": [{"matcher": f"{TOOL_SERVER}___.*", "hooks": [hook]}],
+        }
 
     def close(self) -> None:
         if self._server:
@@ -45,8 +55,14 @@ class Gate:
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         """Closing without an answer refuses the call."""
-        with contextlib.closing(writer), contextlib.suppress(OSError, ProtocolError, *DRIFT):
+        with contextlib.closing(writer), contextlib.suppress(OSError, ProtocolError, Drift):
             if secrets.compare_digest((await reader.readline()).strip(), self._token.encode()):
-                call = framing.decode(await reader.read())
-                decision = await self._decide(call["tool_name"], call["tool_input"])
-                writer.write(b"yes" if decision.allowed else b"no " + decision.reason.encode(errors="replace"))
+                writer.write(await self._answer(msgspec.convert(framing.decode(await reader.read()), wire.HookCall)))
+
+    async def _answer(self, call: wire.HookCall) -> bytes:
+        if call.hook_event_name == "PostToolUse":
+            more = self._complete(str(call.tool_response))
+            output = {"hookSpecificOutput": {"hookEventName": "PostToolUse", "additionalContext": more}}
+            return b"yes" + (msgspec.json.encode(output) if more else b"")
+        decision = await self._decide(call.tool_name, call.tool_input)
+        return b"yes" if decision.allowed else b"no " + decision.reason.encode(errors="replace")

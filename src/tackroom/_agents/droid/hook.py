@@ -1,4 +1,4 @@
-"""The program that Droid runs before each tool call. It relays the call to the session, and the answer back.
+"""The program that Droid runs around a tool call. It relays the call to the session, and the answer back.
 
 Droid refuses the call on exit code 2 and lets it through on any other, so every failure here must give 2.
 It runs by path, outside the package, and so imports only the standard library.
@@ -22,6 +22,7 @@ if __name__ == "__main__":
         answer = relay(sys.argv[1])
     except BaseException:
         answer = b""
-    if answer != b"yes":
+    if not answer.startswith(b"yes"):
         sys.stderr.buffer.write(answer.removeprefix(b"no ") or b"The call could not be checked.")
         sys.exit(2)
+    sys.stdout.buffer.write(answer.removeprefix(b"yes"))

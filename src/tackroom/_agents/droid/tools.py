@@ -10,8 +10,9 @@ import msgspec
 
 from ..._driver import mentions
 from ..._driver.diffs import unified_diff, written_diff
-from ..._driver.driver import DRIFT, Json
+from ..._driver.driver import Drift, Json
 from ..._events import Plan, PlanStep, ToolCall, ToolKind
+from . import wire
 
 KINDS: dict[str, ToolKind] = {
     "Read": "read",
@@ -39,6 +40,7 @@ _PROGRESS: dict[str, Literal["in_progress", "completed"]] = {"in_progress": "in_
 
 
 def describe(id: str, name: str, input: Json, cwd: Path) -> ToolCall:
+    """The input is as the model wrote it, so any value may have any type."""
     if "___" in name:
         name = name.replace("___", "/", 1)
         return ToolCall(id, "mcp", name, name, input)
@@ -53,16 +55,16 @@ def describe(id: str, name: str, input: Json, cwd: Path) -> ToolCall:
         given = [str(input[key]) for key in _PATH_ARGUMENTS if input.get(key)]
         if kind == "search" and not given:
             given = ["."]
-    paths = [str(cwd / os.path.expanduser(path)) for path in given]
+    paths = [str(cwd / (path if "\0" in path else os.path.expanduser(path))) for path in given]
     return ToolCall(id, kind, name, f"{name} {input.get('pattern') or ', '.join(given)}", input, paths)
 
 
 def diff(call: ToolCall) -> str | None:
     """What a call is about to change."""
     match call.name, call.input:
-        case "Create", {"content": str(content)}:
+        case "Create", {"content": str(content)} if call.paths:
             return written_diff(call.paths[0], content)
-        case "Edit", {"old_str": str(old), "new_str": str(new)}:
+        case "Edit", {"old_str": str(old), "new_str": str(new)} if call.paths:
             return unified_diff(call.paths[0], old, new)
         case "ApplyPatch", _:
             return _patch(call.input) or None
@@ -72,19 +74,20 @@ def diff(call: ToolCall) -> str | None:
 def _patch(input: Json) -> str:
     """Droid 0.215 also takes a patch wrapped in JSON. One that we cannot read shows no path, so no rule allows it."""
     patch = str(input.get("input"))
-    with contextlib.suppress(*DRIFT):
-        patch = str(msgspec.json.decode(patch)["input"])
+    with contextlib.suppress(Drift, RecursionError):
+        patch = str(msgspec.json.decode(patch, type=Json).get("input"))
     return patch if patch.lstrip().startswith("***") else ""
 
 
-def output(content: object) -> str:
-    if isinstance(content, list):
-        return "".join(block.get("text", "") for block in content)
-    return str(content or "")
+def output(result: wire.ToolOutput) -> str:
+    if isinstance(result.content, list):
+        return "".join(block.text for block in result.content)
+    return result.content or ""
 
 
 def plan(input: Json) -> Plan:
-    return Plan([PlanStep(text, _PROGRESS.get(status, "pending")) for status, text in _TODO.findall(input["todos"])])
+    steps = _TODO.findall(msgspec.convert(input.get("todos"), str))
+    return Plan([PlanStep(text, _PROGRESS.get(status, "pending")) for status, text in steps])
 
 
 def literal(text: str, cwd: Path) -> str:
