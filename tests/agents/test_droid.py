@@ -90,7 +90,7 @@ async def test_nothing_that_it_loads_leads_out_and_denied_commands_stay_denied(d
     write(cwd / ".factory/settings.json", {"commandDenylist": ["mkfifo"], "outputStyle": "private"})
     write(cwd / "web/a.txt", "a")
     (cwd / ".factory/skills/linked").symlink_to(outside)
-    for name in ("AGENTS.md", "web/AGENTS.md", ".factory/droids/private.md", ".factory/output-styles/private.md"):
+    for name in ("AGENTS.md", "web/AGENTS.md", ".factory/output-styles/private.md"):
         (cwd / name).parent.mkdir(exist_ok=True)
         (cwd / name).symlink_to(outside / "SKILL.md")
     model_server.play([Read("web/a.txt"), Shell("mkfifo refused"), Shell("touch allowed"), Say("Done.")])
@@ -102,7 +102,10 @@ async def test_nothing_that_it_loads_leads_out_and_denied_commands_stay_denied(d
     assert "groom-things" in sent
     assert [(cwd / name).exists() for name in ("refused", "allowed")] == [False, True]
     [warning] = warnings(events)
-    assert all(name in warning for name in ("skills/linked", "droids/private.md", "output-styles/private.md"))
+    assert all(name in warning for name in ("skills/linked", "output-styles/private.md"))
+    (cwd / ".factory/droids").symlink_to(outside)
+    with pytest.raises(tackroom.Unsupported, match=r"droids/SKILL\.md, which leads out"):
+        droid(cwd=cwd)
 
 
 @pytest.mark.real

@@ -3,7 +3,7 @@
 from ..._capabilities import Capabilities, emulated, native, unsupported
 from ..._driver.spec import AgentSpec, Transport
 from ..._options import Options
-from .config import project_code
+from .config import leading_out, project_code
 from .driver import DroidDriver
 from .kit import KIT
 from .launch import TOOL_TIMEOUT
@@ -17,6 +17,10 @@ def _refuses(options: Options) -> dict[str, str]:
         refused["effort"] = f"it takes {', '.join(EFFORTS)}"
     if not options.project_config and (file := next(project_code(options), None)):
         refused["project_config"] = f"it cannot be kept from obeying {file}: pass project_config=True"
+    elif links := leading_out(options, "droids"):
+        refused["project_config"] = (
+            f"it cannot be kept from loading {links[0]}, which leads out of the repository: pass project_config=True"
+        )
     return refused
 
 

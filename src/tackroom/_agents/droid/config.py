@@ -53,7 +53,7 @@ class UserConfig:
 
 def project_code(options: Options) -> Iterator[Path]:
     """The workspace's files that would run commands or send the conversation elsewhere."""
-    users = {Path.home().resolve(), Path(options.env.get("HOME") or Path.home()).resolve()}
+    users = _homes(options)
     cwd = options.cwd.resolve()
     for folder in (cwd, *cwd.parents):
         if folder not in users:
@@ -63,6 +63,19 @@ def project_code(options: Options) -> Iterator[Path]:
                     yield file
         if (folder / ".git").exists():
             break
+
+
+def leading_out(options: Options, folder: str) -> list[Path]:
+    """The files in this folder of the workspace's `.factory` that lead out, but for those that Droid loads anyway."""
+    if options.project_config:
+        return []
+    found = instruction_files.leading_out(options.cwd, [f".factory/{folder}/*.md"])
+    users = [home / ".factory" / folder for home in _homes(options)]
+    return [file for file in found if file.parent not in users and file.resolve().parent not in users]
+
+
+def _homes(options: Options) -> set[Path]:
+    return {Path.home().resolve(), Path(options.env.get("HOME") or Path.home()).resolve()}
 
 
 def _load(file: Path) -> Json:

@@ -21,7 +21,7 @@ from ..._options import Image
 from ..._permissions import CANCELLED, Decision
 from ..._process.process import Process
 from . import launch, tools, wire
-from .config import SKILL_FOLDERS, UserConfig
+from .config import SKILL_FOLDERS, UserConfig, leading_out
 from .gate import Gate
 from .saved_output import SavedOutput
 
@@ -93,9 +93,8 @@ class DroidDriver(JsonRpcDriver):
 
     async def open(self) -> None:
         self._settings["hooks"] = await self._gate.start(self.scratch / "gate")
-        if styles := self._leading_out(".factory/output-styles/*.md"):
+        if styles := leading_out(self.options, "output-styles"):
             self._settings["outputStyle"] = "default"
-        subagents = self._leading_out(".factory/droids/*.md")
         await self._start()
         # It follows a link to a skill anywhere. One is switched off at the start, by a name that only Droid can tell.
         if skills := await self._skills_leading_out():
@@ -104,9 +103,8 @@ class DroidDriver(JsonRpcDriver):
             if first:
                 await first.stop()
             await self._start()
-        self._skipped = [*styles, *subagents, *(Path(skill.file_path) for skill in skills)]
-        selection = await self._tool_selection(describe_subagents=not subagents)
-        await self.request("droid.update_session_settings", self._session_settings() | selection)
+        self._skipped = [*styles, *(Path(skill.file_path) for skill in skills)]
+        await self.request("droid.update_session_settings", self._session_settings() | await self._tool_selection())
 
     def exited(self, process: Process) -> None:
         if process is self.process:
@@ -141,10 +139,6 @@ class DroidDriver(JsonRpcDriver):
         model = launch.ENDPOINT_MODEL if self.options.endpoint else self.options.model
         chosen = {key: value for key, value in (("modelId", model), ("reasoningEffort", self.options.effort)) if value}
         return {"autonomyLevel": "off", "interactionMode": "auto", **chosen}
-
-    def _leading_out(self, pattern: str) -> list[Path]:
-        found = [] if self.options.project_config else instruction_files.leading_out(self.options.cwd, [pattern])
-        return [file for file in found if not file.is_relative_to(self._user.folder)]
 
     async def _skills_leading_out(self) -> list[wire.Skill]:
         folders = instruction_files.repository_folders(self.options.cwd)
@@ -214,15 +208,14 @@ class DroidDriver(JsonRpcDriver):
         if model and self._models and model not in self._models:
             raise ModelError(f"Droid has no model called {model!r}. It has: {', '.join(self._models)}.")
 
-    async def _tool_selection(self, *, describe_subagents: bool) -> Json:
+    async def _tool_selection(self) -> Json:
         """Once any tool is disabled, Droid also drops those that it would ask about, unless they are named."""
         kinds, kept, dropped = self.options.allowed_tools, list[str](), list[str]()
-        if kinds is not None or not describe_subagents:
+        if kinds is not None:
             for tool in (await self.request("droid.list_tools", {}, wire.Tools)).tools:
                 name = tool.llm_id or tool.id
-                kind = "other" if name == "Skill" else tools.KINDS.get(name)
-                wanted = kinds is None or kind in kinds or name in tools.BOOKKEEPING or "___" in name
-                (kept if wanted and (describe_subagents or kind != "subagent") else dropped).append(tool.id)
+                wanted = tools.KINDS.get(name) in kinds or name in tools.BOOKKEEPING or "___" in name
+                (kept if wanted or (name == "Skill" and "other" in kinds) else dropped).append(tool.id)
         return {"enabledToolIds": kept, "disabledToolIds": dropped}
 
     def handle_fast(self, line: bytes) -> bool:
