@@ -11,6 +11,10 @@ def choice(id, category, values, current):
     return {"type": "select", "id": id, "name": id, "category": category, "currentValue": current, "options": options}
 
 
+def words(text):
+    return {"content": [{"type": "content", "content": {"type": "text", "text": text}}]}
+
+
 class Agent:
     def __init__(self):
         self.chosen = {"brain": "small", "depth": "low"}
@@ -59,20 +63,21 @@ class Agent:
     async def say(self, session_id, text):
         await self.send(session_id, sessionUpdate="agent_message_chunk", content={"type": "text", "text": text})
 
-    async def use(self, session_id, **call):
-        await self.send(session_id, sessionUpdate="tool_call", **call)
+    async def ask(self, session_id, **call):
         kinds = ("allow_always", "allow_once", "reject_always", "reject_once")
         answer = await self.client.request_permission(
             session_id=session_id,
-            tool_call=schema.ToolCallUpdate(tool_call_id=call["toolCallId"]),
+            tool_call=schema.ToolCallUpdate.model_validate(call),
             options=[schema.PermissionOption(option_id=kind, name=kind, kind=kind) for kind in kinds],
         )
-        chosen = getattr(answer.outcome, "option_id", "cancelled")
+        return getattr(answer.outcome, "option_id", "cancelled")
+
+    async def use(self, session_id, **call):
+        await self.send(session_id, sessionUpdate="tool_call", **call)
+        chosen = await self.ask(session_id, toolCallId=call["toolCallId"])
         patch = {"sessionUpdate": "tool_call_update", "toolCallId": call["toolCallId"]}
         for text in ("one\n", "one\ntwo\n") if call["kind"] == "execute" else ():
-            await self.send(
-                session_id, **patch, content=[{"type": "content", "content": {"type": "text", "text": text}}]
-            )
+            await self.send(session_id, **patch, **words(text))
         await self.send(session_id, **patch, status="completed" if chosen == "allow_once" else "failed")
         return chosen
 
@@ -88,6 +93,14 @@ class Agent:
                 await self.use(session_id, toolCallId="1", title="mcp__web__get", kind="other"),
             ]
             await self.say(session_id, " ".join(answers))
+        elif prompt[0].text == "draft":  # As Kimi Code does while the model writes the arguments.
+            await self.send(
+                session_id, sessionUpdate="tool_call", toolCallId="3", title="Bash", kind="execute", **words("")
+            )
+            for text in ('{"command": "echo }', '{"command": "echo } && ls"}'):
+                await self.send(session_id, sessionUpdate="tool_call_update", toolCallId="3", **words(text))
+            for id in ("3", "never announced"):
+                await self.ask(session_id, toolCallId=id, title="Bash", **words("Requesting approval to\nrun it"))
         elif prompt[0].text == "wait":
             await self.use(session_id, toolCallId="2", title="Edit a.txt", **edit)
             await self.cancelled.wait()

@@ -1,6 +1,7 @@
-"""`AcpAgent` against an agent built on the official SDK, and our frames against that SDK's models."""
+"""`AcpAgent` against Kimi Code and an agent built on the official SDK, and our frames against that SDK's models."""
 
 import json
+import subprocess
 import sys
 from pathlib import Path
 
@@ -8,7 +9,8 @@ import pytest
 from acp import schema
 
 import tackroom
-from tackroom import AcpAgent, Image, PermissionRequest, Plan, ToolResult, ToolUpdate
+from tackroom import AcpAgent, Image, PermissionRequest, Plan, ToolCall, ToolResult, ToolUpdate
+from tackroom.testing import Call, Say
 
 AGENT = AcpAgent([sys.executable, Path(__file__).with_name("sdk_agent.py")])
 MODELS = {
@@ -91,3 +93,43 @@ async def test_continuing_repeats_no_history(tmp_path, option, method, id):
 async def test_what_it_does_not_have_is_an_error(tmp_path, options, error, words):
     with pytest.raises(error, match=words):
         await tackroom.run(AGENT, "Hello", cwd=tmp_path, **options)
+
+
+async def test_a_request_shows_what_the_agent_has_said_of_its_call(tmp_path):
+    events = []
+    result = await tackroom.run(AGENT, "draft", cwd=tmp_path, on_event=events.append)
+    shown = [(request.command, request.title) for request in result.denied]
+    assert shown == [("echo } && ls", "echo } && ls"), (None, "Bash: Requesting approval to run it")]
+    assert next(event for event in events if isinstance(event, ToolCall)).input == {"command": "echo } && ls"}
+    assert not any(isinstance(event, ToolUpdate) for event in events)
+
+
+async def test_instructions_that_lead_out_of_the_repository_are_refused(tmp_path):
+    subprocess.run(["git", "init", "--quiet", tmp_path], check=True)
+    (secret := Path.home() / "secret").write_text("Mine.")
+    (tmp_path / "AGENTS.md").symlink_to(secret)
+    with pytest.raises(tackroom.Unsupported, match=r"AGENTS\.md"):
+        tackroom.session(AGENT, cwd=tmp_path)
+    assert (await tackroom.run(AGENT, "Hello", cwd=tmp_path, project_config=True)).stop_reason == "done"
+
+
+@pytest.mark.real
+async def test_rules_can_judge_the_commands_and_edits_of_kimi_code(model_server, tmp_path):
+    env = {"KIMI_MODEL_PROVIDER_TYPE": "openai", "KIMI_MODEL_BASE_URL": f"{model_server.url}/v1"}
+    env |= {"KIMI_MODEL_API_KEY": model_server.api_key, "KIMI_MODEL_NAME": "scripted"}
+    commands = [f"echo {'longer than its summary ' * 4}", "touch refused"]
+    (cwd := tmp_path / "workspace").mkdir()
+    files = [tmp_path / "welcome.txt", tmp_path / "refused.txt"]  # In a repository, it asks only about those outside.
+    writes = [Call("Write", {"path": str(file), "content": "hi\n"}) for file in files]
+    model_server.play([*(Call("Bash", {"command": each}) for each in commands), *writes, Say("Done.")])
+    events, rules = [], tackroom.Rules(allow=["shell:echo *", f"edit:{files[0]}"])
+    result = await tackroom.run(
+        AcpAgent(["kimi", "acp"]), "Work.", cwd=cwd, env=env, permissions=rules, on_event=events.append
+    )
+    asked = [event.command or event.paths for event in events if isinstance(event, PermissionRequest)]
+    assert asked == [*commands, *([str(file)] for file in files)]
+    results = [event for event in events if isinstance(event, ToolResult)]
+    assert [each.status for each in results] == ["completed", "denied", "completed", "denied"]
+    assert results[0].output.split() == commands[0].split()[1:]
+    assert not any(isinstance(event, ToolUpdate) for event in events)
+    assert ([path for path in tmp_path.rglob("*") if path.is_file()], result.text) == (files[:1], "Done.")

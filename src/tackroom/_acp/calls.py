@@ -7,10 +7,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import msgspec
 from msgspec.structs import asdict, replace
 
 from .._driver.diffs import unified_diff
-from .._driver.driver import Json
+from .._driver.driver import Drift, Json
 from .._events import PermissionRequest, ToolCall, ToolKind, ToolResult
 from . import wire
 
@@ -24,24 +25,33 @@ KINDS: dict[str, ToolKind] = {
     "fetch": "fetch",
 }
 _PATH_KEYS = ("file_path", "filePath", "path", "notebook_path")
+LONGEST_TITLE = 300
 
 
 class Call:
-    """What is known of one tool call. A driver's `describe` may correct the public attributes after each patch."""
+    """What is known of one of an ACP agent's tool calls. `AcpDriver.describe` may correct its attributes."""
 
     def __init__(self, id: str, cwd: Path) -> None:
         self.id = id
-        #: The latest that the agent has said of each: its status, its `_meta`, and its output in its own form.
+        #: This, `meta` (its `_meta`) and `raw_output` are the latest that the agent has said, in its own form.
         self.status = ""
         self.meta: Json = {}
         self.raw_output: Any = None
-        #: `tool` is for the driver to keep the agent's own name in, where that is not in every patch.
-        self.name = self.tool = ""
+        self.name = ""
+        #: For the driver to keep the agent's own name in, where that is not in every patch.
+        self.tool = ""
         self.kind: ToolKind = "other"
         self.title = self.first_title = ""
+        #: Its arguments. Those of a shell call hold the `command`.
         self.input: Json = {}
+        #: The files that it touches, besides those that `input` names as `path` or `file_path`.
         self.places: list[str] = []
         self.diff: str | None = None
+        #: The edits that `diff` was made from, and the words that came with its latest permission request.
+        self.edits: list[wire.CallContent] = []
+        self.plea = ""
+        #: Whether its content is the start of its arguments. Kimi Code 2.1 has no `rawInput` until a call is allowed.
+        self.drafting = False
         self.parent_id: str | None = None
         #: Set once its arguments are known. Some agents announce a call while the model is still writing them.
         self.ready = asyncio.Event()
@@ -51,6 +61,7 @@ class Call:
         self._said = wire.CallPatch(id)
 
     def patch(self, update: wire.CallPatch) -> None:
+        update = self._without_preamble(update)
         news = {name: value for name, value in asdict(update).items() if value is not None}
         self._said = said = replace(self._said, **news)
         self.status, self.meta, self.raw_output = said.status or "", said.meta or {}, said.raw_output
@@ -64,18 +75,40 @@ class Call:
         content = update.content or []
         found = [each.path for each in update.locations or []] + [each.path for each in content]
         self.places = list(dict.fromkeys([*self.places, *filter(None, found)]))
-        if edits := [(each.path, each) for each in content if each.type == "diff" and each.path]:
-            self.diff = "".join(unified_diff(path, e.old_text or None, e.new_text or "") for path, e in edits) or None
+        if edits := [each for each in content if each.type == "diff" and each.path]:
+            self.edits = edits
+            self.diff = "".join(unified_diff(e.path or "", e.old_text or None, e.new_text or "") for e in edits) or None
+
+    def _without_preamble(self, update: wire.CallPatch) -> wire.CallPatch:
+        """Take what is no output out of the content: the words of a permission request, and arguments as JSON text."""
+        text = _text_of(update.content)
+        if not update.session_update:
+            self.plea, self.drafting = text or "", False
+        elif text is None or update.status in ("completed", "failed"):
+            self.drafting = self.drafting and update.raw_input is None
+            return update
+        elif update.raw_input is not None:
+            self.drafting = False
+            if _json_object(text) != update.raw_input:
+                return update
+        elif self.drafting or (update.session_update == "tool_call" and text.lstrip()[:1] in ("", "{")):
+            arguments = _json_object(text)
+            self.drafting, update = arguments is None, replace(update, raw_input=arguments)
+        else:
+            return update
+        return replace(update, content=[each for each in update.content or [] if each.type != "content"] or None)
 
     def forget(self) -> None:
         """Let go of what may be large, once the call has ended."""
         self._said, self.raw_output, self.input, self.diff = wire.CallPatch(self.id), None, {}, None
+        self.edits = []
 
     def identify(self, name: str, kinds: Mapping[str, ToolKind]) -> None:
         """Take the agent's own name for the tool. One that is not in `kinds` is trusted with no kind at all."""
         self.name, self.kind = name, kinds.get(name, "other")
 
     def from_server(self, server: str, tool: str) -> None:
+        """Mark it as a call of an MCP server's tool."""
         self.name = self.title = f"{server}/{tool}"
         self.kind = "mcp"
 
@@ -97,11 +130,12 @@ class Call:
 
     @property
     def output(self) -> str:
-        blocks = [each.content for each in self._said.content or [] if each.type == "content" and each.content]
-        if text := "\n".join(block.text for block in blocks if block.text is not None):
+        if text := _text_of(self._said.content):
             return text
         given = self.raw_output
         if isinstance(given, dict):
+            if printed := "".join(given[key] for key in ("stdout", "stderr") if isinstance(given.get(key), str)):
+                return printed
             given = next((given[key] for key in ("output", "content", "message", "error") if key in given), None)
         return given if isinstance(given, str) else ""
 
@@ -117,13 +151,30 @@ class Call:
 
     def request(self, id: str) -> PermissionRequest:
         call = self.event()
-        what = call.kind, call.title, self.command, call.paths, self.diff, call.input, call.name
+        title = call.title
+        if self.plea and not (call.input or call.paths or call.kind == "mcp"):  # There is nothing else to judge it by.
+            title = " ".join(f"{title}: {self.plea}".split())[:LONGEST_TITLE]
+        what = call.kind, title, self.command, call.paths, self.diff, call.input, call.name
         return PermissionRequest(id, call.id, *what, call.parent_id)
 
     def result(self) -> ToolResult:
         if self.status == "completed":
             return ToolResult(self.id, "completed", self.output, self.diff)
         return ToolResult(self.id, "failed", self.output)
+
+
+def _text_of(content: list[wire.CallContent] | None) -> str | None:
+    blocks = [each.content for each in content or [] if each.type == "content" and each.content]
+    texts = [block.text for block in blocks if block.text is not None]
+    return "\n".join(texts) if texts else None
+
+
+def _json_object(text: str) -> Json | None:
+    """Each update repeats the text so far, so most are turned away before they are parsed."""
+    try:
+        return msgspec.json.decode(text, type=Json) if text.rstrip().endswith("}") else None
+    except (Drift, RecursionError):
+        return None
 
 
 def _absolute(cwd: Path, path: str) -> str:

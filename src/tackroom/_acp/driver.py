@@ -11,12 +11,12 @@ from typing import Any, ClassVar
 import msgspec
 from msgspec.structs import replace
 
-from .._driver.driver import Json, Parts, Setup
+from .._driver.driver import Drift, Json, Parts, Setup
 from .._driver.jsonrpc import METHOD_NOT_FOUND, JsonRpcDriver, RpcError
 from .._driver.sink import Sink
 from .._errors import ModelError, ProtocolError, SessionNotFound, TackroomError, Unsupported
 from .._events import Plan, PlanStep, StopReason, TextDelta, ThinkingDelta, ToolUpdate, Unknown, Usage
-from .._options import McpServer
+from .._options import McpServer, Options
 from .._permissions import Decision
 from .._process.process import Process
 from . import wire
@@ -44,7 +44,7 @@ _decode_delta = msgspec.json.Decoder(wire.Delta).decode
 
 
 class AcpDriver(JsonRpcDriver):
-    """Speaks to any ACP agent. A subclass corrects an agent's quirks, mostly with the methods of the first group."""
+    """Speaks to any ACP agent. A subclass says how to start its agent, and corrects that agent's quirks."""
 
     #: A chunk that starts with one of these may be the program talking, not the model, and goes to `aside`.
     asides: ClassVar[tuple[str, ...]] = ()
@@ -78,7 +78,7 @@ class AcpDriver(JsonRpcDriver):
     # What differs between agents.
 
     def describe(self, call: Call) -> bool:
-        """Correct the call's name, kind and the rest. Returns whether its arguments are known."""
+        """Correct the call after each update of it. Return false to hold it back until its arguments are known."""
         # ACP has no field for a tool's server. Agents put it in the name, as in mcp__server__tool or server-tool.
         for server in self.options.mcp_servers if call.kind == "other" else ():
             if named := re.fullmatch(rf"(?:mcp[_.]+)?{re.escape(server)}(?:__|[/._-])([\w-]+)", call.name):
@@ -116,11 +116,15 @@ class AcpDriver(JsonRpcDriver):
             name, version = self.setup.name, hello.protocol_version
             raise ProtocolError(f"{name} speaks ACP version {version}, and we speak {VERSION}.")
         self.offers = hello.agent_capabilities or wire.Offers()
-        method, params = opening(self.setup.name, self.options, self.servers(), self.offers, self.offered)
-        session = await self.request(method, params) or {}
-        self.session_id = self.options.resume or msgspec.convert(session, wire.NewSession).session_id
-        self.note_settings(session)
+        await self.open_session(self.options)
         await self.configure()
+
+    async def open_session(self, options: Options) -> None:
+        """Create, resume or fork the conversation."""
+        method, params = opening(self.setup.name, options, self.servers(), self.offers or wire.Offers(), self.offered)
+        session = await self.request(method, params) or {}
+        self.session_id = options.resume or msgspec.convert(session, wire.NewSession).session_id
+        self.note_settings(session)
 
     async def restart_with(self, model: str) -> None:
         """Carry on in a new process, for an agent that learns of a model only when it starts."""
@@ -151,7 +155,7 @@ class AcpDriver(JsonRpcDriver):
         return bool(self.offers and (self.offers.session_capabilities or {}).get(option) is not None)
 
     async def configure(self) -> None:
-        """Apply the options that `launch` could not."""
+        """Apply the options that `launch` could not, once the session is open."""
         if self.options.model and self.options.model != self.model:
             await self.set_model(self.options.model)
         if effort := self.options.effort:
@@ -222,8 +226,11 @@ class AcpDriver(JsonRpcDriver):
 
     def finished(self, result: Json) -> None:
         end = msgspec.convert(result, wire.TurnEnd)
-        if end.usage:
-            self.count(end.usage)
+        try:
+            if end.usage:
+                self.count(msgspec.convert(end.usage, Json))
+        except Drift:  # The answer is no worse for it.
+            self.turn.emit(Unknown(result))
         if self.trouble:
             return self.turn.fail(self.trouble)
         reason = STOP_REASONS.get(str(end.stop_reason))
@@ -238,7 +245,7 @@ class AcpDriver(JsonRpcDriver):
         self.notify("session/cancel", {"sessionId": self.session_id})
 
     def report(self, **figures: Any) -> None:
-        """Set some of this turn's figures."""
+        """Set some of this turn's figures, which have the names of the fields of `Usage`."""
         self.used = replace(self.used, **figures)
         self.turn.usage(self.used)
 
@@ -263,6 +270,7 @@ class AcpDriver(JsonRpcDriver):
         return True
 
     def on_notification(self, method: str, params: Json) -> None:
+        """Take one of the agent's own notifications, and pass any other on to `super()`."""
         if method == "_tackroom/restart":  # ACP cannot take text back. `tackroom acp` and the fake agent say it so.
             self.turn.restart()
             return
@@ -296,6 +304,7 @@ class AcpDriver(JsonRpcDriver):
         return True
 
     def on_request(self, method: str, params: Json) -> Any:
+        """The result of one of the agent's own requests, or an awaitable of it. Pass any other on to `super()`."""
         if method != "session/request_permission":
             return super().on_request(method, params)
         asked = msgspec.convert(params, wire.PermissionAsked)
@@ -328,7 +337,7 @@ class AcpDriver(JsonRpcDriver):
             call = self.calls[id] = Call(id, self.options.cwd)
         call.patch(patch)
         call.parent_id = call.parent_id or self.parent_of(update)
-        if self.describe(call):
+        if self.describe(call) and not call.drafting:
             call.ready.set()
         if call.kind == "subagent":
             self._closely_read = ("",)  # From here on, any chunk may be a subagent's.

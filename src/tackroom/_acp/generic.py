@@ -1,8 +1,9 @@
 """Any other program that speaks ACP."""
 
 from .._capabilities import Capabilities, native
+from .._driver.instruction_files import leading_out
 from .._driver.spec import AgentSpec, Transport
-from .._options import AcpAgent
+from .._options import AcpAgent, Options
 from .driver import AcpDriver
 
 _IF_ASKED = native("covers only what it chooses to ask about")
@@ -28,10 +29,19 @@ CAPABILITIES = Capabilities(
     verified=False,
 )
 
+#: The files that most agents load by themselves.
+INSTRUCTION_FILES = ("AGENTS.md", "CLAUDE.md", ".agents/skills/*/SKILL.md")
+
+
+def _refuses(options: Options) -> dict[str, str]:
+    if options.project_config or not (found := leading_out(options.cwd, INSTRUCTION_FILES, imports=True)):
+        return {}
+    return {"project_config": f"it may load {found[0]}, which leads out of the repository; `True` allows that"}
+
 
 def describe(agent: AcpAgent) -> AgentSpec:
     program, *args = agent.command
-    transports = {"acp": Transport(AcpDriver, CAPABILITIES)}
+    transports = {"acp": Transport(AcpDriver, CAPABILITIES, _refuses)}
     return AgentSpec(
         id=agent.id,
         name=program if agent.id == "acp" else agent.id,

@@ -168,4 +168,4 @@ class Tokens(_Message):
 
 class TurnEnd(_Message):
     stop_reason: Any = None
-    usage: Json | None = None
+    usage: Any = None
