@@ -1,4 +1,7 @@
-"""Stands in for `cursor-agent acp`, as its documentation describes it. Its answers report what it was sent."""
+"""Stands in for `cursor-agent acp`, as its documents and its users' recordings show it.
+
+Its answers report what it was sent. A prompt that is a JSON list is played instead: text, tool calls and requests.
+"""
 
 import json
 import os
@@ -21,17 +24,33 @@ def send(**message):
     print(json.dumps({"jsonrpc": "2.0", **message}), flush=True)
 
 
+def update(**fields):
+    send(method="session/update", params={"sessionId": "chat", "update": fields})
+
+
 def say(text):
-    update = {"sessionUpdate": "agent_message_chunk", "content": {"type": "text", "text": text}}
-    send(method="session/update", params={"sessionId": "chat", "update": update})
+    update(sessionUpdate="agent_message_chunk", content={"type": "text", "text": text})
+
+
+def play(step):
+    if isinstance(step, str):
+        say(step)
+    elif "sessionUpdate" in step:
+        update(**step)
+    else:
+        options = [{"optionId": kind.replace("_", "-"), "kind": kind} for kind in ("allow_once", "reject_once")]
+        params = {"sessionId": "chat", "toolCall": step, "options": options}
+        send(id=0, method="session/request_permission", params=params)
+        input()
 
 
 def answer(method, params):
     if method == "initialize":
         return {"result": {"protocolVersion": 1, "agentCapabilities": {"loadSession": True}}}
     if method == "session/prompt":
-        if params["prompt"][0]["text"] == "fail":
-            say("\n\nError: RetriableError: [resource_exhausted] Too many requests")
+        if (text := params["prompt"][0]["text"]).startswith("["):
+            for step in json.loads(text):
+                play(step)
         else:
             for number, (name, given) in enumerate(BLOCKING.items()):
                 send(id=number, method=name, params={"toolCallId": "call\n1", **given})

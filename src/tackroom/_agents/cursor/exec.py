@@ -11,6 +11,7 @@ from ..._driver.spec import Transport
 from ..._errors import InvalidInput, ModelError, TackroomError
 from ..._events import ToolCall, ToolKind, ToolResult, Unknown, Usage
 from ..._process.process import Process
+from . import wire, workspace
 
 #: Bytes. The prompt is an argument, and Linux takes none over 128 KiB.
 LONGEST_PROMPT = 100_000
@@ -24,12 +25,15 @@ KINDS: dict[str, ToolKind] = {
 
 
 class CursorExec(OneShotDriver):
+    """A process for each turn, which takes the prompt as an argument."""
+
     async def run(self, parts: Parts) -> Run:
         prompt = text_of(parts)
         if len(prompt.encode()) > LONGEST_PROMPT or "\0" in prompt:
             raise InvalidInput(
                 "This transport takes a prompt of at most 100 kB, with no NUL. Use Cursor's default one."
             )
+        await workspace.refuse_leaks(self.options)
         args = ["--print", "--output-format", "stream-json", "--stream-partial-output"]
         args += ["--trust", "--workspace", str(self.options.cwd)]
         args += ["--force"] if self.options.permissions == "allow" else ["--mode", "ask"]
@@ -39,59 +43,74 @@ class CursorExec(OneShotDriver):
         return Run(Launch([*args, "--", prompt if " " in prompt else f"{prompt} "], {"NO_OPEN_BROWSER": "1"}))
 
     def handle(self, message: Json) -> None:
-        match message["type"], message.get("subtype"):
+        line = msgspec.convert(message, wire.Line)
+        match line.type, line.subtype:
             case "system", "init":
-                if self.session_id in (None, message["session_id"]):
-                    self.session_id = message["session_id"]
+                id = msgspec.convert(message, wire.Init).session_id
+                if self.session_id in (None, id):
+                    self.session_id = id
                 else:  # It answers an unknown id with a new chat.
                     self.turn.abort(self.not_found())
             case "assistant", _:
+                said = msgspec.convert(message, wire.Assistant)
                 # The others repeat the text so far: before a tool call, and at the end.
-                if "timestamp_ms" in message and "model_call_id" not in message:
-                    self.turn.text("".join(block.get("text", "") for block in message["message"]["content"]))
+                if said.timestamp_ms is not None and said.model_call_id is None:
+                    self.turn.text("".join(block.text for block in said.message.content))
             case "thinking", "delta":
-                self.turn.thinking(str(message["text"]))
+                self.turn.thinking(msgspec.convert(message, wire.Text).text)
             case "tool_call", "started" | "completed":
-                self._tool(message["call_id"], message["tool_call"], message["subtype"] == "completed")
+                self._tool(msgspec.convert(message, wire.ToolLine), line.subtype == "completed")
             case "result", _:
-                self.finish(self.failure(str(message.get("result"))) if message.get("is_error") else None)
-                if usage := message.get("usage"):
-                    read, written = usage["cacheReadTokens"], usage["cacheWriteTokens"]
-                    self.turn.usage(Usage(usage["inputTokens"] + read + written, read, written, usage["outputTokens"]))
+                self._end(msgspec.convert(message, wire.End))
             case ("user", _) | ("thinking", "completed"):
                 pass
             case _:
                 self.turn.emit(Unknown(message))
 
-    def _tool(self, id: str, call: Json, completed: bool) -> None:
-        key = next((key for key in call if key.endswith("ToolCall")), "function")
-        body = call[key]
-        name = body["name"] if key == "function" else key.removesuffix("ToolCall")
-        kind, args = KINDS.get(name, "other"), body.get("args") or {}
-        paths = []
-        if kind in ("read", "edit", "search"):
-            paths = [os.path.normpath(self.options.cwd / (args.get("path") or args.get("targetDirectory") or "."))]
-        elif kind == "mcp":
-            name, args = f"{args.get('providerIdentifier')}/{args.get('toolName')}", args.get("args") or {}
-        title = args["command"] if kind == "shell" else " ".join([name, *paths])
-        self.turn.emit(ToolCall(id, kind, name, title, args, paths))
+    def _tool(self, line: wire.ToolLine, completed: bool) -> None:
+        key = next((key for key in line.tool_call if key.endswith("ToolCall")), "function")
+        tool = msgspec.convert(line.tool_call.get(key), wire.Tool)
+        name = tool.name if key == "function" else key.removesuffix("ToolCall")
+        kind, args = KINDS.get(name, "other"), tool.args or {}
+        title, paths = name, []
+        if kind == "mcp":
+            called = msgspec.convert(args, wire.McpArguments)
+            title = name = f"{called.provider_identifier}/{called.tool_name}"
+            args = called.args or {}
+        elif kind == "shell":
+            title = msgspec.convert(args, wire.Arguments).command or name
+        elif kind != "other":
+            given = msgspec.convert(args, wire.Arguments)
+            paths = [os.path.normpath(self.options.cwd / (given.path or given.target_directory or "."))]
+            title = f"{name} {paths[0]}"
+        self.turn.emit(ToolCall(line.call_id, kind, name, title, args, paths))
         if completed:
-            self.turn.emit(_result(id, body.get("result") or {"success": {}}))
+            self.turn.emit(_result(line.call_id, tool.result or {"success": {}}))
+
+    def _end(self, end: wire.End) -> None:
+        self.finish(self.failure(str(end.result)) if end.is_error else None)
+        if end.usage:
+            tokens = msgspec.convert(end.usage, wire.Tokens)
+            read, written = tokens.cache_read_tokens, tokens.cache_write_tokens
+            self.turn.usage(Usage(tokens.input_tokens + read + written, read, written, tokens.output_tokens))
 
     def explain_exit(self, process: Process) -> TackroomError:
         failure = self.failure(process.stderr[-1000:])
-        return super().explain_exit(process) if isinstance(failure, ModelError) else failure
+        unexplained = type(failure) is ModelError and failure.status is None
+        return super().explain_exit(process) if unexplained else failure
 
 
 def _result(id: str, result: Json) -> ToolResult:
-    if (success := result.get("success")) is not None:
-        output = success.get("stdout") or success.get("content")
-        return ToolResult(id, "completed", output if isinstance(output, str) else "", success.get("diffString"))
+    if result.get("success") is not None:
+        success = msgspec.convert(result["success"], wire.Success)
+        content = success.content if isinstance(success.content, str) else ""
+        output = (success.stdout or "") + (success.stderr or "") or content
+        return ToolResult(id, "completed", output, success.diff_string)
     refused = any(key == "rejected" or key.endswith("ermissionDenied") for key in result)
     return ToolResult(id, "denied" if refused else "failed", msgspec.json.encode(result).decode())
 
 
-TRANSPORT = Transport(
+EXEC = Transport(
     CursorExec,
     Capabilities(
         streaming=native(),
