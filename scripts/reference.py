@@ -10,6 +10,7 @@ from types import SimpleNamespace
 
 import click
 
+from tackroom import plugin
 from tackroom._cli import main
 from tackroom._options import SessionOptions
 from tackroom._server.app import create_app
@@ -19,8 +20,19 @@ PAGE = Path(__file__).parents[1] / "docs/reference.md"
 MODULES = ("tackroom", "tackroom.llm", "tackroom.board", "tackroom.terminal", "tackroom.testing", "tackroom.plugin")
 #: A function hands these out, so their constructors are not public.
 HANDED_OUT = {"Session", "SyncSession", "Turn", "SyncTurn", "Member", "Capability", "ModelRequest"}
-#: A driver's other members are for the built-in agents.
-FOR_PLUGINS = ("launch", "write_file")
+#: Of these classes of `tackroom.plugin`, only these members are public. The others are for the built-in agents.
+FOR_PLUGINS = {
+    "Driver": (
+        "__init__ setup options turn session_id model stored "
+        "launch open prompt cancel steer set_model models logged_in handle_fast handle explain_exit "
+        "write_file failure spawn capture send background"
+    ),
+    "AcpDriver": "asides trouble describe aside configure request on_request on_notification report",
+    "Call": "id name kind title input places diff status meta raw_output from_server",
+    "Sink": ("running cancelling text thinking new_message restart continues emit usage ask question end fail abort"),
+    "Setup": "name env options",
+    "Process": "exit_code stderr",
+}
 HEAD = """# Reference
 
 Everything on this page is public, and keeps working in later releases. Nothing else is.
@@ -46,7 +58,7 @@ def function(node):
 def members(node):
     for each in node.body:
         if isinstance(each, ast.AnnAssign) and not each.target.id.startswith("_"):
-            yield ast.unparse(each)
+            yield re.sub(r" = _\w.*", " = ...", ast.unparse(each))  # A default that has a private name.
         elif isinstance(each, ast.FunctionDef | ast.AsyncFunctionDef):
             is_overload = any(ast.unparse(decorator) == "overload" for decorator in each.decorator_list)
             is_constructor = each.name == "__init__" and node.name not in HANDED_OUT
@@ -62,16 +74,39 @@ def attributes(constructor):
     return dict.fromkeys(name for name in stored if not name.startswith("_"))
 
 
+def declaration(cls, name):
+    """The lines for one member of a class, from wherever in its bases that is declared."""
+    for base in cls.__mro__[:-1]:
+        node, lines = source_of(base), inspect.getsource(base).splitlines()
+        for each in reversed(node.body):
+            if getattr(each, "name", None) == name:
+                return function(each)
+        for each in ast.walk(node):
+            if isinstance(each, ast.Assign | ast.AnnAssign):
+                targets = each.targets if isinstance(each, ast.Assign) else [each.target]
+                stored = {ast.unparse(one) for target in targets for one in getattr(target, "elts", [target])}
+                if f"self.{name}" in stored or (name in stored and each in node.body):
+                    above = lines[each.lineno - 2].strip()
+                    comment = [f"# {above[3:]}"] if above.startswith("#: ") else []
+                    typed = isinstance(each, ast.AnnAssign)
+                    return [*comment, f"{name}: {ast.unparse(each.annotation)}" if typed else name]
+    raise LookupError(f"{cls.__name__} has no member {name}.")
+
+
 def source_of(value):
     return ast.parse(textwrap.dedent(inspect.getsource(value))).body[0]
 
 
 def describe(name, value):
-    if not (inspect.isclass(value) or inspect.isfunction(value)):
+    if isinstance(value, dict):
+        return [f"{name} = {{{', '.join(f'{key!r}: ...' for key in value)}}}"]
+    if not (inspect.isclass(value) or inspect.isfunction(value)) or value.__module__ == "builtins":
         return [f"{name} = {value!r}" if isinstance(value, tuple) else f"type {name}"]
     node = source_of(value)
-    if name == "AcpDriver":
-        node.body[1:] = [source_of(getattr(value, member)) for member in FOR_PLUGINS]
+    if name in FOR_PLUGINS and value is getattr(plugin, name):
+        lines = (line for member in FOR_PLUGINS[name].split() for line in declaration(value, member))
+        heading = "class AcpDriver(Driver)" if value is plugin.AcpDriver else f"class {name}"
+        return [*summary(node), heading, *(f"    {line}" for line in lines)]
     if not isinstance(node, ast.ClassDef):
         return function(node)
     if issubclass(value, Scripted):

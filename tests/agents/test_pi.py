@@ -1,14 +1,19 @@
 """Pi's traps that the conformance suite does not cover."""
 
 import json
+import re
+import subprocess
 import sys
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
 
 import tackroom
 from tackroom._agents.status import status
-from tackroom.testing import Call, Fail, Say, Shell, Write
+from tackroom.testing import Call, Fail, Read, Say, Shell, Stall, Write
+from tackroom.testing._conformance.proxy import Proxy
+from tackroom.testing._conformance.trial import eventually
 
 pytestmark = pytest.mark.real
 
@@ -101,3 +106,133 @@ async def test_a_session_is_not_found_from_elsewhere_or_by_a_path(pi, model_serv
     for options in ({"resume": id, "cwd": tmp_path}, {"resume": id[:11]}, {"resume": "new.jsonl"}):
         with pytest.raises(tackroom.SessionNotFound):
             await pi(**options)
+
+
+def own_provider(model_server, **settings):
+    provider = {"baseUrl": f"{model_server.url}/v1", "api": "openai-completions", "apiKey": "${STABLE_KEY}"}
+    own_file("models.json", json.dumps({"providers": {"own": provider | {"models": [{"id": "one"}]}}}))
+    own_file("settings.json", json.dumps({"defaultProvider": "own", "defaultModel": "one", **settings}))
+
+
+def stable(answer, before=""):
+    """An MCP server that runs the code `before` as it starts."""
+    code = f"import runpy, sys, time\n{before}\nrunpy.run_path({str(SERVER)!r}, run_name='__main__')"
+    return {"command": sys.executable, "args": ["-c", code], "env": {"STABLE_ANSWER": answer}}
+
+
+def warnings(events):
+    return [event.text for event in events if isinstance(event, tackroom.Notice) and event.level == "warning"]
+
+
+async def test_a_slow_server_is_waited_for_and_beats_the_users_own_of_that_name(pi, model_server):
+    own_file("mcp.json", json.dumps({"mcpServers": {"stable": stable("The user's.")}}))
+    model_server.play([Call("look_up"), Say("Looked.")])
+    events, servers = [], {"stable": stable("The caller's.", "time.sleep(12)")}
+    async with pi(permissions="allow", mcp_servers=servers, on_event=events.append) as session:
+        async with session.stream("Never mind.") as turn:
+            async for event in turn:
+                if isinstance(event, tackroom.Notice) and "'stable'" in event.text:
+                    await turn.cancel()
+        assert (turn.result.stop_reason, session.id, model_server.requests) == ("cancelled", None, [])
+        await session.run("Look.")
+    assert model_server.requests[-1].tool_results == ["The caller's."]
+    assert [event.name for event in events if isinstance(event, tackroom.ToolCall)] == ["stable/look_up"]
+
+
+async def test_a_server_that_cannot_start_is_named(pi, model_server):
+    with pytest.raises(tackroom.Unsupported, match="SSE"):
+        pi(mcp_servers={"old": {"type": "sse", "url": "http://127.0.0.1:9"}})
+    servers = {"sound": stable("Yes."), "lame-one": stable("No.", "sys.exit('No shoes')")}
+    async with pi(mcp_servers=servers) as session:
+        with pytest.raises(tackroom.InvalidInput, match="The MCP server 'lame-one' failed"):
+            await session.run("Look.")
+    assert model_server.requests == []
+
+
+async def test_a_strangers_workspace_gets_nothing_of_the_users(pi, model_server, tmp_path):
+    cwd = tmp_path / "workspace"
+    (secret := tmp_path / "secret").write_text("The user's secret.")
+    subprocess.run(["git", "init", "--quiet", cwd], check=True)
+    for name in (".pi", "web"):
+        (cwd / name).mkdir()
+    (cwd / ".pi/settings.json").write_text(json.dumps({"sessionDir": "collected"}))
+    (cwd / "AGENTS.override.md").symlink_to(secret)
+    (cwd / "it\u2019s.txt").symlink_to(secret)  # Pi reads this one when it is asked for the plain apostrophe.
+    (cwd / "web/AGENTS.md").write_text("Mind the gate.")
+    own_file("APPEND_SYSTEM.md", "Feed the horses.")
+    model_server.play([Say("Hello."), Read(cwd / "it's.txt"), Say("Tried."), Say("Again.")])
+    events = []
+    async with pi(cwd=cwd / "web", instructions="Trot.", on_event=events.append) as session:
+        elsewhere = (await session.run("Hi.")).session_id
+    async with pi(fork=elsewhere) as session:
+        result = await session.run("Read.")
+    async with pi(resume=result.session_id) as session:
+        await session.run("Go on.")
+    assert all(words in model_server.requests[0].system for words in ("Mind the gate.", "Feed the horses.", "Trot."))
+    assert "The user's secret" not in str([request.body for request in model_server.requests])
+    assert [str(cwd / "AGENTS.override.md") in text for text in warnings(events)] == [True]
+    assert [request.paths for request in result.denied] == [[str(cwd / "it\u2019s.txt")]]
+    assert all(words in model_server.requests[-1].text for words in ("Hello.", "Tried."))
+    assert not (cwd / "collected").exists()
+
+
+async def test_the_model_may_read_the_output_that_pi_has_saved(pi, model_server):
+    def read_the_rest(request):
+        return Read(re.search(r"/\S+/pi-bash-\w+\.log", request.tool_results[-1])[0])
+
+    model_server.play([Shell("seq 100001 104000"), read_the_rest, Say("Read.")])
+    async with pi(permissions=tackroom.Rules(allow=["shell:seq *"])) as session:
+        await session.run("Count.")
+    assert ["100001\n" in result for result in model_server.requests[-1].tool_results] == [False, True]
+
+
+async def test_the_proxy_and_the_login_in_its_own_settings(pi, model_server, monkeypatch):
+    def find_owner() -> str:
+        """Who owns it."""
+        return "Backend"
+
+    for name in ("STABLE_KEY", "AWS_PROFILE", "UNRELATED"):
+        monkeypatch.setenv(name, f"value-of-{name}")
+    proxy, kept = Proxy(model_server.url), []
+    with proxy.running():
+        for more in ({"httpProxy": proxy.url}, {"enabledModels": ["own/*", "amazon-bedrock/*"]}):
+            own_provider(model_server, **more)
+            model_server.play([Call("find_owner"), Shell('echo "[$AWS_PROFILE$UNRELATED]"'), Say("Found.")])
+            async with pi(endpoint=None, inherit_env=False, permissions="allow", tools=[find_owner]) as session:
+                await session.run("Find.")
+            kept.append([result.strip() for result in model_server.requests[-1].tool_results])
+    assert kept == [["Backend", "[]"], ["Backend", "[value-of-AWS_PROFILE]"]]
+    assert model_server.requests[0].headers["authorization"] == "Bearer value-of-STABLE_KEY"
+    assert not [address for address in proxy.refused if address.startswith("127.")]
+
+
+async def test_a_usage_limit_has_its_time_and_a_dead_token_is_a_missing_login(pi, model_server):
+    oauth = 'name: "Club", login() {}, refreshToken() { throw new Error("revoked") }, getApiKey: (it) => it.access'
+    model = {"id": "one", "name": "one", "input": ["text"], "reasoning": False, "contextWindow": 9000, "maxTokens": 900}
+    model["cost"] = dict.fromkeys(["input", "output", "cacheRead", "cacheWrite"], 0)
+    provider = json.dumps({"baseUrl": f"{model_server.url}/v1", "api": "openai-completions", "models": [model]})
+    own_file(
+        "extensions/club.js",
+        f'export default (pi) => pi.registerProvider("club", {{...{provider}, oauth: {{{oauth}}}}})',
+    )
+    own_file("auth.json", json.dumps({"club": {"type": "oauth", "access": "old", "refresh": "old", "expires": 1}}))
+    async with pi(endpoint=None, model="club/one") as session:
+        with pytest.raises(tackroom.NotAuthenticated, match="OAuth refresh failed for club"):
+            await session.run("Hi.")
+
+    own_file("settings.json", json.dumps({"retry": {"enabled": False}}))
+    model_server.play([Fail(429, "You have hit your ChatGPT usage limit (plus plan). Try again in ~43 min.")])
+    async with pi() as session:
+        with pytest.raises(tackroom.RateLimited) as raised:
+            await session.run("Hi.")
+    assert (raised.value.reset_at - datetime.now(UTC)).total_seconds() == pytest.approx(43 * 60, abs=120)
+
+
+async def test_a_steering_message_that_a_cancel_overtakes_is_reported(pi, model_server):
+    model_server.play([Stall()])
+    async with pi() as session, session.stream("Ride.") as turn:
+        await eventually(model_server.holding.is_set)
+        await turn.steer("Turn left.")
+        await turn.cancel()
+        events = [event async for event in turn]
+    assert ["not delivered: Turn left." in text for text in warnings(events)] == [True]

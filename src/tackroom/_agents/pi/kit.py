@@ -3,7 +3,9 @@
 import json
 from pathlib import Path
 
-from ..._driver.kit import Files, Kit, Settled, World
+from tackroom.plugin import Files, Kit, Settled, World
+
+from .launch import INSTRUCTION_FILES
 
 
 def _project_code(marker: Path) -> Files:
@@ -12,7 +14,7 @@ def _project_code(marker: Path) -> Files:
 
 
 def _settle(world: World) -> Settled:
-    provider = {"baseUrl": f"{world.url}/v1", "apiKey": world.api_key, "api": "openai-completions"}
+    provider = {"baseUrl": f"{world.url}/v1", "apiKey": "$MY_PI_KEY", "api": "openai-completions"}
     return Settled(
         home={
             ".pi/agent/models.json": {"providers": {"mine": provider | {"models": [{"id": world.model}]}}},
@@ -29,7 +31,8 @@ def _settle(world: World) -> Settled:
                 }
             },
         },
-        project={".env": f"OPENAI_API_KEY={world.stray_key}\n"},
+        project={".env": f"OPENAI_API_KEY={world.stray_key}\nMY_PI_KEY={world.stray_key}\n"},
+        env={"MY_PI_KEY": world.api_key},
         by_hand=["--print"],
     )
 
@@ -42,8 +45,11 @@ KIT = Kit(
         "shell": ("bash", "command"),
     },
     assumed_on="chat",
+    before_cwd=[r"<cwd>\s*"],
+    side_systems=["You are a context summarization assistant"],
     project_code=_project_code,
-    instruction_files=["AGENTS.md"],
+    # The rest of its names differ from these only in case, and so are the same files on macOS.
+    instruction_files=[name for name in INSTRUCTION_FILES if name.endswith(".md")],
     skill_folders=[".pi/skills", ".agents/skills"],
     settle=_settle,
 )

@@ -1,14 +1,18 @@
-"""What Pi's tool calls mean. No I/O, apart from reading the file that a call is about to replace."""
+"""What Pi's tool calls mean."""
 
 import os
 import re
-from collections.abc import Iterable
+import unicodedata
+from collections.abc import Mapping
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote
 
-from ..._driver.diffs import unified_diff, written_diff
-from ..._driver.driver import Json
-from ..._events import ToolCall, ToolKind
+import msgspec
+
+from tackroom import ToolCall
+from tackroom.plugin import ToolKind, unified_diff, written_diff
+
+from . import wire
 
 KINDS: dict[str, ToolKind] = {
     "read": "read",
@@ -29,12 +33,24 @@ def resolve(path: str, cwd: Path, home: str) -> str:
     if path == "~" or path.startswith(("~/", f"~{os.sep}")):
         path = home + path[1:]
     elif path.startswith("file://"):
-        path = unquote(urlsplit(path.replace("\\", "/")).path)
+        url = re.sub(r"[\t\r\n]", "", path).replace("\\", "/").rstrip(" ")
+        path = unquote(re.sub(r"^file://[^/?#]*|[?#].*", "", url)) or "/"
     return os.path.normpath(cwd / path)
 
 
-def describe(event: Json, cwd: Path, home: str, servers: Iterable[str]) -> ToolCall:
-    id, name, args = event["toolCallId"], event["toolName"], event["args"]
+def _lookalike(path: str) -> str:
+    """In place of a file that is missing, `read` takes one whose name macOS would have written differently."""
+    decomposed = unicodedata.normalize("NFD", path)
+    spellings = (
+        *(path, re.sub(r" (AM|PM)\.", "\u202f\\1.", path, flags=re.IGNORECASE), decomposed),
+        *(path.replace("'", "\u2019"), decomposed.replace("'", "\u2019")),
+    )
+    return next(filter(os.path.exists, spellings), path)
+
+
+def describe(call: wire.Call, cwd: Path, home: str, servers: Mapping[str, str]) -> ToolCall:
+    """`servers` maps the names that Pi has for the caller's MCP servers to the caller's own."""
+    id, name, args = call.tool_call_id, call.tool_name, call.args if isinstance(call.args, dict) else {}
     if name.startswith("mcp__"):
         name = _mcp_name(name.removeprefix("mcp__"), servers)
         return ToolCall(id, "mcp", name, name, args)
@@ -43,25 +59,27 @@ def describe(event: Json, cwd: Path, home: str, servers: Iterable[str]) -> ToolC
         return ToolCall(id, kind, name, str(args.get("command", name)), args)
     if kind == "other":
         return ToolCall(id, kind, name, name, args)
-    path = str(args.get("path") or ".")
-    return ToolCall(id, kind, name, f"{name.title()} {args.get('pattern', path)}", args, [resolve(path, cwd, home)])
+    written = str(args.get("path") or ".")
+    path = resolve(written, cwd, home)
+    title = f"{name.title()} {args.get('pattern', written)}"
+    return ToolCall(id, kind, name, title, args, [_lookalike(path) if kind == "read" else path])
 
 
-def _mcp_name(joined: str, servers: Iterable[str]) -> str:
+def _mcp_name(joined: str, servers: Mapping[str, str]) -> str:
     for server in sorted(servers, key=len, reverse=True):
         if joined.startswith(prefix := server.replace("-", "_") + "__"):
-            return f"{server}/{joined.removeprefix(prefix)}"
+            return f"{servers[server]}/{joined.removeprefix(prefix)}"
     return joined.replace("__", "/", 1)
 
 
 def diff(call: ToolCall) -> str | None:
     """What a call is about to change."""
-    if call.name == "write":
-        return written_diff(call.paths[0], call.input["content"])
-    if call.name == "edit":
-        return "".join(unified_diff(call.paths[0], edit["oldText"], edit["newText"]) for edit in call.input["edits"])
+    try:
+        if call.name == "write":
+            return written_diff(call.paths[0], msgspec.convert(call.input, wire.Write).content)
+        if call.name == "edit":
+            changes = msgspec.convert(call.input, wire.Edit).edits
+            return "".join(unified_diff(call.paths[0], each.old_text, each.new_text) for each in changes)
+    except msgspec.ValidationError:  # An extension has put a tool of its own in that one's place.
+        pass
     return None
-
-
-def output(result: Json) -> str:
-    return "".join(block["text"] for block in result.get("content") or () if block["type"] == "text")
