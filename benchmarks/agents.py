@@ -15,10 +15,11 @@ from pathlib import Path
 from msgspec.structs import replace
 
 import tackroom
+from tackroom import AgentConfig
 from tackroom._agents import registry
 from tackroom._agents.prepare import prepare
 from tackroom._agents.status import status
-from tackroom._session.choice import choose
+from tackroom._session.chain import fit
 from tackroom.testing import ModelServer, Say
 
 from .comparing import interleave, judge, ratio, show
@@ -64,7 +65,7 @@ class Prepared(Exception):
 
 async def bare(agent, options, recording):
     """The program as installed, with our arguments and our messages. Its config is written before the clock starts."""
-    [choice] = choose(agent, options)
+    choice = fit(AgentConfig(agent, **options))
     driver = await prepare(choice.spec, choice.options)
 
     async def stop_short(launch):

@@ -53,7 +53,7 @@ async def measure() -> dict[str, list[float]]:
     fake = FakeAgent([Say("Working.", more=True), Stall()])
     async with tackroom.session(fake, tools=[sync_tool, async_tool]) as session, session.stream("Go") as turn:
         await anext(turn)
-        server = session._conversation.connection.driver.options.mcp_servers[TOOL_SERVER]
+        server = session._core.connection.driver.options.mcp_servers[TOOL_SERVER]
         return {kind: await asyncio.to_thread(time_calls, server, f"{kind}_tool") for kind in ("async", "sync")}
 
 

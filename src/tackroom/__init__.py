@@ -49,7 +49,7 @@ if TYPE_CHECKING:
     from ._options import AcpAgent, AgentConfig, Endpoint, Image, Subagent
     from ._permissions import Deny, Rules
     from ._session.api import run, session, stream
-    from ._session.choice import capabilities
+    from ._session.chain import capabilities
     from ._session.pool import Pool
     from ._session.session import Session
     from ._session.sync import SyncSession, SyncTurn, run_sync, session_sync, stream_sync
@@ -130,7 +130,7 @@ _HOMES = {
     "_options": "AcpAgent AgentConfig Endpoint Image Subagent",
     "_permissions": "Deny Rules",
     "_session.api": "run session stream",
-    "_session.choice": "capabilities",
+    "_session.chain": "capabilities",
     "_session.pool": "Pool",
     "_session.session": "Session",
     "_session.sync": "SyncSession SyncTurn run_sync session_sync stream_sync",

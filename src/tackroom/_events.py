@@ -1,6 +1,6 @@
 """What a turn reports: its events and its result. Every event has a stable JSON form, tagged by `type`."""
 
-from collections.abc import Awaitable, Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from typing import Any, ClassVar, Generic, Literal, Self, TypeAlias, TypeVar
 
 import msgspec
@@ -105,14 +105,36 @@ class Plan(_Event, frozen=True, tag="plan"):
     parent_id: str | None = None
 
 
-class _Sent:
-    """An answer is sent at once, so that code with no event loop can give it too. Awaiting it is optional."""
+#: By the identity of each request or question that waits: the event, which keeps that identity its own, and where
+#: its answer goes. Whoever pops an entry, on any thread, has given the one answer that counts.
+_WAITING: dict[int, tuple[object, Callable[[Any], object]]] = {}
 
-    def __await__(self) -> Generator[None, None, None]:
+
+def await_answer(event: "PermissionRequest | Question", reply: Callable[[Any], object]) -> None:
+    _WAITING[id(event)] = event, reply
+
+
+def stop_waiting(event: "PermissionRequest | Question") -> None:
+    _WAITING.pop(id(event), None)
+
+
+class InTime(int):
+    """Whether an answer came in time: it equals `True` or `False`. It is sent at once, so awaiting this is optional."""
+
+    def __await__(self) -> Generator[None, None, bool]:
         yield from ()
+        return bool(self)
+
+    def __repr__(self) -> str:
+        return repr(bool(self))
 
 
-class PermissionRequest(_Event, frozen=True, tag="permission_request", dict=True):
+def _give(event: object, answer: object) -> InTime:
+    waiting = _WAITING.pop(id(event), None)
+    return InTime(bool(waiting and waiting[1](answer)))
+
+
+class PermissionRequest(_Event, frozen=True, tag="permission_request"):
     """The agent wants to use a tool. Under `permissions="ask"` it waits for `allow` or `deny`."""
 
     id: str
@@ -126,33 +148,37 @@ class PermissionRequest(_Event, frozen=True, tag="permission_request", dict=True
     name: str = ""
     parent_id: str | None = None
 
-    def allow(self) -> Awaitable[None]:
-        """Allow it, once. Does nothing if the request has its answer already."""
-        return self._answer(True, "")
+    @property
+    def pending(self) -> bool:
+        """Whether it still waits for `allow` or `deny`."""
+        return id(self) in _WAITING
 
-    def deny(self, reason: str = "") -> Awaitable[None]:
-        """Refuse it. The agent is told the reason where its protocol has room for one."""
-        return self._answer(False, reason)
+    def allow(self) -> InTime:
+        """Allow it, once. False if that comes too late: it has its answer, or the agent no longer waits."""
+        return _give(self, (True, ""))
 
-    def _answer(self, allowed: bool, reason: str) -> Awaitable[None]:
-        if reply := self.__dict__.pop("reply", None):
-            reply(allowed, reason)
-        return _Sent()
-
-
-def expect_answer(request: PermissionRequest, reply: Callable[[bool, str], object]) -> None:
-    """Route the request's `allow` and `deny` to `reply`. This is no field, so it stays out of the JSON form."""
-    request.__dict__["reply"] = reply
+    def deny(self, reason: str = "") -> InTime:
+        """Refuse it, with a reason for the agent. False if that comes too late."""
+        return _give(self, (False, reason))
 
 
 class Question(_Event, frozen=True, tag="question"):
-    """The agent asks its user something. `on_question` answers with text, or a list of options if `multiple`."""
+    """The agent asks its user something. Under `on_question="ask"` it waits for `answer`."""
 
     id: str
     text: str
     options: list[str] = []
     multiple: bool = False
     parent_id: str | None = None
+
+    @property
+    def pending(self) -> bool:
+        """Whether it still waits for `answer`."""
+        return id(self) in _WAITING
+
+    def answer(self, answer: str | Sequence[str] | None) -> InTime:
+        """Answer with text, or a list of options if `multiple`. `None` declines. False if that comes too late."""
+        return _give(self, answer)
 
 
 class UsageUpdate(_Event, frozen=True, tag="usage_update"):

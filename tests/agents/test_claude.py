@@ -276,7 +276,7 @@ async def test_cancel_stops_a_background_subagent(claude, model_server):
                     await asyncio.to_thread(model_server.holding.wait, 60)
                     await turn.cancel()
         assert turn.result.stop_reason == "cancelled"
-        assert not session._conversation.connection.driver.lost.done()
+        assert not session._core.connection.driver.lost.done()
         model_server.play(lambda request: Say("Next." if "Go on" in request.text else "Stale."))
         assert (await session.run("Go on")).text == "Next."
 

@@ -131,7 +131,7 @@ async def test_a_move_out_of_cwd_is_refused(codex, model_server, isolated, tmp_p
 @real
 async def test_a_turn_after_a_cancel_at_any_moment_is_its_own(either, model_server):
     async with tackroom.session(either) as session:
-        process = session._conversation.connection.driver.process
+        process = session._core.connection.driver.process
         for wait in (0, 0.001, 0.01, 0.05):
             model_server.play([Stall()])
             async with session.stream("Wait") as turn:
@@ -139,7 +139,7 @@ async def test_a_turn_after_a_cancel_at_any_moment_is_its_own(either, model_serv
                 await turn.cancel()
             model_server.play(lambda request: Say("Next.") if request.prompt.endswith("Go on") else Stall())
             assert (await session.run("Go on")).text == "Next."
-        assert session._conversation.connection.driver.process is process
+        assert session._core.connection.driver.process is process
 
 
 @real
@@ -152,7 +152,7 @@ async def test_cancel_stops_a_background_subagent(codex, model_server):
                     await asyncio.to_thread(model_server.holding.wait, 60)
                     await turn.cancel()
         assert turn.result.stop_reason == "cancelled"
-        assert not session._conversation.connection.driver.lost.done()
+        assert not session._core.connection.driver.lost.done()
 
 
 @real

@@ -10,7 +10,7 @@ from click.testing import CliRunner
 import tackroom as library
 from tackroom._cli import main
 from tackroom._cli._agent_options import agent_options
-from tackroom._session.choice import choose
+from tackroom._session.chain import configs, fit
 from tackroom.testing import Say
 
 
@@ -19,9 +19,9 @@ def resolved(project):
     """The chain that a command would open, given these flags."""
 
     @click.command()
-    @agent_options(permissions=True, resume=True)
+    @agent_options(every=True)
     def probe(chosen):
-        return choose(chosen.agent(), chosen.options)
+        return [fit(each) for each in configs(chosen.agent(), chosen.options)]
 
     return lambda *flags: probe.main(list(flags), standalone_mode=False)
 
@@ -47,7 +47,7 @@ def test_a_model_stays_with_its_agent_also_under_auto(resolved, user_file):
     user_file.write_text('agent = "claude"\nmodel = "opus"\n[agents.codex]\neffort = "high"')
     claude, codex = resolved("-a", "claude,codex")
     assert (claude.options.model, codex.options.model) == ("opus", None)
-    options = {choice.spec.id: choice.options for choice in resolved("-a", "auto")[0].candidates}
+    options = {choice.spec.id: choice.options for choice in resolved("-a", "auto")[0].links}
     assert (options["claude"].model, options["codex"].model, options["codex"].effort) == ("opus", None, "high")
     assert resolved("--resume", "codex:abc")[0].spec.id == "codex"
 

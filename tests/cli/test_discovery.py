@@ -9,7 +9,7 @@ import pytest
 import tackroom as library
 from tackroom._agents import discovery, registry, status
 from tackroom._driver.spec import AgentSpec
-from tackroom._session.choice import choose
+from tackroom._session.chain import fit
 
 SPEC = AgentSpec(id="made-up", name="Made Up", transports={}, programs=["made-up"], node=(20,), install="get made-up")
 
@@ -126,7 +126,7 @@ def install(tmp_path, monkeypatch):
 
 async def test_auto_takes_the_first_that_is_ready(install, project):
     async def picked():
-        return (await choose("auto", {})[0].pick()).spec.id
+        return (await fit(library.AgentConfig("auto")).pick()).spec.id
 
     with pytest.raises(library.NotInstalled, match="tackroom doctor"):
         await picked()

@@ -9,8 +9,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 import tackroom
-from tackroom import AgentConfig, Handoff
-from tackroom._session import handoff
+from tackroom import AgentConfig, Handoff, _transcript
 from tackroom.testing import Call, Fail, FakeAgent, Say, Shell, Stall, Write, override
 
 pytestmark = pytest.mark.usefixtures("no_leftovers")
@@ -111,7 +110,9 @@ async def test_the_history_is_cut_to_size_and_the_task_never():
             await session.run("More")
         await session.run(task)
     told = two.prompts[0].removesuffix(task)
-    assert len(told) < handoff.LONGEST + 1000 and "answer 9" in told and "answer 0" not in told and "left out" in told
+    assert (
+        len(told) < _transcript.LONGEST + 1000 and "answer 9" in told and "answer 0" not in told and "left out" in told
+    )
 
 
 async def test_a_bad_request_a_cancel_a_timeout_and_a_spent_budget_do_not_move_it():

@@ -16,11 +16,11 @@ from collections import Counter
 
 import psutil
 import pytest
-from msgspec.structs import force_setattr
 
 import tackroom
-from tackroom import AgentExited, Done
+from tackroom import AgentConfig, AgentExited, Done
 from tackroom._session import exchange
+from tackroom._session.core import SessionCore
 from tackroom.testing import Fail, Pause, Say, Shell, Think
 from tests.faults.dialects import DIALECTS
 from tests.faults.rig import puppet_agent, text_of
@@ -72,11 +72,15 @@ except Over: pass
 
 
 def kill_agent(session):
-    driver = session._conversation.connection and session._conversation.connection.driver
+    driver = session._core.connection and session._core.connection.driver
     if driver and driver.process and not driver.process.ended.done():
         with contextlib.suppress(psutil.NoSuchProcess):
             for child in psutil.Process(driver.process._tree.popen.pid).children():
                 child.send_signal(signal.SIGKILL)
+
+
+def set_idle_timeout(session, seconds):
+    session._core.adopt(SessionCore([AgentConfig(each, idle_timeout=seconds) for each in session.chain], {}))
 
 
 async def take_turn(session, prompt, interruption, at):
@@ -144,8 +148,7 @@ async def soak_one(number, turns, folder, seed, endings):
             [interruption] = rng.choices(list(INTERRUPTIONS), list(INTERRUPTIONS.values()))
             fault, expected = FAULTS[name]
             await session
-            for options in session._conversation.connection.copies_of_options():
-                force_setattr(options, "idle_timeout", 0.5 if name == "silence" else 120)
+            set_idle_timeout(session, 0.5 if name == "silence" else 120)
             prompt = PROGRAM.format(before=words[:cut], fault=fault, after=words[cut:])
             text, outcome = await take_turn(session, prompt, interruption, rng.randrange(len(words) + 1))
 
@@ -159,8 +162,7 @@ async def soak_one(number, turns, folder, seed, endings):
             if name_of(outcome) == ending and name != "silence" and (interruption != "kill" or ending == "done"):
                 assert text == whole, context
             endings[name_of(outcome)] += 1
-            for options in session._conversation.connection.copies_of_options():
-                force_setattr(options, "idle_timeout", 120)
+            set_idle_timeout(session, 120)
             # A kill that came too late for this turn would end the next.
             if interruption == "close" or (interruption == "kill" and not isinstance(outcome, AgentExited)):
                 await session.close()

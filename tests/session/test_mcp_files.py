@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import tackroom
-from tackroom._session.mcp_config import read_servers
+from tackroom._options.mcp import read_servers
 from tackroom.testing import Call, FakeAgent, Say, _conformance
 
 SERVER = Path(_conformance.__file__).with_name("mcp_server.py")

@@ -9,7 +9,7 @@ from tackroom.testing import Call, FakeAgent, Say, Shell
 
 async def test_a_call_shows_once_needs_no_approval_and_stops_the_clock(no_leftovers):
     async def slow(word: str) -> str:
-        watchdog = session._conversation.connection.exchange.watchdog
+        watchdog = session._core.connection.exchange.watchdog
         before = watchdog.spent
         await asyncio.sleep(0.05)
         return f"{word} {watchdog.spent - before}"

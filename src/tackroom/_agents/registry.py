@@ -3,17 +3,38 @@
 import contextlib
 from collections.abc import Callable
 from importlib import import_module
+from typing import Any
 
 from .._driver.spec import AgentSpec
 from .._errors import InvalidInput, suggestion
-from .._options import AcpAgent
+from .._options import AcpAgent, AgentConfig
 
 #: In the order that "auto" tries them. Each has a folder here that defines `AGENT`.
 BUILT_IN = ("claude", "codex", "cursor", "copilot", "gemini", "opencode", "droid", "pi", "goose", "qwen")
+AUTO = "auto"
 ENTRY_POINTS = "tackroom.agents"
 
 #: `tackroom.testing.override` adds a function here. The last one picks the agent that is started in place of each.
 substitutes: list[Callable[[AgentSpec], AgentSpec]] = []
+
+
+def parse(name: str) -> tuple[str, str | None]:
+    """The id and the model of `id` or `id:model`."""
+    id, _, model = name.strip().partition(":")
+    return id.lower() if id.lower() in (AUTO, *BUILT_IN) else id, model or None
+
+
+def unpack(agent: object) -> tuple[str | AcpAgent, dict[str, Any]]:
+    """One agent as a caller names it: its id or program, and the options that come with that."""
+    if isinstance(agent, AgentConfig):
+        name, options = unpack(agent.id)
+        return name, options | dict(agent.options)
+    if isinstance(agent, AcpAgent):
+        return agent, {}
+    if not isinstance(agent, str):
+        raise InvalidInput(f'An agent is an id such as "claude", an AgentConfig or an AcpAgent, not {agent!r}.')
+    id, model = parse(agent)
+    return id, {"model": model} if model else {}
 
 
 def ids() -> list[str]:

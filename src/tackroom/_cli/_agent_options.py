@@ -1,4 +1,4 @@
-"""The flags that choose an agent, shared by every command that runs one."""
+"""The flags that choose an agent, shared by every command that runs one. Most follow from the table of options."""
 
 import functools
 from collections.abc import Callable
@@ -6,75 +6,87 @@ from typing import Any
 
 import click
 
+from .._options import OPTIONS, forms
 from .._permissions import PRESETS
 from ._defaults import Chosen
 
 __all__ = ["Chosen", "agent_options"]
 
-_SECONDS = click.FloatRange(0, min_open=True)
 
-_AGENT: dict[str, dict[str, Any]] = {
-    "-a --agent": {
+def _pairs(context: click.Context, flag: click.Parameter, given: tuple[str, ...]) -> dict[str, str] | None:
+    for each in given:
+        if "=" not in each:
+            raise click.BadParameter("It takes NAME=VALUE.")
+    return dict(each.split("=", 1) for each in given) or None
+
+
+def _words(context: click.Context, flag: click.Parameter, given: tuple[str, ...]) -> list[str] | None:
+    return [word for each in given for word in each.split(",") if word.strip()] if given else None
+
+
+_ABOVE_ZERO = click.FloatRange(0, min_open=True)
+_BY_FORM: list[tuple[forms.Form, dict[str, Any]]] = [
+    (forms.SECONDS, {"type": _ABOVE_ZERO}),
+    (forms.AMOUNT, {"type": _ABOVE_ZERO}),
+    (forms.COUNT, {"type": click.IntRange(1)}),
+    (forms.POLICY, {"type": click.Choice(PRESETS, case_sensitive=False)}),
+    (forms.KINDS, {"multiple": True, "callback": _words}),
+    (forms.VARIABLES, {"multiple": True, "callback": _pairs}),
+]
+
+
+def _flags() -> dict[str, dict[str, Any]]:
+    """By the name of its value, the arguments of `click.option`. A form with no word after its flag is a switch."""
+    flags = {}
+    for name, option in OPTIONS.items():
+        if (flag := option.flag) and (form := option.form):
+            long = name.replace("_", "-")
+            flags[name] = {
+                "names": flag.names or (f"--{long}" if form.metavar else f"--{long}/--no-{long}"),
+                "metavar": flag.metavar or form.metavar or None,
+                "envvar": flag.variable,
+                "help": flag.help,
+                **({} if form.metavar else {"default": None}),
+                **next((settings for each, settings in _BY_FORM if each is form), {}),
+            }
+    return flags
+
+
+_RULE = {"metavar": "RULE", "multiple": True}
+_FLAGS: dict[str, dict[str, Any]] = {
+    "agent": {
+        "names": "-a --agent",
         "metavar": "AGENT",
         "multiple": True,
         "envvar": "TACKROOM_AGENT",
         "help": "An id such as claude or codex, or ID:MODEL. Repeat it for a failover chain.  [default: auto]",
     },
-    "-C --cwd": {"metavar": "DIR", "help": "The folder to work in."},
-    "-m --model": {"metavar": "MODEL", "envvar": "TACKROOM_MODEL", "help": "The model, as the agent names it."},
-    "--effort": {"metavar": "LEVEL", "envvar": "TACKROOM_EFFORT", "help": "How hard to think, such as low or high."},
-    "--endpoint": {
-        "metavar": "URL",
-        "envvar": "TACKROOM_ENDPOINT",
-        "help": "Run on this model server, with the key in TACKROOM_API_KEY.",
-    },
-    "--timeout": {
-        "metavar": "SECONDS",
-        "type": _SECONDS,
-        "envvar": "TACKROOM_TIMEOUT",
-        "help": "The limit for a whole turn.",
-    },
-    "--idle-timeout": {
-        "metavar": "SECONDS",
-        "type": _SECONDS,
-        "envvar": "TACKROOM_IDLE_TIMEOUT",
-        "help": "The limit for silence.  [default: 300]",
-    },
-    "--binary": {"metavar": "PATH", "help": "The agent's program, in place of the one that is found."},
-    "--transport": {"metavar": "NAME", "help": "Another of the agent's transports, such as exec."},
+    "allow": {"names": "--allow", **_RULE, "help": "Allow this too, such as 'shell:pytest *'. Repeatable."},
+    "deny": {"names": "--deny", **_RULE, "help": "Never allow this, such as 'edit:tests/**'. Repeatable."},
+    **_flags(),
 }
-_PERMISSIONS: dict[str, dict[str, Any]] = {
-    "--permissions": {
-        "metavar": "POLICY",
-        "type": click.Choice(PRESETS, case_sensitive=False),
-        "envvar": "TACKROOM_PERMISSIONS",
-        "help": "deny, read-only, edit, allow or ask.",
-    },
-    "--allow": {"metavar": "RULE", "multiple": True, "help": "Allow this too, such as 'shell:pytest *'. Repeatable."},
-    "--deny": {"metavar": "RULE", "multiple": True, "help": "Never allow this, such as 'edit:tests/**'. Repeatable."},
-}
-_RESUME: dict[str, dict[str, Any]] = {
-    "--resume": {"metavar": "ID", "help": "Continue this session."},
-    "--fork": {"metavar": "ID", "help": "Branch from this session."},
-}
+_COMMON = ["agent", *(name for name, option in OPTIONS.items() if option.flag and option.flag.common)]
 
 
 def agent_options(
-    *, permissions: bool = False, deny: bool = False, resume: bool = False
+    *, permissions: bool = False, deny: bool = False, every: bool = False
 ) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Adds the flags, and passes the command one argument for them all: `chosen`. `deny` adds only `--deny`."""
-    flags = _AGENT | (_PERMISSIONS if permissions else {}) | (_RESUME if resume else {})
-    flags |= {"--deny": _PERMISSIONS["--deny"]} if deny else {}
+    """Adds the common flags, and passes the command one argument for them all: `chosen`.
+
+    `permissions` adds those of the policy, `deny` only `--deny`, and `every` all that there are.
+    """
+    policy = ["permissions", "allow", "deny"] if permissions or every else ["deny"] if deny else []
+    names = list(dict.fromkeys([*_COMMON, *policy, *(_FLAGS if every else ())]))
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(function)
         def command(*args: Any, **arguments: Any) -> Any:
-            names = (flag.rpartition("--")[2].replace("-", "_") for flag in flags)
-            chosen = Chosen({name: arguments.pop(name) for name in names}, permissions=permissions or deny)
+            chosen = Chosen({name: arguments.pop(name) for name in names}, permissions=bool(policy))
             return function(*args, chosen=chosen, **arguments)
 
-        for flag, settings in reversed(flags.items()):
-            click.option(*flag.split(), **settings)(command)
+        for name in reversed(names):
+            settings = dict(_FLAGS[name])
+            click.option(*settings.pop("names").split(), name, **settings)(command)
         return command
 
     return decorate

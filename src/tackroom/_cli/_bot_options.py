@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from .._agents.registry import AUTO
 from .._errors import InvalidInput, suggestion
 from .._events import to_json
 from .._options import AgentConfig, Endpoint
 from .._permissions import Rules
-from .._session.choice import AUTO
 from ._agent_options import Chosen, agent_options
 from ._failures import warn
 

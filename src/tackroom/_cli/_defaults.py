@@ -4,20 +4,18 @@ import copy
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, cast
-
-import msgspec
+from typing import Any
 
 from .._agents import registry
+from .._agents.registry import AUTO
 from .._config import files, trust
 from .._errors import InvalidInput, suggestion
 from .._events import PermissionRequest
-from .._options import AcpAgent, AgentConfig, Endpoint, Options
+from .._options import OPTIONS, AcpAgent, AgentConfig, Endpoint, Options, check_options
+from .._options.mcp import read_servers
 from .._permissions import Approver, Decision, Preset, Rules
 from .._policy.policy import Policy
-from .._session.checking import check_options
-from .._session.choice import AUTO, BY_AGENT, capabilities
-from .._session.mcp_config import read_servers
+from .._session.chain import capabilities
 from ._failures import warn
 
 _PERMISSION_KEYS = ("permissions", "allow", "deny")
@@ -46,7 +44,7 @@ def checked(config: files.Config) -> files.Config:
         elif "command" not in table and id not in (known := registry.ids()):
             raise config.mistake(("agents", id), f"An agent of your own needs a `command`. {suggestion(id, known)}")
     for at, table in [((), config.settings), *((("agents", id), table) for id, table in config.agents.items())]:
-        for key in table.keys() & {"subagents", "env", "mcp_servers"}:
+        for key in table.keys() & OPTIONS.keys():
             try:
                 check_options({key: table[key]})
             except InvalidInput as error:
@@ -55,8 +53,7 @@ def checked(config: files.Config) -> files.Config:
 
 
 def _id(name: str) -> str:
-    id = name.strip().partition(":")[0]
-    return id.lower() if id.lower() in (AUTO, *registry.BUILT_IN) else id
+    return registry.parse(name)[0]
 
 
 class Chosen:
@@ -99,7 +96,7 @@ class Chosen:
         the policy that is set, and `allow_rules` keeps the allow rules with it. The deny rules always stay.
         """
 
-        def options(id: str, model: str) -> dict[str, Any]:
+        def options(id: str, model: str | None) -> dict[str, Any]:
             merged = self._merged(id, model)
             can = capabilities(self._program(id), transport=merged.get("transport"))
             policy, allow, deny = (merged.pop(key, None) for key in _PERMISSION_KEYS)
@@ -112,25 +109,23 @@ class Chosen:
             if on_question and can.questions:
                 merged["on_question"] = on_question
             if mcp_servers:  # They join those of the files.
-                merged["mcp_servers"] = msgspec.to_builtins(read_servers(merged.get("mcp_servers", {}))) | mcp_servers
+                merged["mcp_servers"] = read_servers(merged.get("mcp_servers", {})) | mcp_servers
             if "endpoint" in merged:
                 merged["endpoint"] = Endpoint(merged["endpoint"], os.environ.get("TACKROOM_API_KEY") or None)
             return merged
 
         chain = []
         for name in names or self.names:
-            id, model = _id(name), name.strip().partition(":")[2]
+            id, model = registry.parse(name)
             if id != AUTO:
-                chain.append(AgentConfig(cast(str, self._program(id)), **options(id, model)))
+                chain.append(AgentConfig(self._program(id), **options(id, model)))
                 continue
             if "binary" in self._flags:
                 raise InvalidInput("--binary is one agent's program. Name that agent with -a.")
-            each: dict[str, dict[str, Any]] = {}
-            for built_in in registry.BUILT_IN:
-                if self._flags.get("transport") in (None, *registry.lookup(built_in).transports):
-                    each[built_in] = options(built_in, model)
-            shared: dict[str, Any] = {BY_AGENT: each, "transport": self._flags.get("transport")}
-            chain.append(AgentConfig(AUTO, **shared))
+            transport = self._flags.get("transport")
+            able = [spec.id for spec in registry.drivable() if transport in (None, *spec.transports)]
+            candidates = [AgentConfig(each, **options(each, model)) for each in able]
+            chain.append(AgentConfig(AUTO, candidates=candidates or None, transport=transport))
         return chain
 
     def asks(self, names: Sequence[str] = ()) -> bool:
@@ -156,6 +151,9 @@ class Chosen:
                 return f"the deny rule {rule!r}"
         return None
 
+    def name_of(self, id: str) -> str:
+        return registry.lookup(self._program(id)).name
+
     def ids(self) -> list[str]:
         return list(dict.fromkeys([*registry.ids(), *(id for config in self._configs for id in config.agents)]))
 
@@ -174,11 +172,11 @@ class Chosen:
         commands = [config.agents[id]["command"] for config in self._configs if "command" in config.agents.get(id, ())]
         return AcpAgent(commands[-1], id=id) if commands else id
 
-    def _merged(self, id: str, model: str) -> dict[str, Any]:
+    def _merged(self, id: str, model: str | None) -> dict[str, Any]:
         layers = []
         for config in self._configs:
             top = dict(config.settings)
-            named = {_id(name): name.partition(":")[2] for name in top.pop("agent", ())}
+            named = dict(map(registry.parse, top.pop("agent", ())))
             if named and id not in named and AUTO not in named:  # They were meant for the file's own agent.
                 top = {key: value for key, value in top.items() if key not in ("model", "effort")}
             layers += [top, config.agents.get(id, {}), {"model": named[id]} if named.get(id) else {}]

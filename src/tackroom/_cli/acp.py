@@ -9,9 +9,10 @@ from typing import Any
 
 import click
 
+from .._agents.registry import AUTO
 from .._errors import InvalidInput
 from .._session.api import session
-from .._session.choice import Auto, choose
+from .._session.chain import capabilities
 from .._session.session import Session
 from ._agent_options import Chosen, agent_options
 from ._interrupts import run_async
@@ -34,8 +35,8 @@ def command(chosen: Chosen) -> None:
         here = chosen.elsewhere(cwd, resume)
         return session(here.agent(default="ask", mcp_servers=mcp_servers), **here.options)
 
-    chain = choose(chosen.agent(default="ask"), chosen.options)  # A mistake in the flags stops us here.
-    images = all(isinstance(link, Auto) or link.capabilities.images for link in chain)
+    chain = session(chosen.agent(default="ask"), **chosen.options).chain  # A mistake in the flags stops us here.
+    images = all(link.id == AUTO or capabilities(link).images for link in chain)
     modes = [os.fstat(fd).st_mode for fd in (0, 1)]
     if sys.platform != "win32" and not all(stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode) for mode in modes):
         raise InvalidInput("An editor starts this command, with pipes for stdin and stdout. For you: `tackroom chat`.")

@@ -8,11 +8,12 @@ from collections.abc import Sequence
 
 import click
 
+from .._agents import registry
 from .._errors import InvalidInput, TackroomError, suggestion
-from .._events import Result
+from .._events import Event, Result
 from .._session.api import session
-from .._session.handoff import History
 from .._session.session import Session
+from .._transcript import Briefing, Prompted
 from ..terminal import Terminal, _keyboard
 from ..terminal._stops import CUT_SHORT
 from ..terminal._text import one_line
@@ -24,7 +25,7 @@ from ._turns import agents_for, cancellable, report_refusals
 
 
 @click.command("chat")
-@agent_options(permissions=True, resume=True)
+@agent_options(every=True)
 def command(chosen: Chosen) -> None:
     """Talk with an agent.
 
@@ -46,7 +47,7 @@ class _Chat:
         self._chosen = chosen
         self._terminal = Terminal(chosen.cwd)
         self._names: Sequence[str] = chosen.names
-        self._history = History()
+        self._history = Briefing()
         #: What the agent has yet to be told of the conversation before it took over.
         self._briefing: list[str] = []
         self._resumable = bool(chosen.options.get("resume"))
@@ -90,16 +91,19 @@ class _Chat:
                 complain(error)
 
     async def _open(self, names: Sequence[str]) -> Session:
-        opening = session(agents_for(self._chosen, self._terminal, names), **self._chosen.options)
+        opening = session(agents_for(self._chosen, self._terminal, names), **self._chosen.options, on_event=self._note)
         err = self._terminal._err
         with err.status("Starting", spinner_style="cyan") if err.is_interactive else contextlib.nullcontext():
             await opening
         self._chosen = self._chosen.without("resume", "fork")
-        connection = opening._conversation.connection
-        assert connection
-        facts = one_line("".join(f" · {fact}" for fact in (connection.model, self._chosen.cwd) if fact))
-        click.echo(click.style(one_line(connection.choice.spec.name), bold=True) + click.style(f" {facts}", dim=True))
+        facts = one_line("".join(f" · {fact}" for fact in (opening.model, self._chosen.cwd) if fact))
+        click.echo(
+            click.style(one_line(self._chosen.name_of(opening.agent)), bold=True) + click.style(f" {facts}", dim=True)
+        )
         return opening
+
+    def _note(self, event: Event) -> None:
+        self._history.add(event)
 
     async def _replace(self, names: Sequence[str], briefing: list[str]) -> None:
         """The old agent stays until the new one has started, so that a failure loses nothing."""
@@ -109,6 +113,7 @@ class _Chat:
 
     async def _turn(self, text: str) -> None:
         turn = self._session.stream([*self._briefing, text])
+        self._history.add(Prompted(text))
         result: Result[object] | None = None
         try:
             with cancellable(turn, self._terminal):
@@ -122,12 +127,10 @@ class _Chat:
             raise
         finally:
             self._resumable = True
-            actions = [action for exchange in turn._work._exchanges for action in exchange.actions]
-            self._history.add([text], actions, result.text if result else "")
             report_refusals(result, self._chosen, self._terminal)
 
     async def _command(self, name: str, argument: str | None) -> None:
-        current = self._session._conversation.id()
+        current = self._session.agent
         match name, argument:
             case "/help", _:
                 for each, text in COMMANDS.items():
@@ -135,14 +138,13 @@ class _Chat:
                 _say("Alt-Enter, or \\ before Enter, starts a new line. Up recalls a message. Ctrl-C cancels a turn.")
             case "/new", _:
                 await self._replace(self._names, [])
-                self._history = History()
+                self._history = Briefing()
             case "/agent", None:
                 _list(self._chosen.ids(), current)
             case "/agent", str():
                 await self._hand_over(argument)
             case "/model", None:
-                connection = self._session._conversation.connection
-                _list(await self._session.models(), connection.model if connection else None)
+                _list(await self._session.models(), self._session.model)
             case "/model", str() if self._session.capabilities.set_model:
                 await self._session.set_model(argument)
                 _say(f"The model is now {one_line(argument)}.")
@@ -153,10 +155,10 @@ class _Chat:
 
     async def _hand_over(self, name: str) -> None:
         kept = self._chosen
-        if name.partition(":")[0] != self._session._conversation.id():
+        if registry.parse(name)[0] != self._session.agent:
             self._chosen = kept.without("model", "effort", "binary", "transport")
         try:
-            await self._replace([name], self._history.briefing())
+            await self._replace([name], list(filter(None, [self._history.text()])))
         except TackroomError:
             self._chosen = kept
             raise

@@ -28,7 +28,7 @@ _C1 = re.compile(rb"\xc2[\x80-\x9f]")
 
 @click.command("run")
 @click.argument("words", metavar="[PROMPT]", nargs=-1)
-@agent_options(permissions=True, resume=True)
+@agent_options(every=True)
 @click.option(
     "--schema",
     metavar="FILE",

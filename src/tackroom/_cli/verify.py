@@ -12,7 +12,7 @@ from .._agents import discovery, registry
 from .._capabilities import Capabilities
 from .._driver.spec import AgentSpec
 from .._errors import NotInstalled
-from .._session.choice import capabilities
+from .._session.chain import capabilities
 from ..terminal._text import one_line
 from ..testing._conformance import CHECKS, Finding
 from ..testing._isolation import isolation

@@ -8,11 +8,12 @@ from typing import Any
 import msgspec
 
 from .._errors import InvalidInput
+from .._options import OPTIONS
 from .files import LARGEST, Config
 
 #: All that a file may set before it is trusted. None of these runs a program or sends anything elsewhere, and
 #: deny rules only add to the user's.
-HARMLESS = ("agent", "model", "effort", "timeout", "idle_timeout", "deny")
+HARMLESS = ("agent", "deny", *(name for name, option in OPTIONS.items() if option.harmless))
 VERSION = 1
 
 

@@ -1,6 +1,5 @@
 """A stand-in for an agent's own folder, for settings that it takes from nowhere else. The real one is not changed."""
 
-import re
 import shutil
 import sys
 from collections.abc import Iterable, Mapping, Sequence
@@ -10,6 +9,7 @@ from typing import Any
 import msgspec
 
 from .._errors import InvalidInput
+from .._jsonc import without_comments as without_comments
 
 
 def user_home(env: Mapping[str, str]) -> Path:
@@ -42,14 +42,6 @@ def link(target: Path, place: Path) -> None:
 
 def entries(folder: Path, *, without: Iterable[str] = ()) -> set[str]:
     return {each.name for each in folder.glob("*")} - set(without)
-
-
-def without_comments(text: str) -> str:
-    """JSON with comments and trailing commas, as plain JSON on the same lines."""
-    for noise in (r"//[^\n]*|/\*.*?\*/", r",(?=\s*[}\]])"):
-        pattern = re.compile(rf'("(?:[^"\\]|\\.)*")|{noise}', re.DOTALL)
-        text = pattern.sub(lambda found: found[1] or "\n" * found[0].count("\n"), text)
-    return text
 
 
 def read_settings(file: Path) -> dict[str, Any]:

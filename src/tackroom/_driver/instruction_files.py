@@ -12,7 +12,9 @@ LONGEST = 256 * 1024
 def repository_folders(cwd: Path) -> list[Path]:
     """From the root of the repository down to `cwd`; only `cwd` if it is in none."""
     chain = [*reversed(cwd.parents), cwd]
-    roots = [index for index, folder in enumerate(chain) if (folder / ".git").exists()]
+    roots = [
+        index for index, folder in enumerate(chain) if (folder / ".git").is_file() or (folder / ".git/HEAD").exists()
+    ]
     return chain[roots[-1] :] if roots else [cwd]
 
 

@@ -24,9 +24,15 @@ class Sink:
     `ToolCall` gets one `ToolResult`, a refused call is `denied`, the turn ends once, and nothing follows its end.
     """
 
-    #: Whether a turn is running, and whether it has been asked to stop.
-    running = False
-    cancelling = False
+    @property
+    def running(self) -> bool:
+        """Whether a turn is under way, even one that is being cancelled."""
+        return False
+
+    @property
+    def cancelling(self) -> bool:
+        """Whether the turn has been asked to stop."""
+        return False
 
     def text(self, text: str) -> None:
         """More of the main agent's message. This is the hot path: `text` must be known to be a `str`."""

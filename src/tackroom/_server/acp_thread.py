@@ -95,10 +95,9 @@ class Thread:
         if session.capabilities.models and session.capabilities.set_model:
             with contextlib.suppress(TackroomError):
                 models = await session.models()
-        connection = session._conversation.connection
-        if not models or not connection:
+        if not models:
             return []
-        current = connection.model or models[0]
+        current = session.model or models[0]
         choices = [schema.SessionConfigSelectOption(value=m, name=m) for m in dict.fromkeys([*models, current])]
         return [
             schema.SessionConfigOptionSelect(
@@ -158,7 +157,7 @@ class Thread:
                     if isinstance(event, Retry) and event.discarded:
                         await self._editor.ext_notification("tackroom/restart", {"sessionId": self.record.id})
                         await self._send(updates.anew(event.discarded))
-                    if isinstance(event, PermissionRequest) and "reply" in event.__dict__:  # Under "ask".
+                    if isinstance(event, PermissionRequest) and event.pending:  # Under "ask".
                         asking.append(asyncio.create_task(self._ask(event)))
             if turn.result.stop_reason != "cancelled":
                 self.record.session_id, self._briefing = turn.result.session_id, []

@@ -7,14 +7,15 @@ from typing import Any, TypeVar
 
 from pydantic_ai.models import Model
 
-from .._agents import discovery, registry
-from .._agents.prepare import search_env
-from .._agents.status import Status, detect
+from .._agents import registry
+from .._agents.registry import AUTO
+from .._agents.status import Status, detect, installed
 from .._capabilities import Capabilities
 from .._errors import TackroomError, suggestion
-from .._options import AgentConfig
+from .._options import AgentConfig, check_options
 from .._permissions import Preset
-from .._session.choice import AUTO, Auto, capabilities, choose
+from .._session.api import session
+from .._session.chain import capabilities
 from .._session.pool import Pool
 from .._session.session import Session
 from ..llm import AgentModel, model
@@ -60,10 +61,9 @@ class Agents:
         found = []
         for id in self._settings.ids:
             with contextlib.suppress(TackroomError):
-                link = choose(self.chain(id, "allow"), {})[0]
-                assert not isinstance(link, Auto)
-                discovery.find(registry.to_start(link.spec), search_env(link.options), link.options.binary)
-                found.append(id)
+                name, given = registry.unpack(session(self.chain(id, "allow")).chain[0])
+                if installed(registry.lookup(name), check_options(given)):
+                    found.append(id)
         return found
 
     def capabilities(self, agent: str) -> Capabilities:
@@ -72,7 +72,7 @@ class Agents:
     def chain(self, agent: str, preset: Preset, *, attended: bool = False) -> list[AgentConfig]:
         """Unattended, nobody could answer, so what would be asked is refused."""
         settings, names = self._settings, agent.split(",")
-        for id in (name.strip().partition(":")[0] for name in names):
+        for id in (registry.parse(name)[0] for name in names):
             if id != AUTO and id not in settings.ids and id.lower() not in settings.ids:
                 offered = suggestion(id, [*settings.ids, *settings.engines])
                 raise Problem(404, "model_not_found", f"This server has no agent or engine called {id!r}. {offered}")
@@ -122,7 +122,7 @@ class Agents:
             AgentConfig(link.id, **(link.options | own))  # type: ignore[arg-type]
             for link in self.chain(conversation.agent, preset, attended=True)
         ]
-        return await Session(chain, {"cwd": cwd, "resume": resume})
+        return await session(chain, cwd=cwd, resume=resume)
 
     async def model(self, name: str) -> Model:
         settings = self._settings
@@ -159,7 +159,7 @@ class Agents:
             return
         chain = self.chain(settings.agent, settings.permissions, attended=attended)
         pool = Pool(chain, size=settings.pool, max_idle=settings.max_idle, cwd=settings.roots[0])
-        self._pools[attended] = pool._open_in_background()
+        self._pools[attended] = pool.start()
 
     def _track(self, task: Future) -> Future:
         self._tasks.add(task)

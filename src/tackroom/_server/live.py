@@ -176,7 +176,7 @@ class Live:
             self._store.save(self.conversation)
         if isinstance(event, PermissionRequest | Question):
             id = secrets.token_hex(8)
-            if self.session.capabilities.questions if isinstance(event, Question) else "reply" in event.__dict__:
+            if self.session.capabilities.questions if isinstance(event, Question) else event.pending:
                 self.waiting[id] = event
             return replace(event, id=id)
         if isinstance(event, ToolResult):  # The agent has withdrawn any request for that call.

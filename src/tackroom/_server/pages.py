@@ -12,7 +12,7 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 from .._capabilities import FEATURES
 from .._errors import InvalidInput
 from .._events import to_json
-from .._session.choice import capabilities
+from .._session.chain import capabilities
 from ..board._records import COLUMNS, PRIORITIES
 from . import markup
 from .api_board import task_detail

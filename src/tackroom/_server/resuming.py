@@ -5,10 +5,10 @@ from collections.abc import Awaitable, Callable
 import msgspec
 
 from .._errors import SessionNotFound, Unsupported
-from .._events import Notice, ToolCall, ToolResult, ToolStatus
+from .._events import Notice, TextDelta, ToolCall, ToolResult, ToolStatus
 from .._options import Image
-from .._session.handoff import History, summary
 from .._session.session import Session
+from .._transcript import Briefing, Prompted
 from .store import Conversation, Store
 from .transcript import fold
 
@@ -42,17 +42,22 @@ def briefed(briefing: list[str], prompt: list[str | Image]) -> list[str | Image]
 
 def _briefing(store: Store, id: str) -> list[str]:
     """A prompt that nothing came of is left out: the user has seen it fail."""
-    history, prompt = History(), list[str]()
+    history, prompt = Briefing(), list[Prompted]()
     for block in fold(map(msgspec.json.decode, store.events(id)), None):
         match block:
             case {"type": "prompt"}:
-                prompt = [*prompt, block["text"]] if block.get("steer") else [block["text"]]
+                prompt = [*(prompt if block.get("steer") else ()), Prompted(block["text"])]
             case {"type": "text_delta", "parent_id": None}:
-                history.add(prompt, [], "".join(block["parts"]))
+                for item in prompt:
+                    history.add(item)
+                history.add(TextDelta("".join(block["parts"])))
                 prompt = []
             case {"type": "tool_call", "parent_id": None}:
                 call = ToolCall(block["id"], block["kind"], block["name"], block["title"], block["input"])
                 status: ToolStatus = "cancelled" if block["status"] == "running" else block["status"]
-                history.add(prompt, [summary(call, ToolResult(call.id, status, block["output"], block["diff"]))], "")
+                for item in prompt:
+                    history.add(item)
+                history.add(call)
+                history.add(ToolResult(call.id, status, block["output"], block["diff"]))
                 prompt = []
-    return history.briefing()
+    return list(filter(None, [history.text()]))

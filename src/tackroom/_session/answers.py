@@ -4,11 +4,13 @@ import asyncio
 import contextlib
 import contextvars
 import logging
+import threading
 from collections.abc import Callable, Coroutine, Sequence
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from .._callbacks import call
-from .._events import PermissionRequest, Question, expect_answer
+from .._events import PermissionRequest, Question, await_answer, stop_waiting
+from .._options.table import Answerer
 from .._permissions import CANCELLED, Approver, Decision, Deny
 from .watchdog import Watchdog
 
@@ -19,21 +21,40 @@ REFUSED = "The user refused it."
 
 
 class Answers:
+    """The turn's clocks stand still while any of these is owed."""
+
     def __init__(self, watchdog: Watchdog, context: contextvars.Context) -> None:
         self._watchdog, self._context = watchdog, context
         self._loop = asyncio.get_running_loop()
         self._owed: dict[asyncio.Future[Any], object] = {}
 
     def from_reader(self, request: PermissionRequest) -> asyncio.Future[Decision]:
-        """Wait for the event's own `allow` or `deny`, which may be called on any thread."""
-        answer = self._owe(CANCELLED)
+        """Wait for the event's own `allow` or `deny`."""
 
-        def reply(allowed: bool, reason: str) -> None:
-            decision = Decision(allowed, "" if allowed else reason or REFUSED)
-            with contextlib.suppress(RuntimeError):  # The loop has closed, and the turn with it.
-                self._loop.call_soon_threadsafe(_settle, answer, decision)
+        def decision(given: tuple[bool, str]) -> Decision:
+            allowed, reason = given
+            return Decision(allowed, "" if allowed else reason or REFUSED)
 
-        expect_answer(request, reply)
+        return self._from_event(request, CANCELLED, decision)
+
+    def _from_event(
+        self, event: PermissionRequest | Question, if_cancelled: T, read: Callable[[Any], T]
+    ) -> asyncio.Future[T]:
+        answer, thread = self._owe(if_cancelled), threading.get_ident()
+
+        def reply(given: Any) -> bool:
+            """This may be called on any thread."""
+            if answer.done() or self._loop.is_closed():
+                return False
+            if threading.get_ident() == thread:
+                _settle(answer, read(given))
+            else:
+                with contextlib.suppress(RuntimeError):  # The loop has just closed, and the turn with it.
+                    self._loop.call_soon_threadsafe(_settle, answer, read(given))
+            return True
+
+        await_answer(event, reply)
+        answer.add_done_callback(lambda _: stop_waiting(event))
         return answer
 
     def from_function(self, approver: Approver, request: PermissionRequest) -> asyncio.Future[Decision]:
@@ -46,11 +67,16 @@ class Answers:
         return self._work_out(decide(), CANCELLED, Decision(False, "The permission check failed."))
 
     def to_question(
-        self, answerer: Callable[[Question], Any], question: Question
+        self, answerer: Answerer | Literal["ask"], question: Question
     ) -> asyncio.Future[Sequence[str] | None]:
-        async def answer() -> Sequence[str] | None:
-            given = await call(answerer, question)
+        def chosen(given: Any) -> Sequence[str] | None:
             return None if given is None else [given] if isinstance(given, str) else [str(each) for each in given]
+
+        if not callable(answerer):
+            return self._from_event(question, None, chosen)
+
+        async def answer() -> Sequence[str] | None:
+            return chosen(await call(answerer, question))
 
         return self._work_out(answer(), None, None)
 

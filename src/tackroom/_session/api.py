@@ -4,7 +4,8 @@ from typing import Any, TypeVar, Unpack, overload
 
 from .._events import Result
 from .._options import AgentChoice, Prompt, SessionOptions
-from .session import Session
+from .core import SessionCore
+from .session import Session, only_turn, run_only_turn
 from .turn import Turn
 
 T = TypeVar("T")
@@ -12,7 +13,7 @@ T = TypeVar("T")
 
 def session(agent: AgentChoice, **options: Unpack[SessionOptions]) -> Session:
     """A conversation of several turns. The options are checked here, and the agent starts when you enter it."""
-    return Session(agent, options)
+    return Session(SessionCore(agent, options))
 
 
 @overload
@@ -23,7 +24,7 @@ def stream(
 ) -> Turn[Any]: ...
 def stream(agent: AgentChoice, prompt: Prompt, *, output: Any = None, **options: Unpack[SessionOptions]) -> Turn[Any]:
     """One turn in a session of its own, to enter with `async with`. The agent ends with the block."""
-    return Session(agent, options)._turn(prompt, output, then_close=True)
+    return only_turn(session(agent, **options), prompt, output)
 
 
 @overload
@@ -38,5 +39,4 @@ async def run(
     agent: AgentChoice, prompt: Prompt, *, output: Any = None, **options: Unpack[SessionOptions]
 ) -> Result[Any]:
     """Start the agent, take one turn to its end, and end the agent."""
-    opened = Session(agent, options)
-    return await opened._finish(opened._turn(prompt, output, then_close=True))
+    return await run_only_turn(session(agent, **options), prompt, output)

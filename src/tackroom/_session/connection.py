@@ -1,8 +1,7 @@
 """One agent of a session: its process, started again if it is lost, and the server for the caller's tools."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator
-from functools import cached_property
+from collections.abc import Awaitable, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from msgspec.structs import replace
@@ -12,10 +11,9 @@ from .._agents.prepare import prepare
 from .._driver.driver import CLOSED, Driver, Json, Parts
 from .._driver.recording import Recording
 from .._errors import AgentExited, AgentStalled, InvalidInput, TackroomError, TurnTimeout
-from .._events import Usage
-from .._options import TOOL_SERVER, Options
+from .._options import TOOL_SERVER, for_turn
 from .._process.secrets import Secrets
-from .choice import Choice
+from .chain import Link
 from .exchange import Exchange
 from .feed import Feed
 from .prompts import preamble
@@ -28,18 +26,17 @@ T = TypeVar("T")
 
 
 class Connection:
-    def __init__(self, choice: Choice, secrets: Secrets, recording: Recording | None) -> None:
-        self.choice = choice
+    """`link` has the options that are wanted now. The driver has those that it was started with."""
+
+    def __init__(self, link: Link, secrets: Secrets, recording: Recording | None) -> None:
+        self.link = link
         self.driver: Driver | None = None
         self.exchange: Exchange | None = None
         self._secrets, self._recording = secrets, recording
         self._tools: ToolServer | None = None
-        self._preamble = preamble(choice.options, choice.capabilities)
-        self._options = replace(
-            choice.options,
-            instructions=choice.options.instructions if choice.capabilities.instructions == "native" else None,
-            subagents=choice.options.subagents if choice.capabilities.subagents == "native" else {},
-        )
+        self._options = link.options
+        self._equip()
+        self._judge: tuple[Link, Policy] | None = None
         self._prompted = False
         self._closed = False
 
@@ -47,26 +44,36 @@ class Connection:
     def session_id(self) -> str | None:
         """Agents store a conversation with its first prompt. Until then, its id could not be resumed."""
         own = (self._prompted and self.driver and self.driver.stored and self.driver.session_id) or self._options.resume
-        return f"{self.choice.spec.id}:{own}" if own else None
+        return f"{self.link.spec.id}:{own}" if own else None
 
     @property
     def model(self) -> str | None:
         model = self.driver.model if self.driver else self._options.model
         return model if isinstance(model, str) else None  # Drivers copy it straight from the agent's JSON.
 
-    @cached_property
+    def _equip(self) -> None:
+        """What the agent has no place for goes before its first prompt."""
+        wanted, can = self.link.options, self.link.capabilities
+        self._preamble = preamble(wanted, can)
+        self._options = replace(
+            self._options,
+            tools=wanted.tools,
+            mcp_servers=wanted.mcp_servers,
+            instructions=wanted.instructions if can.instructions == "native" else None,
+            subagents=wanted.subagents if can.subagents == "native" else {},
+        )
+
     def _policy(self) -> "Policy":
         from .._policy.policy import Policy
 
         def project_files() -> Iterator[str]:
             """The workspace may be opened with another agent next, so every agent's settings are guarded."""
-            for spec in (self.choice.spec, *registry.drivable()):
+            for spec in (self.link.spec, *registry.drivable()):
                 yield from spec.project_files
 
-        return Policy(self._options, project_files())
-
-    def copies_of_options(self) -> list[Options]:
-        return [self._options, *([self.driver.options] if self.driver else [])]
+        if self._judge is None or self._judge[0] is not self.link:
+            self._judge = self.link, Policy(self.link.options, project_files())
+        return self._judge[1]
 
     async def ready(self) -> Driver:
         """The driver, opened. One that was lost is replaced, and its conversation resumed."""
@@ -75,16 +82,18 @@ class Connection:
                 return old
             await old.close()
             if self._prompted and old.stored and old.session_id:
-                if not self.choice.capabilities.resume:
+                if not self.link.capabilities.resume:
                     raise old.lost.result()
                 self._options = replace(self._options, resume=old.session_id, fork=None)
         if self._options.tools and self._tools is None:
             from .._tools.server import ToolServer
 
-            self._tools = ToolServer(self._options.tools, lambda: self.exchange, self.choice.spec.tool_metadata)
+            self._tools = ToolServer(self._options.tools, lambda: self.exchange, self.link.spec.tool_metadata)
             servers = {**self._options.mcp_servers, TOOL_SERVER: await self._tools.start()}
             self._options = replace(self._options, mcp_servers=servers)
-        self.driver = driver = await prepare(self.choice.spec, self._options, self._secrets, self._recording)
+        self.driver = driver = await prepare(
+            self.link.spec, for_turn(self._options, self.link.options), self._secrets, self._recording
+        )
         try:
             if self._closed:
                 raise InvalidInput(CLOSED)
@@ -96,7 +105,7 @@ class Connection:
 
     async def wait_for(self, driver: Driver, work: Awaitable[T]) -> T:
         """Await one of the driver's methods, but not past its death or the time limits."""
-        idle, total = self._options.idle_timeout, self._options.timeout
+        idle, total = self.link.options.idle_timeout, self.link.options.timeout
         limit = min((seconds for seconds in (idle, total) if seconds), default=None)
         task = asyncio.ensure_future(work)
         either: list[asyncio.Future[Any]] = [task, driver.lost]
@@ -107,16 +116,20 @@ class Connection:
         except TackroomError:
             raise
         except OSError as error:  # No room for its config, or no descriptor left.
-            raise AgentExited(f"Cannot run {self.choice.spec.name}: {error}. Put that right, and try again.") from error
+            raise AgentExited(f"Cannot run {self.link.spec.name}: {error}. Put that right, and try again.") from error
         except Exception as error:
             raise driver.unreadable(error) from error
         finally:
             task.cancel()
         if not driver.lost.done():
             kind, option = (AgentStalled, "idle_timeout") if limit == idle else (TurnTimeout, "timeout")
-            name = self.choice.spec.name
+            name = self.link.spec.name
             driver.abandon(kind(f"{name} did not answer in {limit:g} s. Raise `{option}`, or run `tackroom doctor`."))
         raise driver.lost.result()
+
+    async def models(self) -> list[str]:
+        driver = await self.ready()
+        return await self.wait_for(driver, driver.models())
 
     async def set_model(self, model: str) -> None:
         driver = await self.ready()
@@ -124,33 +137,23 @@ class Connection:
         driver.model = model
         self._options = replace(self._options, model=model)
 
-    async def retool(self, choice: Choice) -> None:
-        """End the process, so that `ready` starts it again with the tools of `choice`."""
+    async def relaunch(self, link: Link) -> None:
+        """End the process, so that `ready` starts it again with the tools and the instructions of `link`."""
         if self._prompted:
-            self.choice.require("resume")
+            link.requiring("resume", lambda can: can.resume)
         await self._stop()
-        self.choice = choice
-        self._options = replace(self._options, tools=choice.options.tools, mcp_servers=choice.options.mcp_servers)
-
-    def begin(
-        self,
-        driver: Driver,
-        feed: Feed,
-        parts: Parts,
-        schema: Json | None,
-        *,
-        time_left: float | None,
-        can_fail_over: bool,
-        check_budget: Callable[[Usage], TackroomError | None],
-    ) -> Exchange:
-        driver.turn = self.exchange = exchange = Exchange(
-            driver,
-            feed,
-            lambda: self._policy,
-            time_left=time_left,
-            can_fail_over=can_fail_over,
-            check_budget=check_budget,
+        introduced = (
+            self._prompted and not self._preamble and link.options.instructions == self.link.options.instructions
         )
+        self.link = link
+        self._equip()
+        if introduced:
+            self._preamble = []
+
+    def begin(self, driver: Driver, feed: Feed, parts: Parts, schema: Json | None, **limits: Any) -> Exchange:
+        """Send a prompt. `limits` are the `Exchange`'s."""
+        driver.options = for_turn(driver.options, self.link.options)
+        driver.turn = self.exchange = exchange = Exchange(driver, feed, self._policy, **limits)
         if driver.lost.done():
             exchange.fail(driver.lost.result())
         else:

@@ -1,8 +1,8 @@
-"""One prompt to one agent process. A turn has several where its answer is repaired or it fails over.
+"""One prompt to one agent process. A turn has several where it is refused, is repaired or fails over.
 
-    running --end, fail---------------------------------> finished
-    running --cancel, abort--> cancelling --end, fail---> finished
-                               cancelling --no reply----> finished, and the process is ended
+    RUNNING --end, fail---------------------------------> FINISHED
+    RUNNING --cancel, abort--> CANCELLING --end, fail---> FINISHED
+                               CANCELLING --no reply----> FINISHED, and the process is ended
 
 While cancelling, the outcome is fixed already: the abort's error, or else the stop reason "cancelled".
 """
@@ -11,6 +11,7 @@ import asyncio
 import contextlib
 import contextvars
 from collections.abc import Callable, Iterator, Sequence
+from enum import Enum, auto
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -39,7 +40,6 @@ from .._options import TOOL_SERVER
 from .._permissions import CANCELLED, Decision
 from .answers import Answers
 from .feed import BACKLOG, Feed
-from .handoff import summary
 from .watchdog import Watchdog
 
 if TYPE_CHECKING:
@@ -56,7 +56,15 @@ LONGEST_LOGIN_WAIT = 10.0
 EXIT_NOTICE = 0.25
 
 
+class Phase(Enum):
+    RUNNING = auto()
+    CANCELLING = auto()
+    FINISHED = auto()
+
+
 class Exchange(Sink):
+    """What a driver reports to. It keeps the promises that `Sink` lists, and puts the events in the turn's feed."""
+
     def __init__(
         self,
         driver: Driver,
@@ -66,8 +74,10 @@ class Exchange(Sink):
         time_left: float | None,
         can_fail_over: bool,
         check_budget: Callable[[Usage], TackroomError | None],
+        on_tool: Callable[[ToolCall, ToolResult], None] = lambda call, result: None,
     ) -> None:
-        self.running = True
+        self._phase = Phase.RUNNING
+        self._was_cancelled = False
         self.finished: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self.stop_reason: StopReason = "cancelled"
         self.error: TackroomError | None = None
@@ -80,8 +90,7 @@ class Exchange(Sink):
         #: The seconds that counted towards the turn's `timeout`.
         self.clocked = 0.0
         self.denied: list[PermissionRequest] = []
-        #: Each tool call and its outcome, for a handoff.
-        self.actions: list[str] = []
+        self._acted, self._on_tool = False, on_tool
         self.watchdog = Watchdog(driver.options.idle_timeout, time_left, self._stalled, self._late)
 
         self._driver, self._feed, self._policy = driver, feed, policy
@@ -103,6 +112,18 @@ class Exchange(Sink):
         self._refused: set[str] = set()
         self._ended_on_refusal = False
         self._grace: asyncio.TimerHandle | None = None
+
+    @property
+    def running(self) -> bool:
+        return self._phase is not Phase.FINISHED
+
+    @property
+    def cancelling(self) -> bool:
+        return self._was_cancelled
+
+    @property
+    def did_something(self) -> bool:
+        return self._acted or bool(self.answer())
 
     def answer(self) -> str:
         """The last message. A turn that was cut short keeps its latest words, even if a tool call followed them."""
@@ -188,7 +209,7 @@ class Exchange(Sink):
         from .._policy.policy import ROUTINE
 
         request = _checked(request)
-        if not self.running or self.cancelling:
+        if self._phase is not Phase.RUNNING:
             return settled(CANCELLED)
         if self._is_callers(request):
             return settled(Decision(True))
@@ -215,7 +236,7 @@ class Exchange(Sink):
         if self.running:
             self._feed.put(question)
         answerer = self._driver.options.on_question
-        if answerer is None or not self.running or self.cancelling:
+        if answerer is None or self._phase is not Phase.RUNNING:
             return settled(None)
         return self._answers.to_question(answerer, question)
 
@@ -240,7 +261,7 @@ class Exchange(Sink):
             self.watchdog.release()
 
     def end(self, reason: StopReason = "done", output: Any = None) -> None:
-        if self.running and not self.cancelling:
+        if self._phase is Phase.RUNNING:
             if reason == "cancelled" and (process := self._driver.process):
                 # Nobody asked for this. Qwen Code says it when its launcher dies, and then the exit is the real news.
                 self._loop.call_later(EXIT_NOTICE, lambda: None if process.dying else self._finish())
@@ -250,19 +271,19 @@ class Exchange(Sink):
         self._finish()
 
     def fail(self, error: TackroomError) -> None:
-        if self.running and not self.cancelling:
+        if self._phase is Phase.RUNNING:
             self.error = error
         self._finish()
 
     def abort(self, error: TackroomError) -> None:
-        if self.running and not self.cancelling:
+        if self._phase is Phase.RUNNING:
             self.error = error
             self.cancel()
 
     def cancel(self) -> None:
-        if not self.running or self.cancelling:
+        if self._phase is not Phase.RUNNING:
             return
-        self.cancelling = True
+        self._phase, self._was_cancelled = Phase.CANCELLING, True
         self.watchdog.stop()
         self._driver.background(self._driver.cancel())
         self._answers.withdraw()
@@ -316,7 +337,8 @@ class Exchange(Sink):
                 result = replace(result, status="denied", diff=None)
             elif self.cancelling:
                 result = replace(result, status="cancelled")  # Several agents report a killed command as completed.
-            self.actions.append(summary(call, result))
+            self._acted = True
+            self._on_tool(call, result)
             self._append(replace(result, parent_id=call.parent_id))
 
     def _note(self, request: PermissionRequest, decision: Decision) -> None:
@@ -355,7 +377,7 @@ class Exchange(Sink):
             self._discard()
         for id in list(self._open):
             self._tool_result(ToolResult(id, "failed" if self.error else "cancelled"))
-        self.running = False
+        self._phase = Phase.FINISHED
         self._muted = True
         self._driver.turn = IDLE
         self.clocked = self.watchdog.spent

@@ -1,6 +1,7 @@
 """The events that wait between a driver and the caller."""
 
 import asyncio
+import inspect
 from collections import deque
 from collections.abc import Callable
 
@@ -8,6 +9,8 @@ from .._events import Event
 
 #: Past this many unread bytes we stop reading, and the agent waits on its pipe.
 BACKLOG = 2**20
+
+Watcher = Callable[[Event], object] | None
 
 
 class Feed:
@@ -19,7 +22,25 @@ class Feed:
         self.limit: float = BACKLOG
         #: Called when the reader has caught up.
         self.on_drained: Callable[[], None] | None = None
+        self.ended = False
+        #: Whether any agent of the chain has an `on_event`. Only then is an event given to `show`.
+        self.watched = False
         self._waiter: asyncio.Future[None] | None = None
+        self._shown = 0
+        self._watcher: Watcher = None
+        #: Each change of watcher, with the number of events that come before it.
+        self._watchers: deque[tuple[int, Watcher]] = deque()
+
+    def watch(self, watcher: Watcher) -> None:
+        """The `on_event` for the events that are put from now on."""
+        self._watchers.append((self._shown + len(self.events), watcher))
+
+    async def show(self, event: Event) -> None:
+        while self._watchers and self._watchers[0][0] <= self._shown:
+            self._watcher = self._watchers.popleft()[1]
+        self._shown += 1
+        if self._watcher and inspect.isawaitable(pending := self._watcher(event)):
+            await pending
 
     def put(self, event: Event) -> None:
         self.events.append(event)

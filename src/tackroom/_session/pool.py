@@ -2,17 +2,14 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Coroutine, Generator, Mapping
+from collections.abc import Coroutine, Generator
 from typing import Any, Self, TypeVar, Unpack, overload
-
-from msgspec.structs import force_setattr, replace
 
 from .._errors import InvalidInput, TackroomError
 from .._events import Result
-from .._options import AgentChoice, Options, Prompt, SessionOptions
-from .checking import check_options
-from .choice import Auto, Choice, choose
-from .session import Session
+from .._options import AgentChoice, AgentConfig, Options, Prompt, SessionOptions, at_launch, check_options
+from .core import SessionCore
+from .session import Session, only_turn, run_only_turn
 from .turn import Turn
 
 T = TypeVar("T")
@@ -20,20 +17,6 @@ log = logging.getLogger("tackroom")
 
 #: Seconds before a taken agent is replaced, so that the new one's start does not compete with the run's first text.
 REFILL_DELAY = 0.2
-#: The options that are ours alone to honour, so a started agent takes any value of them.
-_OURS = ("on_event", "idle_timeout", "timeout", "token_budget", "cost_budget_usd", "track_changes")
-
-
-class _Pooled(Session):
-    def __init__(self, agent: AgentChoice, options: Mapping[str, Any], on_close: Callable[[Any], None]) -> None:
-        super().__init__(agent, options)
-        self._on_close = on_close
-
-    async def _close(self) -> None:
-        try:
-            await super()._close()
-        finally:
-            self._on_close(self)
 
 
 class Pool:
@@ -50,16 +33,15 @@ class Pool:
             raise InvalidInput("A pool's `size` is a whole number of agents, 0 or more.")
         if max_idle is not None and not (isinstance(max_idle, int | float) and max_idle > 0):
             raise InvalidInput("A pool's `max_idle` is a number of seconds above 0, or None.")
-        chain = choose(agent, options)
-        for name in ("resume", "fork", "record"):
-            if any(getattr(link.options, name) for link in chain):
-                raise InvalidInput(f"`{name}` belongs to one conversation. Pass it to the pool's `run` or `session`.")
         self._agent, self._size, self._max_idle = agent, size, max_idle
         self._options: dict[str, Any] = {**options, "cwd": check_options({"cwd": options.get("cwd")}).cwd}
-        self._at_start = [_fixed_at_start(link.options) for link in chain]
+        self._pattern = SessionCore(agent, self._options)
+        for name in ("resume", "fork", "record"):
+            if any(getattr(link.options, name) for link in self._pattern.chain):
+                raise InvalidInput(f"`{name}` belongs to one conversation. Pass it to the pool's `run` or `session`.")
         #: The agents that nobody has taken, oldest first, each with the task that starts it.
-        self._spare: dict[_Pooled, asyncio.Task[TackroomError | None]] = {}
-        self._open: set[_Pooled] = set()
+        self._spare: dict[SessionCore, asyncio.Task[TackroomError | None]] = {}
+        self._open: dict[SessionCore, Session] = {}
         self._tasks: set[asyncio.Task[Any]] = set()
         self._refill: asyncio.TimerHandle | None = None
         self._rest: asyncio.TimerHandle | None = None
@@ -67,19 +49,22 @@ class Pool:
         self._running = False
         self._closing: asyncio.Task[None] | None = None
 
+    @property
+    def chain(self) -> list[AgentConfig]:
+        """Its agents, each with all of its options. `tackroom.session(chain)` opens a session like one of its own."""
+        return list(self._pattern.configs)
+
     def session(self, **options: Unpack[SessionOptions]) -> Session:
         """A new conversation, to enter or await. It starts cold if `options` change what is fixed at the start."""
         if not self._running:
             raise InvalidInput("This pool is not open. Use it in `async with`, or await it first.")
-        cold = _Pooled(self._agent, self._options | options, self._open.discard)
-        wanted = cold._conversation.chain
-        if [_fixed_at_start(link.options) for link in wanted] == self._at_start:
+        wanted = SessionCore(self._agent, self._options | options)
+        if _launch_key(wanted) == _launch_key(self._pattern):
             self._used()
             if warm := self._take():
-                _adopt(warm, wanted)
-                return warm
-        self._open.add(cold)
-        return cold
+                warm.adopt(wanted)
+                return self._open[warm]
+        return self._hold(wanted)
 
     @overload
     def stream(self, prompt: Prompt, *, output: type[T], **options: Unpack[SessionOptions]) -> Turn[T]: ...
@@ -89,7 +74,7 @@ class Pool:
         """One turn in a new conversation, to enter with `async with`."""
         session = self.session(**options)
         try:
-            return session._turn(prompt, output, then_close=True)
+            return only_turn(session, prompt, output)
         except BaseException:
             self._spawn(session.close())
             raise
@@ -100,11 +85,7 @@ class Pool:
     async def run(self, prompt: Prompt, *, output: Any = None, **options: Unpack[SessionOptions]) -> Result[Any]: ...
     async def run(self, prompt: Prompt, *, output: Any = None, **options: Unpack[SessionOptions]) -> Result[Any]:
         """Take one turn to its end, in a new conversation."""
-        session = self.session(**options)
-        try:
-            return await session._finish(session._turn(prompt, output, then_close=True))
-        finally:
-            await session.close()
+        return await run_only_turn(self.session(**options), prompt, output)
 
     async def close(self) -> None:
         """End every agent, also those that were taken and are still open."""
@@ -135,16 +116,18 @@ class Pool:
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
-    def _open_in_background(self) -> Self:
-        """Without waiting for the starts. If they fail, whoever takes an agent hears why."""
+    def start(self) -> Self:
+        """Open the pool without waiting for its agents. If they cannot start, whoever takes one hears why."""
+        if self._closing:
+            raise InvalidInput("This pool is closed. Make another.")
         self._running = True
         self._used()
         self._fill()
         return self
 
-    def _take(self) -> _Pooled | None:
+    def _take(self) -> SessionCore | None:
         """One that has started, or else the one that is nearest to it."""
-        taken = min(self._spare, key=lambda session: not self._spare[session].done(), default=None)
+        taken = min(self._spare, key=lambda core: not self._spare[core].done(), default=None)
         if taken:
             del self._spare[taken]
         return taken
@@ -170,29 +153,32 @@ class Pool:
         self._refill = None
         while len(self._spare) < self._size:
             try:
-                session = _Pooled(self._agent, self._options, self._open.discard)
+                core = SessionCore(self._agent, self._options)
             except TackroomError:  # Its folder has gone, which the next run will report.
                 return
-            self._open.add(session)
-            self._spare[session] = self._spawn(self._start(session))
+            self._hold(core)
+            self._spare[core] = self._spawn(self._start(core))
 
-    async def _start(self, session: _Pooled) -> TackroomError | None:
+    def _hold(self, core: SessionCore) -> Session:
+        core.on_closed = lambda: self._open.pop(core, None)
+        return self._open.setdefault(core, Session(core))
+
+    async def _start(self, core: SessionCore) -> TackroomError | None:
         """A failure leaves the session open: whoever has taken it meanwhile tries again, and hears the reason."""
-        conversation = session._conversation
         try:
-            async with conversation.lock:
-                driver = (await conversation.connect([])).driver
+            async with core.lock:
+                driver = (await core.connect([])).driver
         except TackroomError as error:
-            self._died(session)
+            self._died(core)
             return error
         if driver:
-            driver.lost.add_done_callback(lambda _: self._died(session))
+            driver.lost.add_done_callback(lambda _: self._died(core))
         return None
 
-    def _died(self, session: _Pooled) -> None:
-        if self._spare.pop(session, None):
-            log.debug("a pooled %s ended before it was used", session._conversation.id())
-            self._spawn(session.close())
+    def _died(self, core: SessionCore) -> None:
+        if self._spare.pop(core, None):
+            log.debug("a pooled %s ended before it was used", core.link.id)
+            self._spawn(self._open[core].close())
             self._deaths += 1
             self._fill_in(REFILL_DELAY * 2 ** min(self._deaths, 12))  # An agent that keeps dying must not spin.
 
@@ -202,7 +188,7 @@ class Pool:
                 timer.cancel()
         self._refill = self._rest = None
         while self._spare:
-            self._spawn(self._spare.popitem()[0].close())
+            self._spawn(self._open[self._spare.popitem()[0]].close())
 
     def _spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         task = asyncio.create_task(work)
@@ -211,30 +197,10 @@ class Pool:
         return task
 
     async def _close(self) -> None:
-        await asyncio.gather(*(session.close() for session in list(self._open)), *self._tasks, return_exceptions=True)
+        await asyncio.gather(
+            *(session.close() for session in list(self._open.values())), *self._tasks, return_exceptions=True
+        )
 
 
-def _asks(options: Options) -> bool:
-    return callable(options.permissions) or options.permissions == "ask"
-
-
-def _fixed_at_start(options: Options) -> Options:
-    """An agent is told that someone will answer it, but not who."""
-    return replace(
-        options,
-        **dict.fromkeys(_OURS),
-        permissions="ask" if _asks(options) else options.permissions,
-        on_question=options.on_question and bool,
-    )
-
-
-def _adopt(session: Session, wanted: list[Choice | Auto]) -> None:
-    """Give a session the options that it can still take. In place, since its start may be under way."""
-    conversation = session._conversation
-    for link, model in zip(conversation.chain, wanted, strict=True):
-        copies = [choice.options for choice in (link.candidates if isinstance(link, Auto) else [link])]
-        if (connection := conversation.connection) and link is conversation.link:
-            copies += connection.copies_of_options()
-        for options in copies:
-            for name in (*_OURS, "permissions", "on_question"):
-                force_setattr(options, name, getattr(model.options, name))
+def _launch_key(core: SessionCore) -> list[list[tuple[str, Options]]]:
+    return [[(link.id, at_launch(link.options)) for link in each.links] for each in core.chain]

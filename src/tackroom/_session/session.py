@@ -1,22 +1,20 @@
 """A conversation with an agent, as its caller holds it."""
 
 import asyncio
-from collections.abc import Generator, Mapping
+from collections.abc import Awaitable, Callable, Generator, Sequence
 from typing import Any, Self, TypeVar, overload
 
-from .._capabilities import Capabilities
+from .._capabilities import Capabilities, Capability
 from .._errors import InvalidInput, TackroomError
 from .._events import Result
-from .._options import AgentChoice, Image, Prompt
+from .._options import AgentConfig, Image, Prompt, check_options, checks
 from .._permissions import unwrap
-from .checking import check_word
-from .choice import Auto, Choice, choose
+from .chain import Auto
 from .connection import Connection
-from .conversation import Conversation
-from .feed import Feed
+from .core import SessionCore
 from .prompts import read_prompt
+from .run import TurnRun
 from .turn import Turn
-from .work import Work
 
 T = TypeVar("T")
 
@@ -27,24 +25,38 @@ class Session:
     Get one from `tackroom.session`, and either use it in `async with`, or await it and `close` it later.
     """
 
-    def __init__(self, agent: AgentChoice, options: Mapping[str, Any]) -> None:
-        self._conversation = Conversation(choose(agent, options))
-        self._turns: set[Turn[Any]] = set()
+    def __init__(self, core: SessionCore) -> None:
+        self._core = core
+        self._runs: set[TurnRun] = set()
         self._closing: asyncio.Task[None] | None = None
 
     @property
     def id(self) -> str | None:
-        """The id for `resume` and `fork`. Some agents give none until the first turn."""
-        connection = self._conversation.connection
-        return connection.session_id if connection else None
+        """The id for `resume` and `fork`. A new conversation has none until its first turn has begun."""
+        return self._core.connection.session_id if self._core.connection else None
+
+    @property
+    def agent(self) -> str:
+        """The id of the agent that has the conversation now. It is `auto` until that has picked one."""
+        return self._core.link.id
+
+    @property
+    def model(self) -> str | None:
+        """That agent's model, where it is known."""
+        return self._core.connection.model if self._core.connection else self._core.link.options.model
 
     @property
     def capabilities(self) -> Capabilities:
         """Those of the agent that has the conversation now."""
-        link = self._conversation.link
+        link = self._core.link
         if isinstance(link, Auto):
             raise InvalidInput('"auto" picks its agent when the session opens. Enter the session first.')
         return link.capabilities
+
+    @property
+    def chain(self) -> list[AgentConfig]:
+        """Its agents, each with all of its options. `tackroom.session(chain)` opens another session like it."""
+        return list(self._core.configs)
 
     @overload
     def stream(self, prompt: Prompt, *, output: type[T]) -> Turn[T]: ...
@@ -60,36 +72,32 @@ class Session:
     async def run(self, prompt: Prompt, *, output: Any = None) -> Result[Any]: ...
     async def run(self, prompt: Prompt, *, output: Any = None) -> Result[Any]:
         """Take one turn to its end."""
-        return await self._finish(self._turn(prompt, output))
+        _check_someone_answers(self._core)
+        return await _finish(self._turn(prompt, output))
 
     async def set_model(self, model: str) -> None:
         """Use this model from the next turn on."""
         try:
-            model = check_word(model)
+            name = checks.word(model)
         except ValueError as error:
             raise InvalidInput(f"A model's name must be {error}.") from None
-        async with self._conversation.lock:
-            try:
-                await (await self._connected("set_model")).set_model(model)
-            except TackroomError as error:
-                raise self._conversation.publishable(error) from error.__cause__
+        await self._between_turns("set_model", lambda can: can.set_model, lambda agent: agent.set_model(name))
 
     async def models(self) -> list[str]:
         """The models that the agent offers."""
-        async with self._conversation.lock:
-            try:
-                connection = await self._connected("models")
-                driver = await connection.ready()
-                return await connection.wait_for(driver, driver.models())
-            except TackroomError as error:
-                raise self._conversation.publishable(error) from error.__cause__
+        return await self._between_turns("models", lambda can: can.models, Connection.models)
+
+    async def lend(self, tools: Sequence[Callable[..., Any]] = (), *, instructions: str = "") -> None:
+        """Add to its own tools and instructions, in place of what was lent before. A running agent starts again."""
+        lent = check_options({"cwd": self._core.link.options.cwd, "tools": tools, "instructions": instructions})
+        await self._core.lend(lent.tools, lent.instructions or "")
 
     async def close(self) -> None:
         """Cancel any turn, and end the agent and everything it started. This finishes even if you are cancelled."""
         if self._closing is None:
-            self._conversation.closed = True
-            for turn in self._turns:
-                turn._work.cancel()
+            self._core.closed = True
+            for run in self._runs:
+                run.cancel()
             self._closing = asyncio.create_task(self._close())
         await asyncio.shield(self._closing)
 
@@ -98,8 +106,8 @@ class Session:
 
     async def __aenter__(self) -> Self:
         try:
-            async with self._conversation.lock:
-                await self._conversation.connect([])
+            async with self._core.lock:
+                await self._core.connect([])
         except BaseException:
             await self.close()
             raise
@@ -108,60 +116,80 @@ class Session:
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
-    async def _connected(self, feature: str) -> Connection:
-        if isinstance(link := self._conversation.link, Choice):
-            link.require(feature)
-        return await self._conversation.connect([])
+    async def _between_turns(
+        self, option: str, needs: Callable[[Capabilities], Capability], act: Callable[[Connection], Awaitable[T]]
+    ) -> T:
+        async with self._core.lock:
+            try:
+                self._core.link.requiring(option, needs)
+                return await act(await self._core.connect([]))
+            except TackroomError as error:
+                raise self._core.publishable(error) from error.__cause__
 
-    def _turn(self, prompt: Prompt, output: Any, *, then_close: bool = False) -> Turn[Any]:
-        conversation = self._conversation
-        parts = read_prompt(prompt, conversation.link.options.cwd)
-        needs = ["images"] if any(isinstance(part, Image) for part in parts) else []
-        output_type = None
+    def _turn(self, prompt: Prompt, output: Any, then: Callable[[], Awaitable[None]] | None = None) -> Turn[Any]:
+        core, output_type = self._core, None
+        parts = read_prompt(prompt, core.link.options.cwd)
+        if any(isinstance(part, Image) for part in parts):
+            core.require("images", lambda can: can.images)
         if output is not None:
             from .._tools.output import OutputType
 
             output_type = OutputType(output)
-            needs.append("output")
-        for link in conversation.chain:
-            for feature in needs:
-                link.require(feature)
-        feed = Feed()
-        work = Work(conversation, feed, parts, output_type)
-        return Turn(conversation, feed, work, self._started, self.close if then_close else None)
+            core.require("output", lambda can: can.output)
+        return Turn(TurnRun(core, parts, output_type), self._start, then)
 
-    async def _finish(self, turn: Turn[Any]) -> Result[Any]:
-        if any(unwrap(link.options.permissions)[1] == "ask" for link in self._conversation.chain):
-            raise InvalidInput(
-                'Under `run`, nobody would see the requests of permissions="ask". Use `stream`, or a function.'
-            )
-        async with turn:
-            async for _ in turn:
-                pass
-        return turn.result
-
-    def _started(self, turn: Turn[Any]) -> None:
-        for earlier in self._turns:
+    def _start(self, run: TurnRun) -> None:
+        task = run.start()
+        for earlier in self._runs:
             # This task has left that turn's loop to prompt again, so nobody is left to read it.
-            if earlier._reader is asyncio.current_task():
-                earlier._work.cancel()
-            elif earlier._reader is None and earlier._opener is asyncio.current_task():
-                earlier._feed.lift_limit()  # It may be read only after this one, which has to wait for it.
-        self._turns.add(turn)
-        if turn._task:
-            turn._task.add_done_callback(lambda _: self._turns.discard(turn))
+            if earlier.reader is run.opener:
+                earlier.cancel()
+            elif earlier.reader is None and earlier.opener is run.opener:
+                earlier.feed.lift_limit()  # It may be read only after this one, which has to wait for it.
+        self._runs.add(run)
+        task.add_done_callback(lambda _: self._runs.discard(run))
 
     async def _close(self) -> None:
-        tasks = [turn._task for turn in self._turns if turn._task]
+        core, tasks = self._core, [run.task for run in self._runs if run.task]
         try:
             if tasks:
                 await asyncio.wait(tasks, timeout=0.5)
-            await self._conversation.close()
+            await core.end_agent()
             if tasks:
                 await asyncio.wait(tasks)
-            async with self._conversation.lock:  # A start that was under way may have opened more since.
+            async with core.lock:  # A start that was under way may have opened more since.
                 pass
         finally:
-            await self._conversation.close()
-            if snapshots := self._conversation.snapshots:
-                snapshots.close()
+            try:
+                await core.end_agent()
+            finally:
+                core.release()
+
+
+def only_turn(session: Session, prompt: Prompt, output: Any) -> Turn[Any]:
+    """A turn with whose block the session ends."""
+    return session._turn(prompt, output, session.close)
+
+
+async def run_only_turn(session: Session, prompt: Prompt, output: Any) -> Result[Any]:
+    try:
+        _check_someone_answers(session._core)
+        return await _finish(only_turn(session, prompt, output))
+    finally:
+        await session.close()
+
+
+async def _finish(turn: Turn[Any]) -> Result[Any]:
+    async with turn:
+        async for _ in turn:
+            pass
+    return turn.result
+
+
+def _check_someone_answers(core: SessionCore) -> None:
+    for options in (link.options for each in core.chain for link in each.links):
+        for name, value in (("permissions", unwrap(options.permissions)[1]), ("on_question", options.on_question)):
+            if value == "ask" and not options.on_event:
+                raise InvalidInput(
+                    f'Under `run`, nobody would see what {name}="ask" waits for. Use `stream` or `on_event`.'
+                )

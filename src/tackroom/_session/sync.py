@@ -12,7 +12,7 @@ from .._options import AgentChoice, Prompt, SessionOptions
 from . import api
 from .portal import Portal
 from .session import Session
-from .turn import Turn
+from .turn import Turn, has_ended, next_batch
 
 T = TypeVar("T")
 
@@ -31,7 +31,7 @@ class SyncTurn(Generic[OutputT_co]):
         return self._turn.result
 
     def cancel(self) -> None:
-        if not self._turn._exhausted:
+        if not has_ended(self._turn):
             self._portal.call(self._turn.cancel)
 
     def steer(self, text: str) -> None:
@@ -51,10 +51,7 @@ class SyncTurn(Generic[OutputT_co]):
 
     async def _fetch(self) -> bool:
         """Take all the events that are waiting, since each trip between threads is slow."""
-        async for event in self._turn:
-            self._batch.append(event)
-            if not self._turn._events:
-                break
+        await next_batch(self._turn, self._batch.append)
         return bool(self._batch)
 
 
@@ -70,6 +67,14 @@ class SyncSession:
     @property
     def id(self) -> str | None:
         return self._session.id
+
+    @property
+    def agent(self) -> str:
+        return self._session.agent
+
+    @property
+    def model(self) -> str | None:
+        return self._session.model
 
     @property
     def capabilities(self) -> Capabilities:
@@ -118,14 +123,14 @@ class SyncSession:
         for turn in list(self._turns):
             if turn._reader == threading.get_ident():
                 turn.cancel()
-            if turn._turn._exhausted:
+            if has_ended(turn._turn):
                 with contextlib.suppress(ValueError):  # Another thread was first.
                     self._turns.remove(turn)
 
 
 def session_sync(agent: AgentChoice, **options: Unpack[SessionOptions]) -> SyncSession:
     """`session` for code with no event loop of its own. It works in Jupyter too."""
-    return SyncSession(Session(agent, options))
+    return SyncSession(api.session(agent, **options))
 
 
 @overload

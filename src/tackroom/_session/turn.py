@@ -1,16 +1,12 @@
 """A turn, as its caller holds it."""
 
 import asyncio
-import inspect
 from collections.abc import Awaitable, Callable
-from typing import Any, Generic, Self
+from typing import Generic, Self
 
-from .._errors import InvalidInput, TackroomError
-from .._events import Done, Event, OutputT_co, Result
-from .conversation import Conversation
-from .feed import BACKLOG, Feed
-from .prompts import read_prompt
-from .work import Work
+from .._errors import InvalidInput
+from .._events import Event, OutputT_co, Result
+from .run import State, TurnRun
 
 
 class Turn(Generic[OutputT_co]):
@@ -20,95 +16,74 @@ class Turn(Generic[OutputT_co]):
     """
 
     def __init__(
-        self,
-        conversation: Conversation,
-        feed: Feed,
-        work: Work,
-        on_start: Callable[["Turn[Any]"], None],
-        on_leave: Callable[[], Awaitable[None]] | None = None,
+        self, run: TurnRun, start: Callable[[TurnRun], None], then: Callable[[], Awaitable[None]] | None = None
     ) -> None:
-        self._conversation, self._feed, self._work = conversation, feed, work
-        self._on_start, self._on_leave = on_start, on_leave
-        self._events = feed.events
-        self._on_event = conversation.link.options.on_event
-        self._task: asyncio.Task[Result[Any]] | None = None
-        self._reader: asyncio.Task[Any] | None = None
-        self._opener: asyncio.Task[Any] | None = None
-        self._exhausted = False
+        self._run, self._start, self._then = run, start, then
+        self._feed = run.feed
 
     @property
     def result(self) -> Result[OutputT_co]:
         """How the turn ended. This raises the turn's error if it failed."""
-        if self._task is None or not self._task.done():
+        if self._run.task is None or not self._run.task.done():
             raise InvalidInput("The turn has not ended. Read its events to the end, or leave its block first.")
-        return self._task.result()
+        return self._run.task.result()
 
     async def cancel(self) -> None:
         """Stop the turn, and wait until it has stopped. The session can then take another."""
-        self._work.cancel()
-        if self._task:
-            await asyncio.wait([self._task])
+        self._run.cancel()
+        if self._run.task:
+            await asyncio.wait([self._run.task])
 
     async def steer(self, text: str) -> None:
         """Add a message to the running turn."""
-        read_prompt(text, self._conversation.link.options.cwd)
-        if self._task:
-            await self._work.started.wait()
-        connection = self._conversation.connection
-        if connection:
-            connection.choice.require("steer")
-        driver = connection.driver if connection else None
-        if not (self._task and not self._task.done() and connection and driver and driver.turn.running):
-            raise InvalidInput("The turn is not running, so it cannot be steered. Send the text as a new turn.")
-        self._feed.lift_limit()
-        try:
-            await connection.wait_for(driver, driver.steer(text))
-            self._work.steered(text)
-        except TackroomError as error:
-            raise self._conversation.publishable(error) from error.__cause__
-        finally:
-            self._feed.limit = BACKLOG
+        await self._run.steer(text)
 
     async def __aenter__(self) -> Self:
-        if self._task:
-            raise InvalidInput("A turn runs once. Call `stream` again for another.")
-        self._opener = asyncio.current_task()
-        self._task = asyncio.create_task(self._work.run())
-        self._task.add_done_callback(self._ended)
-        self._on_start(self)
+        self._start(self._run)
         return self
 
     async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
         try:
             # When the session is closing too, there is no need to wait for the agent to agree.
-            if kind is None or self._on_leave is None:
+            if kind is None or self._then is None:
                 await self.cancel()
-            while kind is None and self._on_event and self._events:
+            while kind is None and self._feed.watched and self._feed.events:
                 await self.__anext__()
         finally:
-            if self._on_leave:
-                await self._on_leave()
+            if self._then:
+                await self._then()
 
     def __aiter__(self) -> Self:
-        if self._task is None:
+        if self._run.state is State.NEW:
             raise InvalidInput("Enter the turn first: `async with ... as turn`, then `async for event in turn`.")
-        self._reader = asyncio.current_task()
+        self._run.reader = asyncio.current_task()
         return self
 
     async def __anext__(self) -> Event:
-        events = self._events
+        feed = self._feed
+        events = feed.events
         while not events:
-            if self._exhausted:
+            if feed.ended:
                 self.result  # noqa: B018  (It raises the turn's error.)
                 raise StopAsyncIteration
-            await self._feed.wait()
+            await feed.wait()
         event = events.popleft()
-        if self._on_event is not None and inspect.isawaitable(pending := self._on_event(event)):
-            await pending
+        if feed.watched:
+            await feed.show(event)
         return event
 
-    def _ended(self, task: asyncio.Task[Result[Any]]) -> None:
-        if not task.cancelled() and task.exception() is None:
-            self._events.append(Done(task.result()))
-        self._exhausted = True
-        self._feed.wake()
+
+def has_ended(turn: Turn[object]) -> bool:
+    return turn._run.state is State.ENDED
+
+
+def has_unread(turn: Turn[object]) -> bool:
+    return bool(turn._feed.events)
+
+
+async def next_batch(turn: Turn[object], batch: Callable[[Event], None]) -> None:
+    """Wait for an event, and take with it all that are waiting."""
+    async for event in turn:
+        batch(event)
+        if not turn._feed.events:
+            return

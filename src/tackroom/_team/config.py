@@ -7,9 +7,10 @@ from typing import Annotated, Any, Literal, get_args
 from msgspec import Meta, Struct
 
 from .._config import files
-from .._config.settings import FOR_ALL, FOR_AN_AGENT, Check, _a, _listed
+from .._config.settings import FOR_ALL, FOR_AN_AGENT, Check, listed
 from .._errors import InvalidInput, suggestion
 from .._options import AcpAgent, AgentConfig, Endpoint
+from .._options.forms import Form
 
 Role = Literal["plan", "build", "review"]
 #: Who approves a task whose checks passed, on a team with no reviewer.
@@ -29,7 +30,7 @@ class Seat(Struct, frozen=True):
 
     @property
     def agent_names(self) -> str:
-        return ", ".join(agent if isinstance(agent, str) else agent.id for agent in self.agents)
+        return ", ".join(agent if isinstance(agent, str) else str(agent.id) for agent in self.agents)
 
 
 class Team(Struct, frozen=True):
@@ -49,28 +50,28 @@ class Team(Struct, frozen=True):
         return [seat for seat in self.members if seat.role == role]
 
 
-def _role(name: str) -> str:
+def _role(name: str, _: Path) -> str:
     if (role := name.strip().lower()) not in get_args(Role):
         raise InvalidInput(f"{name!r} is not a role. {suggestion(role, get_args(Role))}")
     return role
 
 
 _Text = Annotated[str, Meta(pattern=r"^[^\s\x00-][^\x00]*$")]
-_COUNT = _a(Annotated[int, Meta(ge=1, le=100)], "a whole number from 1 to 100")
-_SECONDS = _a(Annotated[float, Meta(ge=1, le=10**6)], "a number of seconds, from 1 to a million")
+_COUNT = Form(Annotated[int, Meta(ge=1, le=100)], "a whole number from 1 to 100")
+_SECONDS = Form(Annotated[float, Meta(ge=1, le=10**6)], "a number of seconds, from 1 to a million")
 _FOR_THE_TEAM: dict[str, Check] = {
-    "members": _a(dict[str, dict[str, Any]], "tables, such as [members.builder]"),
-    "checks": _a(_Text | list[_Text], 'a list of commands, such as ["pytest -q"]', _listed),
-    "branch": _a(_Text, "a branch's name in quotes"),
-    "remote": _a(_Text, "a git remote's name or URL in quotes"),
+    "members": Form(dict[str, dict[str, Any]], "tables, such as [members.builder]"),
+    "checks": Form(_Text | list[_Text], 'a list of commands, such as ["pytest -q"]', then=listed),
+    "branch": Form(_Text, "a branch's name in quotes"),
+    "remote": Form(_Text, "a git remote's name or URL in quotes"),
     **dict.fromkeys(["rounds", "attempts", "concurrency"], _COUNT),
     **dict.fromkeys(["check_timeout", "lease"], _SECONDS),
     **{budget: FOR_ALL[budget] for budget in ("token_budget", "cost_budget_usd")},
 }
 _Link = str | dict[str, Any]
 _FOR_A_MEMBER: dict[str, Check] = {
-    "role": _a(str, '"plan", "build" or "review"', _role),
-    "agent": _a(_Link | list[_Link], 'an id such as "claude", or a list of them'),
+    "role": Form(str, '"plan", "build" or "review"', then=_role),
+    "agent": Form(_Link | list[_Link], 'an id such as "claude", or a list of them'),
     "count": _COUNT,
     **FOR_AN_AGENT,
 }

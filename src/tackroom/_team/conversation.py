@@ -10,6 +10,7 @@ from typing import Any
 from .._errors import InvalidInput, SessionNotFound, TackroomError, Unsupported
 from .._events import Notice, PermissionRequest, Question, Result, ToolResult, Usage, UsageUpdate, to_json
 from .._permissions import Deny
+from .._session.api import session
 from .._session.session import Session
 from .._session.turn import Turn
 from ..board import Request
@@ -84,12 +85,12 @@ class Conversation:
             self.resume = None
             # InvalidInput: the session is of an agent that is no longer this member's.
             with contextlib.suppress(SessionNotFound, Unsupported, InvalidInput):
-                self._session = await Session(self._seat.agents, self._options | {"resume": resume})
+                self._session = await session(self._seat.agents, **self._options, resume=resume)
                 result = await self._turn(self._session, f"{prompts.RESUMED}\n\n{prompt}", output)
                 self.briefing = ""
                 return result
             await self.aclose()
-        self._session = self._session or await Session(self._seat.agents, self._options)
+        self._session = self._session or await session(self._seat.agents, **self._options)
         briefing, self.briefing = self.briefing, ""
         return await self._turn(self._session, prompt, output, briefing)
 

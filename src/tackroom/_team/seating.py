@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from .._errors import TackroomError
+from .._options import check_options
 from .._permissions import Rules
-from .._session.checking import check_options
-from .._session.choice import Auto, Choice, choose
+from .._session.api import session
+from .._session.chain import fit
 from .config import Seat, Team
 from .environment import HIDDEN
 
@@ -23,7 +24,7 @@ def session_options(seat: Seat, cwd: Path, ask: Callable[..., Awaitable[Any]]) -
 
 def all_can(seat: Seat, options: dict[str, Any], feature: str) -> bool:
     """Whether every agent that might take this member's turn has the feature."""
-    return all(choice.capabilities[feature] for link in choose(seat.agents, options) for choice in _choices(link))
+    return all(link.capabilities[feature] for each in session(seat.agents, **options).chain for link in fit(each).links)
 
 
 def check_members(team: Team, cwd: Path) -> None:
@@ -32,15 +33,11 @@ def check_members(team: Team, cwd: Path) -> None:
     async def nobody(_: object) -> bool:
         return False
 
-    budgets = {"token_budget": team.token_budget, "cost_budget_usd": team.cost_budget_usd}
+    budgets: dict[str, Any] = {"token_budget": team.token_budget, "cost_budget_usd": team.cost_budget_usd}
     for seat in team.members:
         try:
             check_options(seat.options)  # so that a malformed `env` is refused before we add to it
-            choose(seat.agents, session_options(seat, cwd, nobody) | {k: v for k, v in budgets.items() if v})
+            session(seat.agents, **session_options(seat, cwd, nobody) | {k: v for k, v in budgets.items() if v})
         except TackroomError as error:
             error.args = (f"[members.{seat.name}]: {error}",)
             raise
-
-
-def _choices(link: Choice | Auto) -> list[Choice]:
-    return link.candidates if isinstance(link, Auto) else [link]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from .._agents.status import Status
 from .._errors import NotInstalled
-from .._session.choice import capabilities
+from .._session.chain import capabilities
 
 #: A file at the repository's root, and the command that usually tests such a project.
 _CHECKS = {

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from .._events import Event, TextDelta, ThinkingDelta, ToolCall, ToolResult, ToolUpdate, Unknown, UsageUpdate, to_json
-from .._session.handoff import History, summary
+from .._transcript import Briefing, Prompted
 from ..board import TranscriptEntry
 from ..board._limits import MAX_TEXT, recorded
 
@@ -70,15 +70,15 @@ def _discard(entries: list[TranscriptEntry], text: str) -> None:
 
 def briefing(entries: Sequence[TranscriptEntry], changed_files: Sequence[str]) -> str:
     """The handoff that a failover chain would give, from what the board has kept."""
-    history, calls = History(), {}
+    history = Briefing()
     for entry in joined(entries):
         match entry.data:
             case {"type": "prompt", "text": text}:
-                history.add([text], [], "")
+                history.add(Prompted(text))
             case {"type": "text_delta", "text": text}:
-                history.add([], [], text)
-            case {"type": "tool_call", "id": call}:
-                calls[call] = msgspec.convert(entry.data, ToolCall)
-            case {"type": "tool_result", "id": call} if call in calls:
-                history.add([], [summary(calls[call], msgspec.convert(entry.data, ToolResult))], "")
-    return "".join(history.briefing(changed_files))
+                history.add(TextDelta(text, entry.data.get("parent_id")))
+            case {"type": "tool_call"}:
+                history.add(msgspec.convert(entry.data, ToolCall))
+            case {"type": "tool_result"}:
+                history.add(msgspec.convert(entry.data, ToolResult))
+    return history.text(changed_files)

@@ -25,15 +25,17 @@ Content = list[str | Image]
 _CUT = f"\n[The rest is cut: a result may have up to {LONGEST_TOOL_RESULT:,} characters.]"
 
 
-class Exchange(Protocol):
+class RunningTurn(Protocol):
     """What a tool call needs of the turn that it belongs to."""
 
-    running: bool
-    cancelling: bool
     finished: asyncio.Future[None]
     #: That of the turn's caller, in which its functions run.
     context: contextvars.Context
 
+    @property
+    def running(self) -> bool: ...
+    @property
+    def cancelling(self) -> bool: ...
     def emit(self, event: Event) -> None: ...
     def forbids(self, call: ToolCall) -> str | None: ...
     def owing(self) -> AbstractContextManager[None]: ...
@@ -45,7 +47,7 @@ class ToolServer:
     def __init__(
         self,
         functions: Sequence[Callable[..., Any]],
-        current: Callable[[], Exchange | None],
+        current: Callable[[], RunningTurn | None],
         metadata: Mapping[str, object],
     ) -> None:
         self._functions, self._current, self._metadata = functions, current, metadata

@@ -14,10 +14,9 @@ from pydantic_ai.models import Model
 from .._agents import registry
 from .._errors import InvalidInput, InvalidOutput, TackroomError, TurnTimeout
 from .._events import Usage
-from .._options import AcpAgent, AgentConfig, McpServer, Options
+from .._options import AcpAgent, AgentConfig, McpServer, Options, check_options
 from .._permissions import Rules, split_rule, unwrap
-from .._session.checking import check_options
-from .._session.choice import BY_AGENT, Auto, Choice, _split, choose
+from .._session.chain import Auto, Link, fit
 from .._session.pool import Pool
 from .._session.session import Session
 from .._workspace.copies import TrackedFiles, private_copy, private_folder
@@ -152,15 +151,20 @@ class Bots(contextlib.AsyncExitStack):
         return Denials(rules, cwd, files.root if isinstance(files, TrackedFiles) else cwd)
 
     async def _confined(self, link: object, given: Mapping[str, Any], deny: list[str]) -> tuple[AgentConfig, Denials]:
-        name, own = _split(link)
-        by_agent = own.pop(BY_AGENT, {})
+        name, own = registry.unpack(link)
+        offered = dict(map(registry.unpack, own.pop("candidates", None) or ()))
         # An agent is chosen in an empty folder, since the repository's own settings will not be in force.
-        neutral = _SAFE | {"cwd": await self._empty_folder()}
-        trial = {**given, **own, **neutral, BY_AGENT: {id: options | neutral for id, options in by_agent.items()}}
-        [choice] = choose(AgentConfig(name), trial)  # type: ignore[arg-type]
+        neutral: dict[str, Any] = _SAFE | {"cwd": await self._empty_folder()}
+        trial = {
+            **given,
+            **own,
+            **neutral,
+        }
+        candidates = [AgentConfig(id, **options | neutral) for id, options in offered.items()]
+        choice = fit(AgentConfig(name, **trial, candidates=candidates or None))
         if isinstance(choice, Auto):
             choice = await choice.pick()
-        can, its_own = choice.capabilities, by_agent.get(choice.spec.id, {})
+        can, its_own = choice.capabilities, offered.get(choice.spec.id, {})
         cwd = check_options({"cwd": {**given, **own, **its_own}.get("cwd")}).cwd
         deny = [*deny, *_deny_rules(own), *_deny_rules(its_own)]
         denials = await self._denials(deny, cwd)
@@ -186,7 +190,7 @@ class Bots(contextlib.AsyncExitStack):
         agent: Any = name if isinstance(name, AcpAgent) else choice.spec.id
         return AgentConfig(agent, **options), denials
 
-    async def _folder(self, choice: Choice, cwd: Path, denials: Denials) -> Path:
+    async def _folder(self, choice: Link, cwd: Path, denials: Denials) -> Path:
         """An agent's settings can run code. One that cannot be told to ignore them gets a copy that has none."""
         spec, switch = choice.spec, choice.capabilities.project_config
         if not switch and not spec.project_files:
@@ -232,7 +236,11 @@ def _deny_rules(options: Mapping[str, Any]) -> list[str]:
 
 def deny_rules_of(chain: Sequence[AgentConfig]) -> list[str]:
     """Those of every agent that the chain might start."""
-    tables = [table for _, own in map(_split, chain) for table in (own, *own.get(BY_AGENT, {}).values())]
+    tables = [
+        table
+        for _, own in map(registry.unpack, chain)
+        for table in (own, *(each.options for each in own.get("candidates") or ()))
+    ]
     return list(dict.fromkeys(rule for table in tables for rule in _deny_rules(table)))
 
 

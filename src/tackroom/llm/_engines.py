@@ -9,10 +9,9 @@ from pydantic_ai.models import Model, infer_model
 from pydantic_ai.providers import Provider, infer_provider, infer_provider_class
 
 from .._agents import registry
+from .._agents.registry import AUTO
 from .._errors import InvalidInput, NotAuthenticated, NotInstalled, Unsupported
-from .._options import AgentChoice, AgentConfig, Endpoint, SessionOptions
-from .._session.checking import check_options
-from .._session.choice import AUTO
+from .._options import AgentChoice, AgentConfig, Endpoint, SessionOptions, check_options
 from .._session.exchange import LONGEST_WAIT
 from ._model import AgentModel
 

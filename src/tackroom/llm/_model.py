@@ -12,11 +12,11 @@ from pydantic_ai.models import Model, ModelRequestParameters, StreamedResponse
 from pydantic_ai.profiles import ModelProfile
 from pydantic_ai.settings import ModelSettings
 
+from .._agents import registry
 from .._errors import InvalidInput
 from .._options import AgentChoice, SessionOptions
 from .._permissions import unwrap
-from .._session.choice import Auto
-from .._session.lending import lend
+from .._session.api import session as open_session
 from .._session.pool import Pool
 from .._session.session import Session
 from .._tools.output import WholeAnswer
@@ -61,15 +61,12 @@ class AgentModel(Model):
             raise InvalidInput(f"Give {', '.join(options)} to the {type(agent).__name__.lower()}, not to its model.")
         if options.get("resume"):
             raise InvalidInput("To go on from a session, open it with `resume` and pass that: AgentModel(session).")
-        if isinstance(agent, Session):
-            chain = agent._conversation.chain
-        elif isinstance(agent, Pool):
-            chain = Session(agent._agent, agent._options)._conversation.chain
-        else:
-            chain = Session(agent, options)._conversation.chain
-        if any(unwrap(link.options.permissions)[1] == "ask" and not link.options.on_event for link in chain):
-            raise InvalidInput('Nobody would see the requests of permissions="ask". Pass a function instead.')
-        names = [("auto" if isinstance(link, Auto) else link.spec.id, link.options.model) for link in chain]
+        self._chain = (agent if isinstance(agent, Session | Pool) else open_session(agent, **options)).chain
+        links = [registry.unpack(link) for link in self._chain]
+        for own in (given for _, given in links):
+            if unwrap(own.get("permissions") or "deny")[1] == "ask" and not own.get("on_event"):
+                raise InvalidInput('Nobody would see the requests of permissions="ask". Pass a function instead.')
+        names = [(id if isinstance(id, str) else id.id, own.get("model")) for id, own in links]
         self._name = ",".join(":".join(filter(None, name)) for name in names)
 
     @property
@@ -164,14 +161,13 @@ class AgentModel(Model):
             return await BoundSession.of(agent).turn(agent, messages, setup)
 
         async def new_session(tools: list[Tool], instructions: str) -> Session:
-            if not isinstance(agent, Pool):
-                session = Session(agent, self._options)
-            else:
-                instructions = "" if instructions == agent._options.get("instructions") else instructions
+            if isinstance(agent, Pool):
+                has_them = all(link.options.get("instructions") == instructions for link in self._chain)
+                instructions = "" if has_them else instructions
                 if not tools and not instructions:
                     return agent.session()
-                session = Session(agent._agent, agent._options)
-            await lend(session._conversation, tools, instructions=instructions)
+            session = open_session(self._chain)
+            await session.lend(tools, instructions=instructions)
             return session
 
         return await fresh_turn(new_session, messages, setup)

@@ -28,7 +28,7 @@ from .._events import (
     UsageUpdate,
 )
 from .._session.session import Session
-from .._session.turn import Turn
+from .._session.turn import Turn, has_unread
 from .._tools.output import WholeAnswer
 from ._transcript import Parts, tool_result
 
@@ -116,7 +116,7 @@ class TurnRelay:
         """The next response, which ends with the turn or with calls that are then `open_calls`."""
         turn, calls = self._turn, list[str]()
         assert turn is not None
-        while self.result is None and (not calls or self._answered or self._unread or turn._events):
+        while self.result is None and (not calls or self._answered or self._unread or has_unread(turn)):
             event = self._unread.popleft() if self._unread else await anext(turn)
             if self._is_served(event) and isinstance(event, ToolCall) and await self._is_denied(event, turn):
                 self._denied.add(event.id)
@@ -135,7 +135,7 @@ class TurnRelay:
 
     async def _is_denied(self, call: ToolCall, turn: Turn[Any]) -> bool:
         """The framework must not run such a call. A deny rule answers at once, so its result has arrived already."""
-        while turn._events:
+        while has_unread(turn):
             self._unread.append(await anext(turn))
         return any(
             isinstance(each, ToolResult) and (each.id, each.status) == (call.id, "denied") for each in self._unread

@@ -12,8 +12,7 @@ import pydantic
 
 from .._errors import InvalidInput, InvalidOutput, ModelError, TackroomError, TurnTimeout
 from .._events import Usage
-from .._options import SessionOptions
-from .._session.checking import check_options
+from .._options import SessionOptions, check_options
 from .._workspace.comparison import SAMPLE, is_text
 from .._workspace.copies import TrackedFiles
 from . import _diff

@@ -10,7 +10,6 @@ from pydantic_ai import messages as m
 from pydantic_ai.tools import ToolDefinition
 
 from .._errors import ToolError
-from .._session.lending import lend
 from .._session.session import Session
 from .._tools.tool import Tool
 from ._relay import TurnRelay, TurnSetup
@@ -69,7 +68,7 @@ class BoundSession:
             tools = _served(setup.tools, self._call)
             lent = [(tool.name, tool.description, tool.schema) for tool in self._lent]
             if any((tool.name, tool.description, tool.schema) not in lent for tool in tools):
-                await lend(session._conversation, tools, instead_of=self._lent)
+                await session.lend(tools)
                 self._lent = tools
             await relay.begin(prompt)
         except BaseException:

@@ -63,7 +63,7 @@ class Terminal:
                     try:
                         async for event in turn:
                             view.handle(event)
-                            if isinstance(event, PermissionRequest) and "reply" in event.__dict__:  # Under "ask".
+                            if isinstance(event, PermissionRequest) and event.pending:  # Under "ask".
                                 asking.append(asyncio.create_task(self._reply(event)))
                     finally:
                         asking += self._prompters  # A prompt must not outlive us: it restores the terminal's modes.

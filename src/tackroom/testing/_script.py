@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from typing import TypeAlias
 
-from .._session.work import GO_ON
+from .._session.run import GO_ON
 from ._dialects import DIALECTS
 from ._request import ModelRequest, Part, Text, Thought, ToolUse
 from ._steps import (

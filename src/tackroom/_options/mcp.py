@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from .._errors import InvalidInput, suggestion
-from .._options import TOOL_SERVER, McpServer
+from .values import TOOL_SERVER, McpServer
 
 LARGEST_FILE = 2**20
 _TYPES = ("stdio", "local", "http", "streamablehttp", "sse")
@@ -63,7 +63,7 @@ def read_servers(value: Any) -> dict[str, McpServer]:
 def _load(path: Path) -> Any:
     import json
 
-    from .._driver.homes import without_comments
+    from .._jsonc import without_comments
 
     try:
         if path.stat().st_size > LARGEST_FILE:
@@ -104,6 +104,8 @@ def _expand(file: Path, value: Any) -> Any:
 
 def _server(where: str, name: object, given: Any, file: Path | None) -> McpServer | None:
     """`None` for one that is switched off."""
+    if isinstance(given, McpServer):
+        return given
     if not isinstance(given, Mapping):
         raise InvalidInput(f"{where} must be a mapping with a `command` or a `url`.")
     if given.get("disabled") is True or given.get("enabled") is False:

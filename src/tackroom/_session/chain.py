@@ -1,106 +1,126 @@
 """From the caller's `agent` and options to the agents that can honour them, before any process starts."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from .._agents import registry
-from .._capabilities import Capabilities
+from .._capabilities import Capabilities, Capability
 from .._driver.spec import AgentSpec, Transport
 from .._errors import InvalidInput, NotAuthenticated, NotInstalled, TackroomError, Unsupported
-from .._options import AcpAgent, AgentChoice, AgentConfig, Options
+from .._options import OPTIONS, AcpAgent, AgentChoice, AgentConfig, Options, check_options
 from .._permissions import split_rule, unwrap
-from .checking import check_options
-
-AUTO = "auto"
-#: A private option that maps ids to options. The command gives "auto" the config file's `[agents.ID]` tables with it.
-BY_AGENT = "_by_agent"
-#: The options that need the feature of the same name whenever they are set.
-_NEEDS_FEATURE = (
-    *("model", "effort", "instructions", "endpoint", "tools", "mcp_servers", "subagents", "resume", "fork"),
-    *("token_budget", "cost_budget_usd", "recipe"),
-)
 
 
-class Choice(Struct, frozen=True):
+class Link(Struct, frozen=True):
+    """One agent of a chain, with options that it can honour."""
+
     spec: AgentSpec
     capabilities: Capabilities
     options: Options
 
-    def require(self, feature: str) -> None:
-        if not (capability := self.capabilities[feature]):
-            raise _unsupported(self.spec, {feature: capability.note})
+    @property
+    def id(self) -> str:
+        return self.spec.id
+
+    @property
+    def links(self) -> "list[Link]":
+        return [self]
+
+    def requiring(self, option: str, needs: Callable[[Capabilities], Capability]) -> "Link":
+        """Itself, if it has the capability."""
+        if not (capability := needs(self.capabilities)):
+            raise _unsupported(self.spec, {option: capability.note})
+        return self
 
 
 class Auto(Struct, frozen=True):
     """The agents that can honour the options. Which of them is ready takes a process to find out."""
 
-    candidates: list[Choice]
+    links: list[Link]
+
+    @property
+    def id(self) -> str:
+        return registry.AUTO
 
     @property
     def options(self) -> Options:
-        return self.candidates[0].options
+        return self.links[0].options
 
-    def require(self, feature: str) -> None:
-        if not (able := [choice for choice in self.candidates if choice.capabilities[feature]]):
-            self.candidates[0].require(feature)
-        self.candidates[:] = able
+    def requiring(self, option: str, needs: Callable[[Capabilities], Capability]) -> "Auto":
+        """Those of them that have the capability, which must be some."""
+        return Auto(
+            [link for link in self.links if needs(link.capabilities)] or [self.links[0].requiring(option, needs)]
+        )
 
-    async def pick(self) -> Choice:
+    async def pick(self) -> Link:
         from .._agents import status
 
-        found = [choice for choice in self.candidates if status.installed(choice.spec, choice.options)]
+        found = [link for link in self.links if status.installed(link.spec, link.options)]
         if len(found) == 1 or (found and found[0].options.endpoint):
             return found[0]  # There is no choice to make, or no login to need, so a probe would only cost time.
-        installed: list[tuple[Choice, status.Login]] = []
-        for choice in found:
+        installed: list[tuple[Link, status.Login]] = []
+        for link in found:
             try:
-                state = await status.login(choice.spec, choice.options)
+                state = await status.login(link.spec, link.options)
             except NotInstalled:
                 continue
             if state == "ready":
-                return choice
-            installed.append((choice, state))
-        for choice, state in installed:
+                return link
+            installed.append((link, state))
+        for link, state in installed:
             if state == "unknown":
-                return choice
+                return link
         if installed:
-            fixes = " or ".join(f"`{choice.spec.login}`" for choice, _ in installed)
+            fixes = " or ".join(f"`{link.spec.login}`" for link, _ in installed)
             raise NotAuthenticated(f"No installed agent is logged in. Run {fixes}.")
-        ids = ", ".join(choice.spec.id for choice in self.candidates)
+        ids = ", ".join(link.spec.id for link in self.links)
         raise NotInstalled(f"None of these agents is installed: {ids}. `tackroom doctor` shows how to get each.")
 
 
 def capabilities(agent: str | AgentConfig | AcpAgent, *, transport: str | None = None) -> Capabilities:
     """What the agent can do, on its default transport or the one named. It starts no process."""
-    name, options = _split(agent)
+    name, options = registry.unpack(agent)
     return _transport(registry.lookup(name), transport or options.get("transport")).capabilities
 
 
-def choose(agent: AgentChoice, given: Mapping[str, Any]) -> list[Choice | Auto]:
-    """The failover chain, which is usually one agent long."""
-    links = [_split(each) for each in (agent if isinstance(agent, list | tuple) else [agent])]
+def configs(agent: AgentChoice, given: Mapping[str, Any]) -> list[AgentConfig]:
+    """The failover chain, which is usually one agent long, with all of each agent's options."""
+    links = [registry.unpack(each) for each in (agent if isinstance(agent, list | tuple) else [agent])]
     if not links:
         raise InvalidInput("The list of agents is empty. Name at least one.")
     shared = dict(given)
     continued = {key: shared.pop(key) for key in ("resume", "fork") if shared.get(key) is not None}
     if continued:
         links = _owner_first(links, continued)
-    return [_choose(name, shared | own) for name, own in links]
+    return [AgentConfig(name, **shared | own) for name, own in links]
 
 
-def _split(agent: object) -> tuple[str | AcpAgent, dict[str, Any]]:
-    if isinstance(agent, AgentConfig):
-        name, options = _split(agent.id)
-        return name, options | dict(agent.options)
-    if isinstance(agent, AcpAgent):
-        return agent, {}
-    if not isinstance(agent, str):
-        raise InvalidInput(f'An agent is an id such as "claude", an AgentConfig or an AcpAgent, not {agent!r}.')
-    id, _, model = agent.strip().partition(":")
-    return id.lower() if id.lower() in (AUTO, *registry.BUILT_IN) else id, {"model": model} if model else {}
+def fit(config: AgentConfig) -> Link | Auto:
+    name, given = registry.unpack(config)
+    options = check_options(given)
+    if name != registry.AUTO:
+        if options.candidates:
+            raise InvalidInput('`candidates` are for "auto" to choose from. Name that as the agent.')
+        return _fit(registry.lookup(name), options)
+    if options.binary:
+        raise InvalidInput('`binary` is one agent\'s program. Name that agent in place of "auto".')
+    offered = [
+        (registry.lookup(id), check_options(given | own | {"candidates": None}))
+        for id, own in map(registry.unpack, options.candidates)
+    ]
+    links, refused = [], set()
+    for spec, own_options in offered or [(spec, options) for spec in registry.drivable()]:
+        try:
+            links.append(_fit(spec, own_options))
+        except Unsupported as error:
+            refused.update(error.options)
+    if not links:
+        names = sorted(refused)
+        raise Unsupported(f"No agent can honour all of: {', '.join(names)}. Leave some out.", options=names)
+    return Auto(links)
 
 
 def _owner_first(
@@ -111,31 +131,12 @@ def _owner_first(
     ids = [name.id if isinstance(name, AcpAgent) else name for name, _ in links]
     first = ids.index(owner) if colon and owner in ids else 0
     name, own = links[first]
-    if name == AUTO:
+    if name == registry.AUTO:
         if not colon:
             raise InvalidInput(f"The session id {owner!r} does not say which agent made it. Name the agent.")
-        name = owner
+        offered = dict(map(registry.unpack, own.pop("candidates", None) or ()))
+        name, own = owner, own | offered.get(owner, {}) | {"candidates": None}
     return [(name, continued | own), *links[:first], *links[first + 1 :]]
-
-
-def _choose(name: str | AcpAgent, given: dict[str, Any]) -> Choice | Auto:
-    by_agent = given.pop(BY_AGENT, {})
-    options = check_options(given | by_agent.get(name, {}))
-    if name != AUTO:
-        return _fit(registry.lookup(name), options)
-    if options.binary:
-        raise InvalidInput('`binary` is one agent\'s program. Name that agent in place of "auto".')
-    candidates, refused = [], set()
-    for spec in registry.drivable():
-        try:
-            own = check_options(given | by_agent[spec.id]) if spec.id in by_agent else options
-            candidates.append(_fit(spec, own))
-        except Unsupported as error:
-            refused.update(error.options)
-    if not candidates:
-        names = sorted(refused)
-        raise Unsupported(f"No agent can honour all of: {', '.join(names)}. Leave some out.", options=names)
-    return Auto(candidates)
 
 
 def _transport(spec: AgentSpec, name: str | None) -> Transport:
@@ -144,7 +145,7 @@ def _transport(spec: AgentSpec, name: str | None) -> Transport:
     return spec.transports[name or next(iter(spec.transports))]
 
 
-def _fit(spec: AgentSpec, options: Options) -> Choice:
+def _fit(spec: AgentSpec, options: Options) -> Link:
     transport = _transport(spec, options.transport)
     options = replace(options, resume=_own_id(spec, options.resume), fork=_own_id(spec, options.fork))
     refused = _refusals(transport.capabilities, options)
@@ -152,7 +153,7 @@ def _fit(spec: AgentSpec, options: Options) -> Choice:
         refused = {**transport.refuses(options), **refused}
     if refused:
         raise _unsupported(spec, refused)
-    return Choice(spec, transport.capabilities, options)
+    return Link(spec, transport.capabilities, options)
 
 
 def _own_id(spec: AgentSpec, session_id: str | None) -> str | None:
@@ -169,18 +170,20 @@ def _own_id(spec: AgentSpec, session_id: str | None) -> str | None:
 
 
 def _refusals(can: Capabilities, options: Options) -> dict[str, str]:
-    needs = {name: name for name in _NEEDS_FEATURE if getattr(options, name)}
-    layers, otherwise = unwrap(options.permissions)
-    if options.allowed_tools is not None:
-        needs["allowed_tools"] = "allowed_tools"
+    plain = Options(cwd=options.cwd)
+    needed = {
+        name: option.needs(can)
+        for name, option in OPTIONS.items()
+        if option.needs and getattr(options, name) != getattr(plain, name)
+    }
     if options.project_config is False:
-        needs["project_config"] = "project_config"
-    if options.on_question:
-        needs["on_question"] = "questions"
-    needs["permissions"] = "ask" if callable(otherwise) or (layers and not can.ask) else otherwise.replace("-", "_")
-    refused = {option: can[feature].note for option, feature in needs.items() if not can[feature]}
-    if refused.get("permissions") == "":  # The option's name alone would not say which of its values is the trouble.
-        refused["permissions"] = f"it has no {needs['permissions'].replace('_', '-')!r} policy"
+        needed["project_config"] = can.project_config
+    layers, otherwise = unwrap(options.permissions)
+    policy = "ask" if callable(otherwise) or (layers and not can.ask) else otherwise
+    presets = {"deny": can.deny, "read-only": can.read_only, "edit": can.edit, "allow": can.allow, "ask": can.ask}
+    refused = {name: capability.note for name, capability in needed.items() if not capability}
+    if not presets[policy]:  # The option's name alone would not say which of its values is the trouble.
+        refused["permissions"] = presets[policy].note or f"it has no {policy!r} policy"
 
     for rule in (rule for layer in layers for rule in layer.deny):
         kind, _ = split_rule(rule)

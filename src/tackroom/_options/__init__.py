@@ -1,0 +1,37 @@
+"""A session's options. `table` has one row for each, from which its check, flag, TOML key and the rest follow."""
+
+from . import checks
+from .table import (
+    OPTIONS,
+    AcpAgent,
+    AgentChoice,
+    AgentConfig,
+    Options,
+    SessionOptions,
+    at_launch,
+    check_options,
+    for_turn,
+)
+from .values import LONGEST_TOOL_RESULT, TOOL_SERVER, Answer, Endpoint, Image, McpServer, Prompt, StrPath, Subagent
+
+__all__ = [
+    "LONGEST_TOOL_RESULT",
+    "OPTIONS",
+    "TOOL_SERVER",
+    "AcpAgent",
+    "AgentChoice",
+    "AgentConfig",
+    "Answer",
+    "Endpoint",
+    "Image",
+    "McpServer",
+    "Options",
+    "Prompt",
+    "SessionOptions",
+    "StrPath",
+    "Subagent",
+    "at_launch",
+    "check_options",
+    "checks",
+    "for_turn",
+]

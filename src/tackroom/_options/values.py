@@ -1,0 +1,71 @@
+"""The values that options and prompts are made of."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TypeAlias
+
+from msgspec import Struct
+
+from .._errors import InvalidInput
+from .._events import ToolKind
+
+StrPath: TypeAlias = str | os.PathLike[str]
+Answer: TypeAlias = str | Sequence[str] | None
+
+#: The MCP server through which an agent reaches the caller's `tools`.
+TOOL_SERVER = "tackroom"
+#: The most characters of one of those tools' results that reach the model. Every agent passes this many on.
+LONGEST_TOOL_RESULT = 200_000
+
+
+class Endpoint(Struct, frozen=True):
+    """A model server to run the agent on. `url` is its root; a trailing `/v1` is accepted too."""
+
+    url: str
+    api_key: str | None = None
+
+    def __post_init__(self) -> None:
+        if not str(self.url).lower().startswith(("http://", "https://")):
+            raise InvalidInput("An endpoint's URL must start with http:// or https://.")
+
+    def __repr__(self) -> str:
+        return f"Endpoint({self.url!r}, api_key={'...' if self.api_key else None})"
+
+
+class Subagent(Struct, frozen=True):
+    """A helper that the agent may hand work to. `description` tells it when, and `prompt` briefs the helper."""
+
+    description: str
+    prompt: str
+    allowed_tools: Sequence[ToolKind] | None = None
+    model: str | None = None
+
+
+class Image(Struct, frozen=True):
+    """A picture for a prompt. The `Path` of a PNG, JPEG, GIF or WebP file does as well."""
+
+    data: bytes
+    media_type: str = "image/png"
+
+    def __repr__(self) -> str:
+        return f"Image({len(self.data)} bytes, {self.media_type!r})"
+
+
+Prompt: TypeAlias = str | Sequence[str | Path | Image]
+
+
+class McpServer(Struct, frozen=True):
+    """One MCP server: a `command` to start, or a `url` that speaks streamable HTTP, or else `sse`.
+
+    `timeout` is the seconds that one call may take. The policy refuses calls of the `disabled_tools`.
+    """
+
+    command: str | None = None
+    args: list[str] = []
+    env: dict[str, str] = {}
+    url: str | None = None
+    headers: dict[str, str] = {}
+    sse: bool = False
+    timeout: float | None = None
+    disabled_tools: list[str] = []

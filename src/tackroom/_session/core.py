@@ -1,0 +1,173 @@
+"""What outlasts a turn: the chain and which of its agents has the conversation, what was said, and what was spent."""
+
+import asyncio
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from .._capabilities import Capabilities, Capability
+from .._driver.driver import CLOSED
+from .._driver.recording import Recording
+from .._errors import AgentExited, BudgetExceeded, InvalidInput, TackroomError
+from .._events import Handoff, Usage
+from .._options import AgentChoice, Options
+from .._process.secrets import Secrets
+from .._transcript import Briefing
+from .._workspace.snapshots import Snapshots
+from .chain import Auto, Link, configs, fit
+from .connection import Connection
+from .handoff import fails_over, final_error
+
+
+class SessionCore:
+    """The state behind a `Session`, which its turns and its pool share."""
+
+    def __init__(self, agent: AgentChoice, options: Mapping[str, Any]) -> None:
+        self.configs = configs(agent, options)
+        self.chain = [fit(config) for config in self.configs]
+        self.connection: Connection | None = None
+        self.briefing = Briefing()
+        #: Whether the current agent has yet to be given that.
+        self.needs_briefing = False
+        #: Handoffs that the next turn should report.
+        self.handoffs: list[Handoff] = []
+        #: Held by the running turn.
+        self.lock = asyncio.Lock()
+        self.closed = False
+        self.on_closed: Callable[[], object] = lambda: None
+        self._position = 0
+        self._tokens, self._cost = 0, 0.0
+        self._lent: tuple[Sequence[Callable[..., Any]], str] = (), ""
+        self._secrets = Secrets()
+        self._recordings: dict[Path, Recording] = {}
+        self._snapshots: dict[Path, Snapshots] = {}
+
+    @property
+    def link(self) -> Link | Auto:
+        return self.chain[self._position]
+
+    def require(self, option: str, needs: Callable[[Capabilities], Capability]) -> None:
+        """Every agent that might take a turn must have this capability. "auto" passes over those without."""
+        self.chain = [link.requiring(option, needs) for link in self.chain]
+
+    def snapshots(self, cwd: Path) -> Snapshots:
+        """They are kept from turn to turn, so that a large file is read only once."""
+        return self._snapshots.setdefault(cwd, Snapshots(cwd))
+
+    def adopt(self, other: "SessionCore") -> None:
+        """Take the options of a session that was never started, and that differ only in what belongs to a turn."""
+        self.configs = other.configs
+        self.chain = [
+            wanted if isinstance(own, Auto) else _narrowed(wanted, own)
+            for own, wanted in zip(self.chain, other.chain, strict=True)
+        ]
+        if self.connection and isinstance(link := self.link, Link):
+            self.connection.link = link
+
+    async def lend(self, tools: Sequence[Callable[..., Any]], instructions: str) -> None:
+        """Agents fix these at their start, so one that is running is ended, and resumed at the next turn."""
+        earlier_tools, earlier_text = self._lent
+
+        def extended(link: Link) -> Link:
+            own = [each for each in link.options.tools if not any(each is lent for lent in earlier_tools)]
+            text = (
+                (link.options.instructions or "").removesuffix(earlier_text).removesuffix("\n\n" * bool(earlier_text))
+            )
+            joined = "\n\n".join(filter(None, [text, instructions]))
+            return replace(link, options=replace(link.options, tools=(*own, *tools), instructions=joined or None))
+
+        async with self.lock:
+            if tools:
+                self.require("tools", lambda can: can.tools)
+            if instructions:
+                self.require("instructions", lambda can: can.instructions)
+            chain = [
+                Auto([*map(extended, each.links)]) if isinstance(each, Auto) else extended(each) for each in self.chain
+            ]
+            if self.connection:
+                await self.connection.relaunch(chain[self._position].links[0])
+            self.chain, self._lent = chain, (tuple(tools), instructions)
+
+    def spend(self, usage: Usage) -> None:
+        self._tokens, self._cost = self._spent_with(usage)
+
+    def over_budget(self, options: Options, running: Usage | None = None) -> BudgetExceeded | None:
+        """A running turn may use a budget up exactly. A new one needs some of it left."""
+        tokens, cost = self._spent_with(running or Usage())
+        for option, spent, limit, shown in (
+            ("token_budget", tokens, options.token_budget, "{:,} tokens"),
+            ("cost_budget_usd", cost, options.cost_budget_usd, "${:.4f}"),
+        ):
+            if limit is not None and (spent > limit or (running is None and spent == limit)):
+                return BudgetExceeded(
+                    f"The session has used {shown.format(spent)} of {shown.format(limit)}. "
+                    f"Resume it with a higher `{option}` to go on."
+                )
+        return None
+
+    async def connect(self, errors: list[TackroomError], used: Usage = Usage.ZERO) -> Connection:
+        """The first agent, from the current one on, that starts. `errors` has one entry for each that has failed."""
+        while not self.closed:
+            try:
+                if self.connection is None:
+                    self.connection = await self._connection()
+                if not self.closed:
+                    await self.connection.ready()
+                    return self.connection
+            except TackroomError as error:
+                if not self.closed:
+                    await self.move_on(error, errors, used)
+        raise InvalidInput(CLOSED)
+
+    async def move_on(self, error: TackroomError, errors: list[TackroomError], used: Usage) -> None:
+        """Make the next agent the current one, or raise if this error or the chain's end rules that out."""
+        errors.append(self.publishable(error))
+        if self.closed or not fails_over(error) or len(errors) >= len(self.chain):
+            raise final_error(errors)
+        if self.connection:
+            await self.connection.close()
+        leaving, self.connection = self.link.id, None
+        self._position = (self._position + 1) % len(self.chain)
+        self.needs_briefing = True
+        self.handoffs.append(Handoff(leaving, self.link.id, str(error), used))
+
+    def publishable(self, error: TackroomError) -> TackroomError:
+        """Every error passes through here on its way to the caller."""
+        error.agent = error.agent or self.link.id
+        error.args = (self._secrets.mask(str(error)),)
+        if isinstance(error, AgentExited):
+            error.stderr = self._secrets.mask(error.stderr)
+        cause = error.__cause__ or error.__context__
+        if cause and self._secrets.mask(repr(cause)) != repr(cause):
+            error.__cause__ = error.__context__ = None
+        return error
+
+    async def end_agent(self) -> None:
+        self.closed = True
+        if self.connection:
+            await self.connection.close()
+
+    def release(self) -> None:
+        """Let go of the files, once no turn can use them."""
+        for recording in self._recordings.values():
+            recording.close()
+        for snapshots in self._snapshots.values():
+            snapshots.close()
+        self.on_closed()
+
+    def _spent_with(self, usage: Usage) -> tuple[int, float]:
+        return self._tokens + (usage.input_tokens or 0) + (usage.output_tokens or 0), self._cost + (usage.cost_usd or 0)
+
+    async def _connection(self) -> Connection:
+        picked = await self.link.pick() if isinstance(self.link, Auto) else self.link
+        link = self.chain[self._position] = _narrowed(self.link, picked)  # A pool may have handed us out meanwhile.
+        path = link.options.record
+        if path and path not in self._recordings:
+            self._recordings[path] = Recording(path, self._secrets)
+        return Connection(link, self._secrets, self._recordings[path] if path else None)
+
+
+def _narrowed(offered: Link | Auto, picked: Link) -> Link:
+    return next(link for link in offered.links if link.id == picked.id)
