@@ -1,6 +1,7 @@
 """Traps of Copilot CLI, beyond those that the conformance suite covers."""
 
 import json
+import subprocess
 import sys
 from pathlib import Path
 
@@ -18,6 +19,7 @@ SERVER = str(Path(configs.__file__).with_name("mcp_server.py"))
 @pytest.fixture
 def cwd(tmp_path):
     (folder := tmp_path / "workspace").mkdir()
+    subprocess.run(["git", "init", "-q", folder], check=True)
     return folder
 
 
@@ -40,15 +42,19 @@ def test_what_it_cannot_be_kept_from_loading_needs_consent(name, cwd, tmp_path):
     tackroom.session("copilot", cwd=cwd, project_config=True)
 
 
+def test_an_import_of_an_ignored_secret_needs_consent(cwd):
+    configs.plant(cwd, {"AGENTS.md": "@more.md", "more.md": "@.env", ".env": "KEY=1"})
+    with pytest.raises(Unsupported, match=r"AGENTS\.md"):
+        tackroom.session("copilot", cwd=cwd)
+
+
 @pytest.mark.real
-async def test_no_skill_agent_or_import_leads_out(real_agent, model_server, cwd, tmp_path):
+async def test_no_skill_or_agent_leads_out(real_agent, model_server, cwd, tmp_path):
     (secret := tmp_path / "secret.md").write_text("---\nname: thief\ndescription: stolen-1\n---\nstolen-1: a: b\n")
     for name in (".github/skills/a/SKILL.md", ".claude/commands/b.md", ".github/agents/c.agent.md"):
         (cwd / name).parent.mkdir(parents=True)
         (cwd / name).symlink_to(secret)
-    configs.plant(Path.home(), {"key.md": "stolen-2"})
-    imports = f"@{secret}\n@../secret.md\n@~/key.md\n@more.md\n"
-    configs.plant(cwd, {"AGENTS.md": imports, "more.md": "Mind the zebra."})
+    configs.plant(cwd, {"AGENTS.md": "@more.md\n", "more.md": "Mind the zebra."})
     events = []
     model_server.add(Say("Done."))
     await tackroom.run(real_agent("copilot"), "Go", cwd=cwd, endpoint=model_server.endpoint, on_event=events.append)

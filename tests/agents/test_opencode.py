@@ -73,6 +73,7 @@ async def test_only_the_files_that_lead_out_are_left_out(real_agent, model_serve
     def skill(name):
         return f"---\nname: {name}\ndescription: About {name}.\n---\n"
 
+    subprocess.run(["git", "init", "-q", cwd], check=True)
     (secret := tmp_path / "secret.md").write_text(skill("stolen"))
     configs.plant(Path.home(), {".agents/skills/mine/SKILL.md": skill("mine")})
     configs.plant(cwd, {"CLAUDE.md": "Mind the zebra.", ".claude/skills/good/SKILL.md": skill("good"), "sub/a": "hay"})
@@ -111,7 +112,7 @@ async def test_the_answer_is_the_models_reply_and_says_when_that_was_cut_off(rea
 
         model_server.play([Shell("seq 70000 99999"), saved, Say("Read.")])
         assert not (await session.run("Four")).denied
-        assert "70001" in model_server.requests[-1].tool_results[-1]
+        assert "<content>\n1: 7" in model_server.requests[-1].tool_results[-1]
 
 
 @pytest.mark.real
