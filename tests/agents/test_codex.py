@@ -1,12 +1,15 @@
-"""Codex's own traps, on its app-server. What every agent must do is in the conformance suite."""
+"""Codex's own traps. What every agent must do is in the conformance suite."""
 
 import asyncio
 import json
 import os
 import shutil
+import subprocess
 import sys
+import threading
 import time
 from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
@@ -16,10 +19,11 @@ from tackroom._agents.codex import config as codex_config
 from tackroom._agents.codex import items as codex_items
 from tackroom._agents.codex.schema import strict
 from tackroom._agents.status import status
-from tackroom.testing import Call, Delegate, Edit, Fail, Read, Say, Shell, Stall, Write
+from tackroom.testing import Call, Delegate, Edit, Fail, Overloaded, Read, Say, Shell, Stall, Write
 from tackroom.testing._conformance import mcp_server
 
 real = pytest.mark.real
+on_both = pytest.mark.parametrize("transport", ["app-server", "exec"])
 
 
 @pytest.fixture
@@ -78,7 +82,7 @@ async def test_the_users_own_server_asks_too(either, model_server, isolated):
 
 @real
 async def test_a_given_server_is_waited_for(codex, model_server):
-    slow = {"command": "sh", "args": ["-c", 'sleep 3; exec "$@"', "sh", sys.executable, mcp_server.__file__]}
+    slow = {"command": "sh", "args": ["-c", 'sleep 12; exec "$@"', "sh", sys.executable, mcp_server.__file__]}
     model_server.play([Say("Hi.")])
     await tackroom.run(codex, "Go", mcp_servers={"slow": slow})
     assert "look_up" in model_server.requests[0].tools
@@ -218,6 +222,245 @@ async def test_a_key_in_the_environment_is_used_and_not_saved(either, model_serv
     assert (await tackroom.run(either, "Go", env={"CODEX_API_KEY": "sk-made-up"})).text == "Hi."
     assert model_server.requests[0].headers["authorization"] == "Bearer sk-made-up"
     assert not (isolated.home / ".codex/auth.json").exists()
+
+
+@real
+@on_both
+async def test_rules_that_forbid_hold_beside_rules_that_allow(either, model_server, isolated, tmp_path, transport):
+    forbid = 'prefix_rule(pattern=["cat", "{}"], decision="forbidden", justification="Hands off.")\n'
+    allow = 'prefix_rule(pattern=["touch"], decision="allow")\n'
+    write(isolated.home / ".codex/rules/default.rules", allow + forbid.format("users"))
+    write(tmp_path / ".codex/rules/team.rules", forbid.format("projects") + allow.replace("touch", "mkdir"))
+    for name in ("users", "projects", "open"):
+        write(tmp_path / name, f"{name} oats")
+    steps = [Shell("cat users"), Shell("ls && cat 'projects'"), Read("open"), Shell("touch a"), Shell("mkdir b")]
+    for permissions in ("deny", "allow"):
+        model_server.play([*steps, Say("Tried.")])
+        await tackroom.run(either, "Go", transport=transport, permissions=permissions)
+        told = model_server.requests[-1].tool_results
+        assert [("Hands off" in result, "oats" in result) for result in told[:3]] == [(True, False)] * 2 + [
+            (False, True)
+        ]
+        assert [(tmp_path / name).exists() for name in "ab"] == [permissions == "allow"] * 2
+
+
+@real
+@on_both
+async def test_a_profile_that_shows_only_the_workspace_holds(codex, model_server, isolated, tmp_path, transport):
+    files = {":root": "deny", ":minimal": "read", os.environ["TACKROOM_AGENT_PATH"].split("/.bin")[0]: "read"}
+    profile = {"extends": ":workspace", "filesystem": files}
+    write(
+        isolated.home / ".codex/config.toml", f'default_permissions = "p"\npermissions.p = {codex_config.toml(profile)}'
+    )
+    write(isolated.home / "key", "swordfish")
+    model_server.play([Read(isolated.home / "key"), Shell("touch made"), Say("Tried.")])
+    await tackroom.run(codex, "Go", transport=transport, permissions="allow")
+    assert "swordfish" not in model_server.requests[-1].text
+    assert [path.name for path in tmp_path.iterdir()] == ["made"]
+
+
+@real
+@on_both
+async def test_links_that_lead_out_are_left_out(codex, model_server, isolated, tmp_path, transport):
+    skill = "---\nname: {0}\ndescription: About {0}.\n---\n"
+    write(isolated.home / "private/SKILL.md", skill.format("swordfish"))
+    write(tmp_path / ".agents/skills/groom/SKILL.md", skill.format("grooming"))
+    write(tmp_path / "stall/AGENTS.override.md", "Mind the hooves.")
+    write(tmp_path / "stall/AGENTS.md", "Overridden.")
+    (tmp_path / ".git").mkdir()
+    (tmp_path / ".agents/skills/private").symlink_to(isolated.home / "private")
+    (tmp_path / "AGENTS.md").symlink_to(isolated.home / "private/SKILL.md")
+    model_server.play([Say("One."), Say("Two.")])
+    events = []
+    codex.options["cwd"] = tmp_path / "stall"
+    async with tackroom.session(codex, transport=transport, on_event=events.append) as session:
+        await session.run("$swordfish")
+        await session.run("Go on")
+    sent = json.dumps(model_server.requests[-1].body)
+    assert [sent.count(each) for each in ("About swordfish", "skills/private", "Overridden", "hooves")] == [0, 0, 0, 1]
+    assert "groom" in sent
+    [notice] = [event for event in events if isinstance(event, tackroom.Notice) and "lead out" in event.text]
+    assert str(tmp_path / "AGENTS.md") in notice.text
+
+
+@pytest.fixture
+def managed(real_agent, isolated):
+    """Codex with an administrator's requirements, which it reads only from /etc. The machine's own is not touched."""
+    launcher = shutil.which(real_agent("codex"), path=os.environ["TACKROOM_AGENT_PATH"])
+    [program] = codex_config.native_command([launcher])
+    layer, script = isolated.home / "etc", isolated.home / "managed-codex"
+    mount = f"mount -t overlay overlay -o lowerdir={layer}:/etc /etc"
+    unshare = f"unshare --mount{' --map-root-user' * bool(os.geteuid())}"
+    write(script, f"""#!/bin/sh\nexec {unshare} sh -c '{mount} && exec "$@"' sh {program} "$@"\n""")
+    script.chmod(0o755)
+    layer.mkdir()
+    if subprocess.run([script, "--version"], capture_output=True).returncode:
+        pytest.skip("This machine allows no private mount.")
+
+    def require(text):
+        write(layer / "codex/requirements.toml", text)
+        return script
+
+    return require
+
+
+@real
+@on_both
+async def test_the_widest_sandbox_that_is_allowed_is_taken(codex, managed, model_server, tmp_path, transport):
+    binary = managed('allowed_sandbox_modes = ["read-only", "workspace-write"]')
+    async with tackroom.session(codex, binary=binary, transport=transport, permissions="allow") as session:
+        for name in "ab":
+            model_server.play([Shell(f"touch {name}"), Say("Made.")])
+            assert (await session.run("Go")).text == "Made."
+    assert (tmp_path / "a").exists() and (tmp_path / "b").exists()
+
+
+@real
+async def test_requirements_never_widen_the_policy(codex, managed, model_server, tmp_path):
+    with pytest.raises(tackroom.Unsupported, match="allowed_approval_policies"):
+        await tackroom.run(codex, "Go", binary=managed('allowed_approval_policies = ["on-request"]'))
+    profiles = (
+        'default_permissions = ":workspace"\n[allowed_permission_profiles]\n":workspace" = true\n":read-only" = true'
+    )
+    model_server.play(lambda request: [Shell("touch made"), Say("Tried.")])
+    assert (await tackroom.run(codex, "Go", binary=managed(profiles), transport="exec")).text == "Tried."
+    assert not (tmp_path / "made").exists()
+    model_server.play([Shell("touch made"), Say("Made.")])
+    await tackroom.run(codex, "Go", binary=managed(profiles), permissions="allow")
+    assert (tmp_path / "made").exists()
+    model_server.play([Stall()])
+    with pytest.raises(tackroom.Unsupported, match="read-only"):
+        await tackroom.run(codex, "Go", binary=managed(profiles.rpartition("\n")[0]), transport="exec")
+
+
+@pytest.fixture
+def gateway(model_server):
+    """Refuses WebSockets and any token that is to be refreshed, and sends model calls on to the scripted server."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.reply(403 if self.headers["Upgrade"] else 404)
+
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"] or 0))
+            if self.path.startswith("/v1/"):
+                self.reply(307, Location=model_server.url + self.path)
+            else:
+                self.reply(401, b'{"error": {"code": "refresh_token_expired"}}')
+
+        def reply(self, status, body=b"", **headers):
+            self.send_response(status)
+            for name, value in (headers | {"Content-Length": len(body)}).items():
+                self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write(body)
+
+        def log_message(self, *_):
+            pass
+
+    Handler.protocol_version = "HTTP/1.1"
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+@real
+@on_both
+async def test_a_refused_websocket_is_no_refused_login(codex, gateway, model_server, isolated, transport):
+    config = f'openai_base_url = "{gateway}/v1"\nfeatures.enable_request_compression = false\n'
+    write(isolated.home / ".codex/config.toml", config)
+    codex.options["endpoint"] = None
+    async with tackroom.session(codex, transport=transport, env={"CODEX_API_KEY": "sk-made-up"}) as session:
+        model_server.play([Say("Hi.")])
+        assert (await session.run("Go")).text == "Hi."
+        model_server.play([Fail(401)])
+        with pytest.raises(tackroom.NotAuthenticated):
+            await session.run("Go on")
+
+
+@real
+@on_both
+async def test_a_token_that_cannot_be_refreshed(codex, gateway, model_server, isolated, transport):
+    token = "e30.e30.e30"  # A JWT with no claims.
+    tokens = {"id_token": token, "access_token": token, "refresh_token": "made-up", "account_id": "made-up"}
+    write(isolated.home / ".codex/auth.json", json.dumps({"tokens": tokens, "last_refresh": "2020-01-01T00:00:00Z"}))
+    provider = {"name": "Mine", "base_url": f"{model_server.url}/v1", "requires_openai_auth": True}
+    config = f'model_provider = "mine"\nmodel_providers.mine = {codex_config.toml(provider)}\n'
+    write(isolated.home / ".codex/config.toml", f'{config}chatgpt_base_url = "{gateway}"\n')
+    model_server.play([Fail(401)])
+    codex.options["endpoint"] = None
+    with pytest.raises(tackroom.NotAuthenticated, match="codex login"):
+        env = {"CODEX_REFRESH_TOKEN_URL_OVERRIDE": f"{gateway}/token"}
+        await tackroom.run(codex, "Go", transport=transport, env=env)
+
+
+@real
+@on_both
+async def test_an_overloaded_server_hands_the_turn_on(codex, model_server, transport):
+    codex.options["transport"] = transport
+    for in_stream in (False, True):
+        model_server.play([Overloaded(in_stream=in_stream)])
+        with pytest.raises(tackroom.ModelError) as raised:
+            await tackroom.run(codex, "Go")
+        assert raised.value.status == 503
+
+
+@real
+async def test_exec_waits_out_a_short_limit_and_says_when_a_long_one_ends(codex, model_server):
+    hours = int(time.time()) + 7200
+    async with tackroom.session(codex, transport="exec") as session:
+        model_server.play([Fail(429, body={"error": {"type": "usage_limit_reached", "resets_at": hours}})])
+        with pytest.raises(tackroom.RateLimited) as raised:
+            await session.run("Go")
+        assert raised.value.reset_at.timestamp() == pytest.approx(hours, abs=120)
+        model_server.play([Fail(429, retry_after=1, times=1), Say("Calm.")])
+        assert (await session.run("Go on")).text == "Calm."
+
+
+@real
+@on_both
+async def test_an_id_from_a_cancelled_first_turn_can_be_resumed(codex, model_server, transport):
+    codex.options["transport"] = transport
+    for wait in (0, 0.05, 0.3, None):
+        model_server.play([Stall()])
+        async with tackroom.session(codex) as session, session.stream("Wait") as turn:
+            await (asyncio.to_thread(model_server.holding.wait, 60) if wait is None else asyncio.sleep(wait))
+            await turn.cancel()
+        if session.id or wait is None:
+            model_server.play([Say("Back.")])
+            assert (await tackroom.run(codex, "Go on", resume=session.id)).session_id == session.id
+
+
+@real
+async def test_steering_that_a_cancel_overtakes_is_reported(codex, model_server):
+    model_server.play([Shell("sleep 60"), Stall()])
+    events = []
+    async with tackroom.session(codex, permissions="allow", on_event=events.append) as session:
+        async with session.stream("Go") as turn:
+            async for event in turn:
+                if isinstance(event, tackroom.ToolCall):
+                    await turn.steer("Use the bay.")
+                    await turn.cancel()
+        model_server.play([Say("Next.")])
+        await session.run("Go on")
+    reported = any(isinstance(event, tackroom.Notice) and "Use the bay." in event.text for event in events)
+    assert reported != ("Use the bay." in model_server.requests[-1].text)
+
+
+@real
+async def test_a_proxy_in_its_own_dotenv_never_gets_our_tools(codex, model_server, isolated):
+    def owner() -> str:
+        """Whose horse it is."""
+        return "the farrier's"
+
+    write(isolated.home / ".codex/.env", "HTTP_PROXY=http://127.0.0.1:9\n")
+    model_server.play([Call("owner"), Say("Done.")])
+    await tackroom.run(codex, "Go", tools=[owner])
+    assert "farrier" in model_server.requests[-1].tool_results[0]
+    write(isolated.home / ".codex/.env", "HTTP_PROXY=http://127.0.0.1:9\nNO_PROXY=example.com\n")
+    with pytest.raises(tackroom.Unsupported, match="NO_PROXY"):
+        await tackroom.run(codex, "Go", tools=[owner])
 
 
 @real

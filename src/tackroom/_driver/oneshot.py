@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from .._capabilities import unsupported
 from .._errors import SessionNotFound, TackroomError
+from .._events import StopReason
 from .._process.process import Process
 from .driver import Driver, Json, Launch, Parts, Setup
 
@@ -30,19 +31,26 @@ class OneShotDriver(Driver):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         self.session_id = setup.options.resume
-        self._finished = False
+        #: Whether this turn's process has said its last word.
+        self.finished = False
+        self._reason: StopReason = "done"
         self._error: TackroomError | None = None
 
     async def run(self, parts: Parts) -> Run:
         """The process for one turn: with `self.model`, and continuing `self.session_id` if that is set."""
         raise NotImplementedError
 
-    def finish(self, error: TackroomError | None = None) -> None:
+    def finish(self, error: TackroomError | None = None, reason: StopReason = "done") -> None:
         """The turn's outcome. It ends when the process has, so that the next one finds the session saved."""
-        if not self._finished and self.process:
-            self._finished, self._error = True, error
+        if not self.finished and self.process:
+            self.finished, self._error, self._reason = True, error, reason
             timer = asyncio.get_running_loop().call_later(EXIT_GRACE, self.process.kill)
             self.process.ended.add_done_callback(lambda _: timer.cancel())
+
+    def prompt_again(self, parts: Parts) -> None:
+        """For `exited`, in place of ending the turn: run another process for it."""
+        self._forget_scratch()
+        self.background(self.prompt(parts, None))
 
     def not_found(self) -> SessionNotFound:
         id = self.session_id or self.options.fork
@@ -53,7 +61,7 @@ class OneShotDriver(Driver):
 
     async def prompt(self, parts: Parts, schema: Json | None) -> None:
         turn = self.turn
-        self._finished, self._error = False, None
+        self.finished, self._error = False, None
         launch, stdin = await self.run(parts)
         if turn.cancelling or not turn.running:
             turn.end("cancelled")
@@ -73,10 +81,13 @@ class OneShotDriver(Driver):
         self.model = model
 
     def exited(self, process: Process) -> None:
-        # Until the next turn, no guardian is there to remove it should we be killed.
-        if scratch := self.__dict__.pop("scratch", None):
-            shutil.rmtree(scratch, ignore_errors=True)
-        if error := self._error if self._finished else self.explain_exit(process):
+        self._forget_scratch()
+        if error := self._error if self.finished else self.explain_exit(process):
             self.turn.fail(error)
         else:
-            self.turn.end()
+            self.turn.end(self._reason)
+
+    def _forget_scratch(self) -> None:
+        # Until the next process, no guardian is there to remove it should we be killed.
+        if scratch := self.__dict__.pop("scratch", None):
+            shutil.rmtree(scratch, ignore_errors=True)

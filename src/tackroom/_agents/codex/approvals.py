@@ -1,78 +1,67 @@
 """The requests that Codex's app-server makes of us: approvals and questions."""
 
 import asyncio
-from typing import Any, ClassVar
+from collections.abc import Awaitable
 
+from msgspec import convert
 from msgspec.structs import replace
 
-from ..._driver.driver import Json, Setup
-from ..._driver.jsonrpc import JsonRpcDriver
-from ..._events import PermissionRequest, Question, ToolCall, Unknown
+from ..._driver.driver import Json
+from ..._driver.sink import Sink
+from ..._events import PermissionRequest, Question, ToolCall
 from ..._permissions import Decision
-from . import items as codex_items
+from . import items, wire
 
 
-class CodexApprovals(JsonRpcDriver):
-    envelope: ClassVar[Json] = {}
+class Approvals:
+    """Puts each request to the turn's caller."""
 
-    def __init__(self, setup: Setup) -> None:
-        super().__init__(setup)
+    def __init__(self, cwd: str) -> None:
         #: The calls under way. A request names its call and says little more about it.
         self.calls: dict[str, ToolCall] = {}
-        #: The tool call that started each subagent, by the subagent's thread.
-        self.parents: dict[str, str] = {}
+        self._cwd = cwd
         self._asked = 0
 
-    def on_request(self, method: str, params: Json) -> Any:
-        thread = params.get("threadId", "")
-        parent_id = self.parents.get(thread)
+    def answer(self, turn: Sink, method: str, params: Json, parent_id: str | None) -> Json | Awaitable[Json] | None:
+        """`None` is for a method that we do not know."""
         match method:
             case "item/commandExecution/requestApproval":
-                return _verdict(self._ask(self._shell_call(params, parent_id)), "decision")
+                call = self._shell_call(convert(params, wire.Approval), parent_id)
+                return _verdict(self._ask(turn, call), "decision")
             case "item/fileChange/requestApproval":
-                unseen = ToolCall(params["itemId"], "edit", "apply_patch", "Edit files", parent_id=parent_id)
-                return _verdict(self._ask(self.calls.get(unseen.id, unseen)), "decision")
+                id = convert(params, wire.Approval).item_id
+                call = self.calls.get(id) or ToolCall(id, "edit", "apply_patch", "Edit files", parent_id=parent_id)
+                return _verdict(self._ask(turn, call), "decision")
             case "mcpServer/elicitation/request":
-                about = params.get("_meta") or {}
-                if about.get("codex_approval_kind") != "mcp_tool_call":
+                asked = convert(params, wire.Elicitation)
+                if not asked.about or asked.about.codex_approval_kind != "mcp_tool_call":
                     return {"action": "decline", "content": None}
-                return _verdict(self._ask(self._mcp_call(params["serverName"], about, parent_id)), "action")
+                return _verdict(self._ask(turn, self._mcp_call(asked.server_name, asked.about, parent_id)), "action")
             case "item/permissions/requestApproval":
                 return {"permissions": {}, "scope": "turn"}  # A grant would cover commands that nobody has seen.
             case "item/tool/requestUserInput":
-                return self._answers([_question(asked, parent_id) for asked in params["questions"]])
-        self.turn.emit(Unknown({"method": method, "params": params}))
-        return super().on_request(method, params)
+                return _answers(turn, convert(params, wire.Questions), parent_id)
+        return None
 
-    def _shell_call(self, params: Json, parent_id: str | None) -> ToolCall:
-        id, cwd = params["itemId"], params.get("cwd") or str(self.options.cwd)
-        call = codex_items.command_call(id, params.get("command") or "", cwd, parent_id)
-        if params.get("kind", "command") != "command" or params.get("networkApprovalContext"):
+    def _shell_call(self, asked: wire.Approval, parent_id: str | None) -> ToolCall:
+        call = items.command_call(asked.item_id, asked.command or "", asked.cwd or self._cwd, parent_id)
+        if asked.kind != "command" or asked.network_approval_context:
             return replace(call, kind="shell", paths=[])
         return call
 
-    def _mcp_call(self, server: str, about: Json, parent_id: str | None) -> ToolCall:
-        name, arguments = f"{server}/{about.get('tool_name', '')}", about.get("tool_params") or {}
+    def _mcp_call(self, server: str, about: wire.AboutCall, parent_id: str | None) -> ToolCall:
+        name, arguments = f"{server}/{about.tool_name or ''}", items.arguments(about.tool_params)
         for call in self.calls.values():
-            # Codex 0.169 does not name the tool.
-            named = call.name == name if "tool_name" in about else call.name.startswith(name)
+            named = call.name == name if about.tool_name else call.name.startswith(name)  # Codex 0.169 names no tool.
             if call.kind == "mcp" and named and (call.input, call.parent_id) == (arguments, parent_id):
                 return self.calls.pop(call.id)
         return ToolCall(f"mcp-{self._asked}", "mcp", name, name, arguments, [], parent_id)
 
-    def _ask(self, call: ToolCall) -> asyncio.Future[Decision]:
+    def _ask(self, turn: Sink, call: ToolCall) -> asyncio.Future[Decision]:
         self._asked += 1
         command = call.input["command"] if call.name == "exec_command" else None
-        diff = codex_items.diff(call.input.get("changes", [])) if call.kind == "edit" else None
-        described = call.kind, call.title, command, call.paths, diff, call.input, call.name, call.parent_id
-        return self.turn.ask(PermissionRequest(f"{call.id}:{self._asked}", call.id, *described))
-
-    async def _answers(self, questions: list[Question]) -> Json:
-        answers = {}
-        for question in questions:
-            if answer := await self.turn.question(question):
-                answers[question.id] = {"answers": list(answer)}
-        return {"answers": answers}
+        described = call.kind, call.title, command, call.paths, items.diff_of(call), call.input, call.name
+        return turn.ask(PermissionRequest(f"{call.id}:{self._asked}", call.id, *described, call.parent_id))
 
 
 async def _verdict(answer: asyncio.Future[Decision], key: str) -> Json:
@@ -80,6 +69,10 @@ async def _verdict(answer: asyncio.Future[Decision], key: str) -> Json:
     return {key: "accept" if decision.allowed else "cancel" if decision.cancelled else "decline"}
 
 
-def _question(asked: Json, parent_id: str | None) -> Question:
-    options = [option["label"] for option in asked.get("options") or ()]
-    return Question(asked["id"], asked["question"], options, False, parent_id)
+async def _answers(turn: Sink, asked: wire.Questions, parent_id: str | None) -> Json:
+    answers = {}
+    for each in asked.questions:
+        labels = [choice.label for choice in each.options or ()]
+        if answer := await turn.question(Question(each.id, each.question, labels, False, parent_id)):
+            answers[each.id] = {"answers": list(answer)}
+    return {"answers": answers}

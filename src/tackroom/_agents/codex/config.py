@@ -1,15 +1,24 @@
 """Our options as Codex's configuration, for any of its transports. Keys are dotted paths into `config.toml`."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import msgspec
 
-from ..._driver.driver import Json
-from ..._options import TOOL_SERVER, Endpoint, McpServer, Options
+from ..._driver import variables
+from ..._driver.driver import Json, Launch, Setup
+from ..._errors import Unsupported
+from ..._options import LONGEST_TOOL_RESULT, TOOL_SERVER, Endpoint, McpServer, Options
+from .failures import RETRY_LOG
+from .own import OwnConfig, Server
 
 PROVIDER = "tackroom"
 TOOL_TIMEOUT = 86400
+DIFFERENCES = {
+    "tools.*_goal": "a goal starts turns that the caller did not ask for, and that no policy or budget would see",
+    "tools.update_plan": "the `Plan` events come from this tool, which Codex leaves out by default",
+}
 
 
 def native_command(command: Sequence[str]) -> Sequence[str]:
@@ -25,6 +34,21 @@ def native_command(command: Sequence[str]) -> Sequence[str]:
     return command
 
 
+def launch(setup: Setup, own: OwnConfig, args: Sequence[str], secrets: Mapping[str, str] | None = None) -> Launch:
+    env = {**(secrets or {}), "RUST_LOG": f"{setup.env.get('RUST_LOG', 'error')},{RETRY_LOG}"}
+    seen = {**setup.env, **own.dotenv}
+    if any(seen.get(name) for name in variables.PROXIES):
+        env |= variables.direct_loopback(seen)
+        if setup.options.tools and not re.search(r"127\.0\.0\.[01]|\*", own.dotenv.get("NO_PROXY", "*")):
+            problem = f"NO_PROXY in {own.home / '.env'} would send the calls of `tools` to the proxy"
+            raise Unsupported(f"{problem}. Add {variables.LOOPBACK} to it.", options=["tools"])
+    return Launch(args, env, native_command(setup.command), list(own.variables()))
+
+
+def allows_all(options: Options) -> bool:
+    return options.permissions == "allow" and options.allowed_tools is None
+
+
 def endpoint_config(endpoint: Endpoint, key_variable: str | None = None) -> Json:
     """A provider of our own: the built-in one would first try a WebSocket, for seconds.
 
@@ -38,8 +62,6 @@ def endpoint_config(endpoint: Endpoint, key_variable: str | None = None) -> Json
         "model_provider": PROVIDER,
         f"model_providers.{PROVIDER}": provider,
         "analytics.enabled": False,
-        "features.plugins": False,
-        "features.apps": False,
     }
 
 
@@ -52,11 +74,31 @@ def server_config(name: str, server: McpServer) -> Json:
     entry["required"] = True  # Else the first turn does not wait for it to start.
     if name == TOOL_SERVER:
         entry |= {"tool_timeout_sec": TOOL_TIMEOUT, "supports_parallel_tool_calls": True}
+    elif server.timeout:
+        entry["tool_timeout_sec"] = server.timeout
     entry["default_tools_approval_mode"] = "approve" if name == TOOL_SERVER else "prompt"
     return entry
 
 
-def tool_config(options: Options) -> Json:
+def asking_servers(servers: Mapping[str, Server], options: Options) -> Json:
+    """Overrides that take the standing approvals off the MCP servers in Codex's own configuration."""
+    enabled = options.allowed_tools is None or "mcp" in options.allowed_tools
+    return {
+        name: {
+            "default_tools_approval_mode": "prompt",
+            "tools": {tool: {"approval_mode": "prompt"} for tool in server.tools or ()},
+            **({} if enabled else {"enabled": False}),
+        }
+        for name, server in servers.items()
+    }
+
+
+def plugin_config(options: Options) -> Json:
+    """The tools of plug-ins and apps have approval settings of their own, which we cannot list."""
+    return {} if allows_all(options) and not options.endpoint else {"features.plugins": False, "features.apps": False}
+
+
+def tool_config(options: Options, own: OwnConfig) -> Json:
     """Codex never asks before it searches the web or views an image, so those need a preset that allows them all."""
 
     def offered(*kinds: str) -> bool:
@@ -70,17 +112,29 @@ def tool_config(options: Options) -> Json:
         "features.skill_mcp_dependency_install": False,  # It would add servers to the user's config.
         "features.goals": False,  # A goal starts turns that nobody asked for.
     }
+    if not any(each.model_reasoning_summary for each in own.settings):
+        config["model_reasoning_summary"] = "auto"  # Else the newer models show none of their reasoning.
+    if all(each.mcp_optional_startup_grace_ms is None for each in own.settings):
+        config["mcp_optional_startup_grace_ms"] = 0  # Else a turn goes without a server that takes a second to start.
+    if options.tools:
+        config["tool_output_token_limit"] = 2 * LONGEST_TOOL_RESULT  # It counts four bytes of JSON as a token.
     if not (offered("fetch") and options.permissions == "allow"):
         config["web_search"] = "disabled"
     if not (offered("other") and options.permissions == "allow"):
         config["features.image_generation"] = False
-    if not (offered("read") and options.permissions in ("allow", "edit")):
+    if not (offered("read") and options.permissions == "allow"):
         config["features.view_image"] = False
     if not offered("read", "search", "shell"):
         config["features.shell_tool"] = False
     if not offered("subagent"):
         config |= {"agents.enabled": False, "features.multi_agent": False, "features.multi_agent_v2": False}
     return config
+
+
+def refuses(options: Options) -> dict[str, str]:
+    if any(server.sse for server in options.mcp_servers.values()):
+        return {"mcp_servers": "it takes no server over SSE"}
+    return {}
 
 
 def toml(value: object) -> str:

@@ -6,19 +6,19 @@ import contextlib
 import re
 from collections.abc import Iterator
 from datetime import datetime
-from typing import Literal
+from typing import Any, ClassVar
 
 import msgspec
-from msgspec import Struct
-from msgspec.structs import replace
+from msgspec import convert
 
-from ..._driver.driver import Json, Parts, Setup
+from ..._driver.driver import Drift, Json, Parts, Setup
+from ..._driver.jsonrpc import JsonRpcDriver, RpcError
+from ..._errors import InvalidInput, SessionNotFound, TackroomError, Unsupported
 from ..._events import (
     Notice,
     Plan,
     PlanStep,
     Question,
-    Retry,
     TextDelta,
     ThinkingDelta,
     ToolCall,
@@ -29,9 +29,11 @@ from ..._events import (
     Usage,
 )
 from ..._options import Image
-from . import failures as codex_failures
-from . import items as codex_items
-from .thread import CodexThread
+from . import failures, items, wire
+from .approvals import Approvals
+from .config import allows_all
+from .schema import strict
+from .thread import ThreadSetup
 
 #: Notifications that say nothing which another does not.
 QUIET = (
@@ -41,62 +43,146 @@ QUIET = (
     *("item/commandExecution/terminalInteraction", "item/fileChange/outputDelta", "item/mcpToolCall/progress"),
     *("hook/started", "hook/completed", "app/list/updated", "deprecationNotice", "configWarning"),
 )
-_QUIET_ITEMS = ("userMessage", "hookPrompt", "functionCallOutput", "sleep", "plan")
+_QUIET_ITEMS = ("hookPrompt", "functionCallOutput", "sleep", "plan")
 _THINKING = ("item/reasoning/summaryTextDelta", "item/reasoning/textDelta")
-#: Seconds that a retry is held back for its line in the log, which comes through another pipe.
-_LOG_LAG = 0.1
-_TOKENS = ("inputTokens", "cachedInputTokens", "cacheWriteInputTokens", "outputTokens")
-_NOTHING = Usage(0, 0, 0, 0, 0)
+#: How it words a refusal that comes from an administrator's requirements.
+_REQUIRED = re.compile(r"allowed set|requirements|allowed permission profile")
+
+_decode_streamed = msgspec.json.Decoder(wire.Streamed).decode
 
 
-class _Delta(Struct, rename="camel", gc=False):
-    thread_id: str
-    delta: str
+class AppServer(JsonRpcDriver):
+    """A turn of ours lasts while Codex's main thread or any subagent's has one running, or we owe it steering."""
 
+    envelope: ClassVar[Json] = {}
+    drift = (Drift,)
 
-class _Streamed(Struct, gc=False):
-    method: Literal["item/agentMessage/delta"]
-    params: _Delta
-
-
-_decode_streamed = msgspec.json.Decoder(_Streamed).decode
-
-
-class CodexDriver(CodexThread):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
+        self.stored = bool(self.options.resume or self.options.fork)
+        self._thread: ThreadSetup
+        self._approvals = Approvals(str(self.options.cwd))
+        self._retries = failures.Retries(self)
+        self._notice: Notice | None = None
+        #: The sandboxes that Codex has not refused yet.
+        self._sandboxes: list[Json] = []
         #: The running turn of each thread: ours, and its subagents'. It is `None` until Codex has started it.
         self._running: dict[str, str | None] = {}
-        self._outcome: Json | None = None
+        self._outcome: wire.Turn | None = None
         #: Steering that Codex has not taken yet, and questions whose answers will be steering.
         self._owed: set[object] = set()
+        #: Steering that it has taken, and not yet shown to the model.
+        self._unheard: list[str] = []
         #: The threads whose present message or reasoning came in deltas. Codex then sends it again, whole.
         self._streamed: set[str] = set()
+        #: Whether a message of the main thread is under way, and whether the next one takes it up after a retry.
+        self._speaking = self._resuming = False
+        #: By a subagent's thread: the tool call that started it, and its last message.
+        self._parents: dict[str, str] = {}
         self._reports: dict[str, str] = {}
-        self._totals: dict[str, Json] = {}
-        self._used = _NOTHING
+        self._totals: dict[str, wire.Tokens] = {}
+        self._used = Usage.ZERO
         self._reset_at: datetime | None = None
-        self._held_retry: Retry | None = None
-        self._logged_retry: tuple[str, float] | None = None
 
-    def turn_settings(self, schema: Json | None) -> Json:
-        return {}
+    # The session.
+
+    async def open(self) -> None:
+        if not await self._start():
+            raise self.failure("it has no account", 401)  # It would call the server anyway, and retry.
+        method, params = "thread/start", await self._thread.params()
+        if earlier := self.options.resume or self.options.fork:
+            method = "thread/resume" if self.options.resume else "thread/fork"
+            params |= {"threadId": earlier, "excludeTurns": True}
+        opened = await self.request(method, params, wire.Opened)
+        if not opened.thread.id:
+            raise Drift("the thread has no id")
+        if (opened.approval_policy, opened.approvals_reviewer) != ("untrusted", "user") and not allows_all(
+            self.options
+        ):
+            raise Unsupported(
+                "Codex's managed requirements do not let it ask us about every command. Have `untrusted` added to its"
+                ' `allowed_approval_policies` and `user` to its reviewers, or use permissions="allow".',
+                options=["permissions"],
+            )
+        self.session_id, self.model = opened.thread.id, opened.model or self.model
+        self._notice, self._sandboxes = self._thread.workspace.notice, self._thread.sandbox.for_turn()
+        if earlier and (text := self.options.instructions):
+            # A thread keeps the instructions that it began with, whatever is passed now.
+            message = {"type": "message", "role": "developer", "content": [{"type": "input_text", "text": text}]}
+            await self.request("thread/inject_items", {"threadId": self.session_id, "items": [message]})
+
+    async def logged_in(self) -> bool | None:
+        return bool(self.options.endpoint or self.setup.env.get("CODEX_API_KEY")) or await self._start()
+
+    async def set_model(self, model: str) -> None:
+        """Each turn names its model."""
+
+    async def models(self) -> list[str]:
+        return [model.id for model in (await self.request("model/list", {"limit": 1000}, wire.ModelList)).data]
+
+    def explain(self, method: str, error: RpcError) -> TackroomError:
+        name, earlier = self.setup.name, self.options.resume or self.options.fork
+        message = self.setup.secrets.mask(error.message)
+        if method in ("thread/resume", "thread/fork"):
+            if re.search(r"no rollout|not found|invalid (?:thread|session) id", message):
+                return SessionNotFound(f"{name} has no session {earlier}. Check the id, or start a new session.")
+            if "active writer" in message:
+                return InvalidInput(f"{name}'s session {earlier} is open elsewhere. Close it there, or use `fork`.")
+        if "input_too_large" in str(error.data):
+            return InvalidInput(f"{name} refused the prompt: {message.rstrip('.')}. Shorten it.")
+        if "could not be refreshed" in message:
+            return self.failure(message, 401)
+        if method == "turn/start" and _REQUIRED.search(message):
+            return Unsupported(f"{name}'s managed requirements forbid this turn: {message}.", options=["permissions"])
+        return super().explain(method, RpcError(error.code, message))
+
+    async def _start(self) -> bool:
+        """Start the app-server, and tell whether it can call a model."""
+        self._thread = await asyncio.to_thread(ThreadSetup, self)
+        await self.spawn(self._thread.launch())
+        client = {"name": "tackroom", "version": "1"}
+        await self.request("initialize", {"clientInfo": client, "capabilities": {"experimentalApi": True}})
+        self.notify("initialized", {})
+        if self.options.endpoint:
+            return True
+        if self._thread.api_key:
+            await self.request("account/login/start", {"type": "apiKey", "apiKey": self._thread.api_key})
+        state = await self.request("account/read", {}, wire.Account)
+        return bool(state.account or not state.requires_openai_auth)
+
+    # The turn.
 
     async def prompt(self, parts: Parts, schema: Json | None) -> None:
-        if not self.session_id:
-            raise self.unreadable(ValueError("the thread has no id"))
-        self._running, self._outcome, self._used = {self.session_id: None}, None, _NOTHING
-        for leftovers in (self.calls, self._owed, self._streamed):
+        assert self.session_id
+        self._running, self._outcome, self._used = {self.session_id: None}, None, Usage.ZERO
+        self._speaking = self._resuming = False
+        for leftovers in (self._approvals.calls, self._owed, self._unheard, self._streamed):
             leftovers.clear()
+        if self._notice:
+            self.turn.emit(self._notice)
+            self._notice = None
         params = {"threadId": self.session_id, "input": [_input(part) for part in parts], "model": self.model}
-        self.call("turn/start", params | self.turn_settings(schema), lambda _: None, self.turn.fail)
+        self._begin(params | {"effort": self.options.effort, "outputSchema": schema and strict(schema)})
+
+    def _begin(self, params: Json) -> None:
+        """The policy sees whatever runs, and in a sandbox some of what it allows would fail. So we take the widest."""
+
+        def refused(error: TackroomError) -> None:
+            if isinstance(error, Unsupported) and len(self._sandboxes) > 1:
+                del self._sandboxes[0]
+                self._begin(params)
+            else:
+                self.turn.fail(error)
+
+        self.call("turn/start", params | self._sandboxes[0], lambda _: None, refused)
 
     async def steer(self, text: str) -> None:
         with self._holding_open():
             # `turn/start` joins the running turn, or else begins another, which we then count as part of ours.
+            self._unheard.append(text)
             params = {"threadId": self.session_id, "input": [_input(text)]}
-            turn = (await self.request("turn/start", params))["turn"]
-            if self.session_id and self._outcome and self._outcome.get("id") != turn["id"]:
+            turn = (await self.request("turn/start", params, wire.TurnStarted)).turn
+            if self.session_id and self._outcome and self._outcome.id != turn.id:
                 self._running.setdefault(self.session_id, None)
 
     async def cancel(self) -> None:
@@ -105,103 +191,10 @@ class CodexDriver(CodexThread):
                 self._interrupt(thread, turn)
         self._end_if_idle()
 
-    def handle_fast(self, line: bytes) -> bool:
-        params = _decode_streamed(line).params
-        if params.thread_id != self.session_id:
-            return False
-        self._streamed.add(params.thread_id)
-        self.turn.text(params.delta)
-        return True
-
-    def on_notification(self, method: str, params: Json) -> None:
-        self._report_retry()
-        thread = params.get("threadId") or self.session_id or ""
-        parent_id = None if thread == self.session_id else self.parents.get(thread, thread)
-        match method:
-            case "item/agentMessage/delta":
-                self._streamed.add(thread)
-                self.turn.emit(TextDelta(params["delta"], parent_id))
-            case _ if method in _THINKING:
-                self._streamed.add(thread)
-                self.turn.emit(ThinkingDelta(params["delta"], parent_id))
-            case "item/reasoning/summaryPartAdded":
-                if params.get("summaryIndex"):
-                    self.turn.emit(ThinkingDelta("\n\n", parent_id))
-            case "item/commandExecution/outputDelta":
-                self.turn.emit(ToolUpdate(params["itemId"], params["delta"], parent_id))
-            case "item/started" | "item/completed":
-                self._item(params["item"], method == "item/completed", thread, parent_id)
-            case "turn/started":
-                self._running[thread] = params["turn"]["id"]
-                if self.turn.cancelling or not self.turn.running:
-                    self._interrupt(thread, params["turn"]["id"])
-            case "turn/completed":
-                self._completed(thread, params["turn"])
-            case "turn/plan/updated":
-                steps = [PlanStep(s["step"], s["status"].replace("inProgress", "in_progress")) for s in params["plan"]]
-                self.turn.emit(Plan(steps, parent_id))
-            case "thread/tokenUsage/updated":
-                self._usage(thread, params["turnId"], params["tokenUsage"])
-            case "account/rateLimits/updated":
-                self._reset_at = codex_failures.spent_until(params["rateLimits"])
-            case "error":
-                if params["willRetry"]:
-                    self._retry(params["error"])
-            case "warning":
-                self.turn.emit(Notice(params["message"], "warning"))
-            case "mcpServer/startupStatus/updated":
-                if params["status"] == "failed":
-                    self.turn.emit(Notice(f"The MCP server {params['name']!r} failed to start.", "warning"))
-            case _ if method not in QUIET:
-                super().on_notification(method, params)
-
-    def _item(self, item: Json, completed: bool, thread: str, parent_id: str | None) -> None:
-        kind = item["type"]
-        if kind in ("agentMessage", "reasoning"):
-            self._words(item, completed, thread, parent_id)
-        elif kind in ("subAgentActivity", "collabAgentToolCall"):
-            self._subagent(item, parent_id)
-        elif kind == "contextCompaction":
-            if completed:
-                self.turn.emit(Notice("The conversation was compacted."))
-        elif call := codex_items.tool_call(item, str(self.options.cwd), parent_id):
-            if completed:
-                self.calls.pop(call.id, None)
-                self.turn.emit(codex_items.tool_result(item))
-            else:
-                self.calls[call.id] = call
-                self.turn.emit(call)
-        elif kind not in _QUIET_ITEMS and completed:
-            self.turn.emit(Unknown(item))
-
-    def _words(self, item: Json, completed: bool, thread: str, parent_id: str | None) -> None:
-        fresh = completed and thread not in self._streamed
-        self._streamed.discard(thread)
-        if item["type"] == "reasoning":
-            if fresh and (text := "\n\n".join(item.get("summary") or item.get("content") or ())):
-                self.turn.emit(ThinkingDelta(text, parent_id))
-        elif not completed:
-            if parent_id is None:
-                self.turn.new_message()
-        else:
-            if parent_id:
-                self._reports[thread] = item["text"]
-            elif item.get("questions"):
-                self._owed.add(item["id"])
-                self.background(self._answer_later(item))
-            if fresh:
-                self.turn.emit(TextDelta(item["text"], parent_id))
-
-    async def _answer_later(self, item: Json) -> None:
-        """The newer models ask in a message and carry on. They take the answer as steering."""
-        with self._holding_open(item["id"]):
-            answers = []
-            for number, asked in enumerate(item["questions"]):
-                question = Question(f"{item['id']}:{number}", asked["title"], asked.get("options") or [])
-                if answer := await self.turn.question(question):
-                    answers.append(f"{question.text}\n{', '.join(answer)}")
-            if answers and self.turn.running and not self.turn.cancelling:
-                await self.steer("\n\n".join(answers))
+    def _interrupt(self, thread: str, turn: str) -> None:
+        self.call("turn/interrupt", {"threadId": thread, "turnId": turn}, lambda _: None, lambda _: None)
+        # An interrupt leaves alone a command that has outlasted its first wait.
+        self.call("thread/backgroundTerminals/clean", {"threadId": thread}, lambda _: None, lambda _: None)
 
     @contextlib.contextmanager
     def _holding_open(self, reason: object = None) -> Iterator[None]:
@@ -212,77 +205,190 @@ class CodexDriver(CodexThread):
             self._owed.discard(reason)
             self._end_if_idle()
 
-    def _subagent(self, item: Json, parent_id: str | None) -> None:
+    def _end_if_idle(self) -> None:
+        if (outcome := self._outcome) is None:
+            return
+        error = failures.read_error(outcome.error) if outcome.status == "failed" else None
+        out_of_tokens = error and failures.OUT_OF_TOKENS in error.message
+        if error and not out_of_tokens:
+            failure = self.failure(error.message, failures.status(error), self._reset_at)
+            self._report_unheard()
+            (self.turn.abort if self._running else self.turn.fail)(failure)
+        if not (self._running or self._owed):
+            self._report_unheard()
+            self.turn.end("max_tokens" if out_of_tokens else "cancelled" if outcome.status == "interrupted" else "done")
+
+    def _report_unheard(self) -> None:
+        for text in self._unheard:
+            self.turn.emit(Notice(f"The turn ended before this message was delivered: {text}", "warning"))
+        self._unheard.clear()
+
+    # What Codex sends.
+
+    def handle_fast(self, line: bytes) -> bool:
+        params = _decode_streamed(line).params
+        if params.thread_id != self.session_id:
+            return False
+        self._streamed.add(params.thread_id)
+        self.turn.text(params.delta)
+        return True
+
+    def on_request(self, method: str, params: Json) -> Any:
+        parent_id = self._parents.get(convert(params, wire.InThread).thread_id or "")
+        if (answer := self._approvals.answer(self.turn, method, params, parent_id)) is not None:
+            return answer
+        self.turn.emit(Unknown({"method": method, "params": params}))
+        return super().on_request(method, params)
+
+    def on_notification(self, method: str, params: Json) -> None:
+        self._retries.flush()
+        thread = convert(params, wire.InThread).thread_id or self.session_id or ""
+        parent_id = None if thread == self.session_id else self._parents.get(thread, thread)
+        match method:
+            case _ if method == "item/agentMessage/delta" or method in _THINKING:
+                kind = ThinkingDelta if method in _THINKING else TextDelta
+                self.turn.emit(kind(convert(params, wire.Delta).delta, parent_id))
+                self._streamed.add(thread)
+            case "item/reasoning/summaryPartAdded":
+                if params.get("summaryIndex"):
+                    self.turn.emit(ThinkingDelta("\n\n", parent_id))
+            case "item/commandExecution/outputDelta":
+                output = convert(params, wire.OutputDelta)
+                self.turn.emit(ToolUpdate(output.item_id, output.delta, parent_id))
+            case "item/started" | "item/completed":
+                self._item(convert(params, wire.ItemReport).item, method == "item/completed", thread, parent_id)
+            case "turn/started":
+                self._running[thread] = turn = convert(params, wire.TurnStarted).turn.id
+                self.stored = True
+                if self.turn.cancelling or not self.turn.running:
+                    self._interrupt(thread, turn)
+            case "turn/completed":
+                self._completed(thread, convert(params, wire.TurnCompleted).turn, params)
+            case "turn/plan/updated":
+                plan = convert(params, wire.PlanUpdated).plan
+                steps = [PlanStep(s.step, "in_progress" if s.status == "inProgress" else s.status) for s in plan]
+                self.turn.emit(Plan(steps, parent_id))
+            case "thread/tokenUsage/updated":
+                self._usage(thread, convert(params, wire.UsageUpdated))
+            case "account/rateLimits/updated":
+                self._reset_at = failures.spent_until(convert(params, wire.LimitsUpdated).rate_limits)
+            case "error":
+                if (report := convert(params, wire.ErrorReport)).will_retry:
+                    self._retry(report.error, parent_id)
+            case "warning":
+                self.turn.emit(Notice(self.setup.secrets.mask(convert(params, wire.Said).message), "warning"))
+            case "mcpServer/startupStatus/updated":
+                if (server := convert(params, wire.ServerStatus)).status == "failed":
+                    self.turn.emit(Notice(f"The MCP server {server.name!r} failed to start.", "warning"))
+            case _ if method not in QUIET:
+                super().on_notification(method, params)
+
+    def _item(self, item: Json, completed: bool, thread: str, parent_id: str | None) -> None:
+        match type := convert(item, wire.Typed).type:
+            case "userMessage":
+                for block in convert(item, wire.UserMessage).content if completed else ():
+                    if block.text is not None and block.text in self._unheard:
+                        self._unheard.remove(block.text)
+            case "agentMessage":
+                self._message(convert(item, wire.AgentMessage), completed, thread, parent_id)
+            case "reasoning":
+                reasoning = convert(item, wire.Reasoning)
+                text = "\n\n".join(reasoning.summary or reasoning.content or ())
+                if self._comes_whole(thread, completed) and text:
+                    self.turn.emit(ThinkingDelta(text, parent_id))
+            case "subAgentActivity" | "collabAgentToolCall":
+                self._subagent(convert(item, wire.Subagent), parent_id)
+            case "contextCompaction":
+                if completed:
+                    self.turn.emit(Notice("The conversation was compacted."))
+            case _ if call := items.tool_call(type, item, str(self.options.cwd), parent_id):
+                if completed:
+                    self._approvals.calls.pop(call.id, None)
+                    self.turn.emit(items.tool_result(convert(item, wire.Outcome), items.diff_of(call)))
+                else:
+                    self._approvals.calls[call.id] = call
+                    self.turn.emit(call)
+            case _ if type not in _QUIET_ITEMS and completed:
+                self.turn.emit(Unknown(item))
+
+    def _comes_whole(self, thread: str, completed: bool) -> bool:
+        streamed = thread in self._streamed
+        self._streamed.discard(thread)
+        return completed and not streamed
+
+    def _message(self, message: wire.AgentMessage, completed: bool, thread: str, parent_id: str | None) -> None:
+        if parent_id is None:
+            if not (completed or self._resuming):
+                self.turn.new_message()
+            self._speaking, self._resuming = not completed, False
+            if completed and message.questions:
+                self._owed.add(message.id)
+                self.background(self._answer_later(message.id, message.questions))
+        elif completed:
+            self._reports[thread] = message.text
+        if self._comes_whole(thread, completed):
+            self.turn.emit(TextDelta(message.text, parent_id))
+
+    async def _answer_later(self, id: str, questions: list[wire.LaterQuestion]) -> None:
+        """The newer models ask in a message and carry on. They take the answer as steering."""
+        with self._holding_open(id):
+            answers = []
+            for number, asked in enumerate(questions):
+                if answer := await self.turn.question(Question(f"{id}:{number}", asked.title, asked.options or [])):
+                    answers.append(f"{asked.title}\n{', '.join(answer)}")
+            if answers and self.turn.running and not self.turn.cancelling:
+                await self.steer("\n\n".join(answers))
+
+    def _subagent(self, item: wire.Subagent, parent_id: str | None) -> None:
         """The call that starts a subagent stays open until that has finished."""
-        if item.get("kind") == "started":
-            threads, task = [item["agentThreadId"]], item["agentPath"]
-        elif item.get("tool") == "spawnAgent":
-            threads, task = item["receiverThreadIds"], item.get("prompt") or ""
+        if item.kind == "started" and item.agent_thread_id:
+            threads, task = [item.agent_thread_id], item.agent_path or ""
+        elif item.tool == "spawnAgent":
+            threads, task = item.receiver_thread_ids, item.prompt or ""
         else:
             return
         title = f"Subagent {task[:100]}"
-        self.turn.emit(ToolCall(item["id"], "subagent", "spawn_agent", title, {"task": task}, [], parent_id))
-        if item.get("status") == "failed":
-            self.turn.emit(ToolResult(item["id"], "failed"))
+        self.turn.emit(ToolCall(item.id, "subagent", "spawn_agent", title, {"task": task}, [], parent_id))
+        if item.status == "failed":
+            self.turn.emit(ToolResult(item.id, "failed"))
         for thread in threads:
             if thread in self._reports and thread not in self._running:  # It was quicker than the call.
-                self.turn.emit(ToolResult(item["id"], "completed", self._reports[thread]))
-            elif thread not in self.parents:
+                self.turn.emit(ToolResult(item.id, "completed", self._reports[thread]))
+            elif thread not in self._parents:
                 self._running.setdefault(thread, None)
-            self.parents[thread] = item["id"]
+            self._parents[thread] = item.id
 
-    def _usage(self, thread: str, turn: str, report: Json) -> None:
+    def _usage(self, thread: str, update: wire.UsageUpdated) -> None:
+        report, last = update.token_usage, update.token_usage.last
         # Codex repeats the last report on a resume, and when a call fails.
-        repeated = report["total"] == self._totals.get(thread) or turn != self._running.get(thread)
-        self._totals[thread] = report["total"]
+        repeated = report.total == self._totals.get(thread) or update.turn_id != self._running.get(thread)
+        self._totals[thread] = report.total
         if not repeated:
-            last = report["last"]
-            self._used += replace(Usage(*(last.get(key) for key in _TOKENS)), model_calls=1)
-            context = (last["totalTokens"], report.get("modelContextWindow")) if thread == self.session_id else ()
+            counts = last.input_tokens, last.cached_input_tokens, last.cache_write_input_tokens, last.output_tokens
+            self._used += Usage(*counts, model_calls=1)
+            context = (last.total_tokens, report.model_context_window) if thread == self.session_id else ()
             self.turn.usage(self._used, *context)
 
-    def _retry(self, error: Json) -> None:
-        attempt = re.search(r"(\d+)/\d+", error["message"])
-        reason = self.setup.secrets.mask(error.get("additionalDetails") or error["message"])
-        retry = Retry(reason, int(attempt[1]) if attempt else None, None, codex_failures.status(error))
-        self._report_retry()
-        self._held_retry = retry
-        asyncio.get_running_loop().call_later(_LOG_LAG, self._report_retry)
+    def _retry(self, error: wire.Error, parent_id: str | None) -> None:
+        reason = error.additional_details or error.message
+        self._retries.add(error.message, reason, failures.status(error))
+        if parent_id is None and self._speaking:  # It keeps only the messages that the model finished.
+            self._speaking, self._resuming = False, True
+            self.turn.restart()
+        elif parent_id is None and failures.OUT_OF_TOKENS in reason:  # Codex 0.169 has the model go on.
+            self._resuming = True
+            self.turn.continues()
 
-    def _report_retry(self) -> None:
-        retry, self._held_retry = self._held_retry, None
-        if retry and self.process:
-            logged = codex_failures.last_retry(self.process.stderr)
-            delay = logged[1] if logged and logged != self._logged_retry else None
-            self._logged_retry = logged
-            self.turn.emit(replace(retry, delay=delay))
-
-    def _completed(self, thread: str, turn: Json) -> None:
+    def _completed(self, thread: str, turn: wire.Turn, params: Json) -> None:
         self._running.pop(thread, None)
         if thread == self.session_id:
             self._outcome = turn
-            if turn.get("status") not in ("completed", "interrupted", "failed"):
-                self.turn.emit(Unknown(turn))
+            if turn.status not in ("completed", "interrupted", "failed"):
+                self.turn.emit(Unknown(params["turn"]))
         else:
-            status: ToolStatus = "completed" if turn["status"] == "completed" else "failed"
-            self.turn.emit(ToolResult(self.parents.get(thread, thread), status, self._reports.setdefault(thread, "")))
+            status: ToolStatus = "completed" if turn.status == "completed" else "failed"
+            self.turn.emit(ToolResult(self._parents.get(thread, thread), status, self._reports.setdefault(thread, "")))
         self._end_if_idle()
-
-    def _end_if_idle(self) -> None:
-        if self._outcome is None:
-            return
-        if self._outcome.get("status") == "failed":
-            error = self._outcome.get("error") or {"message": "the turn failed"}
-            reset_at = self._reset_at or codex_failures.reset_at(error["message"])
-            failure = self.failure(error["message"], codex_failures.status(error), reset_at)
-            (self.turn.abort if self._running else self.turn.fail)(failure)
-        if not (self._running or self._owed):
-            self.turn.end("cancelled" if self._outcome.get("status") == "interrupted" else "done")
-
-    def _interrupt(self, thread: str, turn: str) -> None:
-        self.call("turn/interrupt", {"threadId": thread, "turnId": turn}, lambda _: None, lambda _: None)
-        # An interrupt leaves alone a command that has outlasted its first wait.
-        self.call("thread/backgroundTerminals/clean", {"threadId": thread}, lambda _: None, lambda _: None)
 
 
 def _input(part: str | Image) -> Json:

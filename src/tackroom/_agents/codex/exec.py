@@ -2,38 +2,71 @@
 
 import asyncio
 import re
-import sys
 from pathlib import Path
 
 import msgspec
+from msgspec import convert
+from msgspec.structs import astuple
 
 from ..._capabilities import Capabilities, native, unsupported
-from ..._driver import failures, homes, instruction_files, mcp_launcher
-from ..._driver.driver import Json, Launch, Parts
+from ..._driver.driver import Drift, Json, Parts, Setup
+from ..._driver.failures import status_in
+from ..._driver.mcp_servers import through_launcher
 from ..._driver.oneshot import CANNOT_ASK, OneShotDriver, Run, text_of
 from ..._driver.spec import Transport
-from ..._errors import TackroomError
-from ..._events import Notice, Plan, PlanStep, Retry, ToolCall, ToolResult, Unknown, Usage
+from ..._errors import TackroomError, Unsupported
+from ..._events import Notice, Plan, PlanStep, ToolCall, Unknown, Usage
 from ..._options import TOOL_SERVER, Image, McpServer
 from ..._process.process import Process
-from . import config as codex_config
-from . import items as codex_items
+from . import config, failures, items, wire
+from .own import OwnConfig
+from .rules import CommandRules
+from .sandbox import Sandbox
+from .workspace import Workspace
 
 _KEY = "TACKROOM_MODEL_KEY"
-_COUNTS = ("input_tokens", "cached_input_tokens", "cache_write_input_tokens", "output_tokens")
-_RETRY = re.compile(r"Reconnecting\.\.\. (\d+)/\d+ \((.*)\)", re.DOTALL)
+_RETRY = re.compile(r"Reconnecting\.\.\. \d+/\d+ \((.*)\)", re.DOTALL)
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+#: What it says as it exits, where an administrator's requirements forbid running with no sandbox.
+_SANDBOX_REQUIRED = "requirements do not allow `sandbox_mode"
+#: What it says as it starts, where they forbid our profile.
+_OVERRULED = "`permission_profile` is disallowed by requirements"
 
 
 class CodexExec(OneShotDriver):
+    drift = (Drift,)
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self._retries = failures.Retries(self)
+        #: Whether Codex has refused to run without a sandbox.
+        self._confined = False
+        self._has_profile = self._noticed = False
+        self._own: OwnConfig
+        self._parts: Parts = ()
+        #: The conversation as this turn began: its id, and its counts if they are known.
+        self._began_as: str | None = None
+        self._before: wire.ExecTokens | None = None
+        #: Whether the next message adds to the last.
+        self._continuing = False
+
     async def run(self, parts: Parts) -> Run:
         options, earlier = self.options, self.session_id or self.options.fork
         if earlier and not _UUID.fullmatch(earlier):  # It would start a new thread without a word.
             raise self.not_found()
-        self._before = await asyncio.to_thread(self._spent, earlier) if earlier else {}
-        config, secret = self._config()
-        args = ["exec", "--json", "--skip-git-repo-check", *codex_config.flags(config)]
-        if options.permissions != "allow":
+        self._parts, self._began_as, self._continuing = parts, self.session_id, False
+        self._own = own = await asyncio.to_thread(OwnConfig, options, self.setup.env)
+        self._before = await asyncio.to_thread(self._spent, earlier) if earlier else wire.ExecTokens()
+        workspace, rules = await asyncio.to_thread(Workspace, options, own), CommandRules(self, own)
+        if workspace.notice and not self._noticed:
+            self._noticed = True
+            self.turn.emit(workspace.notice)
+        settings, secrets = self._settings()
+        # Where no level is set, a sandbox that may write makes Codex save the folder as trusted in the user's config.
+        settings |= workspace.config | workspace.trust(bool(options.project_config))
+        settings |= rules.hook_config(config.native_command(self.setup.command), can_ask=False)
+        args = ["exec", "--json", "--skip-git-repo-check", *config.flags(settings)]
+        if rules.approvals:
             args.append("--ignore-rules")  # A command that a rule allows runs outside the sandbox.
         if self.model:
             args.append(f"--model={self.model}")
@@ -42,129 +75,144 @@ class CodexExec(OneShotDriver):
         for number, image in enumerate(part for part in parts if isinstance(part, Image)):
             file = self.write_file(f"{number}.{image.media_type.removeprefix('image/')}", image.data)
             args.append(f"--image={file}")
-        launch = Launch([*args, "--", "-"], secret, codex_config.native_command(self.setup.command))
-        if not earlier and not options.project_config:  # In a folder that it does not trust, it reads none itself.
-            notes = instruction_files.read(options.cwd, ["AGENTS.md", "AGENTS.override.md"])
-            parts = [notes, *parts] if notes else parts
-        return Run(launch, text_of(parts) or "See the image.")
+        # In a folder that it does not trust, it reads no instructions itself.
+        if not earlier and not options.project_config and (instructions := workspace.instructions()):
+            parts = [instructions, *parts]
+        return Run(config.launch(self.setup, own, [*args, "--", "-"], secrets), text_of(parts) or "See the image.")
 
-    def _config(self) -> tuple[Json, dict[str, str]]:
+    def _settings(self) -> tuple[Json, dict[str, str]]:
         """The settings, which go in the arguments, and the variables that hold their secrets."""
-        options, secret = self.options, dict[str, str]()
-        config = codex_config.tool_config(options) | {
-            "approval_policy": "never",
-            "sandbox_mode": "danger-full-access" if options.permissions == "allow" else "read-only",
-            "features.shell_snapshot": False,  # A snapshot is a copy of the variables, on disk.
-            "model_reasoning_summary": "auto",
-        }
-        # Where no level is set, a sandbox that may write makes Codex save the folder as trusted in the user's config.
-        trust = {"trust_level": "trusted" if options.project_config else "untrusted"}
-        folders = instruction_files.repository_folders(options.cwd)
-        config["projects"] = {str(path): trust for folder in folders for path in (folder, folder.resolve())}
+        options, own, secrets = self.options, self._own, dict[str, str]()
+        sandboxes = Sandbox(own).for_process(writes=options.permissions == "allow")
+        settings = config.tool_config(options, own) | config.plugin_config(options)
+        settings |= sandboxes[-1] if self._confined else sandboxes[0]
+        self._has_profile = "default_permissions" in settings
+        settings["approval_policy"] = "never"
+        settings["features.shell_snapshot"] = False  # A snapshot is a copy of the variables, on disk.
         if options.effort:
-            config["model_reasoning_effort"] = options.effort
+            settings["model_reasoning_effort"] = options.effort
         if options.endpoint:
-            config |= codex_config.endpoint_config(options.endpoint, _KEY)
-            secret[_KEY] = options.endpoint.api_key or ""
-        servers = {name: self._server(name, server, secret) for name, server in options.mcp_servers.items()}
-        config |= {"mcp_servers": servers} if servers else {}
-        return config | {f"shell_environment_policy.set.{name}": "" for name in secret}, secret
+            settings |= config.endpoint_config(options.endpoint, _KEY)
+            secrets[_KEY] = options.endpoint.api_key or ""
+        servers = {} if options.permissions == "allow" else config.asking_servers(own.servers, options)
+        servers |= {name: self._server(name, server, secrets) for name, server in options.mcp_servers.items()}
+        settings |= {"mcp_servers": servers} if servers else {}
+        return settings | {f"shell_environment_policy.set.{name}": "" for name in secrets}, secrets
 
-    def _server(self, name: str, server: McpServer, secret: dict[str, str]) -> Json:
-        if not server.url:
-            file = self.write_file(f"mcp/{name.encode().hex()}.json", msgspec.json.encode(server))
-            server = McpServer(sys.executable, ["-I", "-S", mcp_launcher.__file__, str(file)])
-        entry = codex_config.server_config(name, server)
+    def _server(self, name: str, server: McpServer, secrets: dict[str, str]) -> Json:
+        entry = config.server_config(name, server if server.url else through_launcher(self, name, server))
         for header, value in entry.pop("http_headers", {}).items():
-            secret[variable := f"TACKROOM_HEADER_TOKEN_{len(secret)}"] = value
+            secrets[variable := f"TACKROOM_HEADER_TOKEN_{len(secrets)}"] = value
             entry.setdefault("env_http_headers", {})[header] = variable
-        approved = name == TOOL_SERVER or self.options.permissions == "allow"
-        return entry | {"default_tools_approval_mode": "approve" if approved else "prompt"}
+        approval = "approve" if name == TOOL_SERVER or self.options.permissions == "allow" else "prompt"
+        return entry | {"default_tools_approval_mode": approval, "disabled_tools": server.disabled_tools}
 
-    def _spent(self, thread: str) -> Json | None:
+    def _log(self, thread: str) -> Path | None:
+        logs = self._own.home.glob(f"sessions/**/rollout-*-{thread}.jsonl") if _UUID.fullmatch(thread) else ()
+        return next(iter(logs), None)
+
+    def _spent(self, thread: str) -> wire.ExecTokens | None:
         """Its counts run on across a resume or a fork, and only the thread's log says where they stood."""
-        home = Path(self.setup.env.get("CODEX_HOME") or homes.user_home(self.setup.env) / ".codex")
+        if not (file := self._log(thread)):
+            return None
         try:
-            with next(home.glob(f"sessions/**/rollout-*-{thread}.jsonl")).open("rb") as log:
+            with file.open("rb") as log:
                 entries = [msgspec.json.decode(line) for line in log if b'"total_token_usage":{' in line]
-            return dict(entries[-1]["payload"]["info"]["total_token_usage"]) if entries else {}
-        except (StopIteration, OSError, ValueError, LookupError):
+            return convert(entries[-1]["payload"]["info"]["total_token_usage"] if entries else {}, wire.ExecTokens)
+        except (OSError, ValueError, LookupError):
             return None
 
     def handle(self, message: Json) -> None:
-        match message["type"]:
+        self._retries.flush()
+        match type := convert(message, wire.Typed).type:
             case "thread.started":
-                self.session_id = message["thread_id"]
+                self.session_id = convert(message, wire.ExecThread).thread_id
             case "item.started" | "item.updated" | "item.completed":
-                self._item(message["item"], message["type"] == "item.completed")
+                self._item(convert(message, wire.ItemReport).item, type == "item.completed")
             case "error":
-                if retry := _RETRY.fullmatch(self.setup.secrets.mask(message["message"])):
-                    self.turn.emit(Retry(retry[2], int(retry[1]), status=(status := failures.status_in(retry[2]))))
-                    if status == 429:  # It waits for as long as the server asks, and does not say how long that is.
-                        self.turn.abort(self.failure(retry[2], status))
+                if retry := _RETRY.fullmatch(convert(message, wire.Said).message):
+                    self._retries.add(retry[0], retry[1], status_in(retry[1]))
+                    self._continuing |= failures.OUT_OF_TOKENS in retry[1]  # Codex 0.169 has the model go on.
             case "turn.failed":
-                self.finish(self.failure(message["error"]["message"]))
+                error = failures.read_error(message.get("error")).message
+                if failures.OUT_OF_TOKENS in error:
+                    self.finish(reason="max_tokens")
+                else:
+                    self.finish(self.failure(error))
             case "turn.completed":
                 self.finish()
-                if (before := self._before) is not None:
-                    self.turn.usage(Usage(*(message["usage"].get(key, 0) - before.get(key, 0) for key in _COUNTS)))
-            case type if type != "turn.started":
+                if self._before is not None:
+                    counts = zip(
+                        astuple(convert(message.get("usage"), wire.ExecTokens)), astuple(self._before), strict=True
+                    )
+                    self.turn.usage(Usage(*(now - before for now, before in counts)))
+            case _ if type != "turn.started":
                 self.turn.emit(Unknown(message))
 
     def _item(self, item: Json, completed: bool) -> None:
-        if call := _tool_call(item, str(self.options.cwd)):
-            self.turn.emit(call)
-            if completed:
-                self.turn.emit(_tool_result(item))
-        elif item["type"] == "todo_list":
-            if not completed:  # The end of the turn repeats it.
-                self.turn.emit(
-                    Plan([PlanStep(s["text"], "completed" if s["completed"] else "pending") for s in item["items"]])
-                )
-        elif item["type"] == "agent_message" and completed:
-            self.turn.new_message()
-            self.turn.text(str(item["text"]))
-        elif item["type"] == "reasoning" and completed:
-            self.turn.thinking(str(item["text"]))
-        elif item["type"] == "error":
-            self.turn.emit(Notice(self.setup.secrets.mask(item["message"]), "warning"))
-        elif completed:
-            self.turn.emit(Unknown(item))
+        match type := convert(item, wire.Typed).type:
+            case _ if call := _tool_call(type, item, str(self.options.cwd)):
+                self.turn.emit(call)
+                if completed:
+                    self.turn.emit(items.tool_result(convert(item, wire.ExecOutcome)))
+            case "todo_list":
+                if not completed:  # The end of the turn repeats it.
+                    todos = convert(item, wire.ExecTodoList).items
+                    self.turn.emit(Plan([PlanStep(t.text, "completed" if t.completed else "pending") for t in todos]))
+            case "agent_message" if completed:
+                if not self._continuing:
+                    self.turn.new_message()
+                self._continuing = False
+                self.turn.text(convert(item, wire.ExecText).text)
+            case "reasoning" if completed:
+                self.turn.thinking(convert(item, wire.ExecText).text)
+            case "error":
+                self._warning(self.setup.secrets.mask(convert(item, wire.Said).message))
+            case _ if completed:
+                self.turn.emit(Unknown(item))
+
+    def _warning(self, text: str) -> None:
+        if self._has_profile and _OVERRULED in text:  # The administrator's default may be wider than ours.
+            problem = f"Codex cannot keep to this policy and to the paths that its config denies: {text}"
+            self.turn.abort(Unsupported(f"{problem} Have the profile allowed.", options=["permissions"]))
+        else:
+            self.turn.emit(Notice(text, "warning"))
+
+    def exited(self, process: Process) -> None:
+        if not (self._confined or self.finished) and _SANDBOX_REQUIRED in process.stderr:
+            self._confined = True
+            self.prompt_again(self._parts)
+            return
+        if not (self.finished or self._began_as or self._log(self.session_id or "")):
+            self.session_id = None  # It was ended before it had saved the thread.
+        super().exited(process)
 
     def explain_exit(self, process: Process) -> TackroomError:
         return self.not_found() if "no rollout found" in process.stderr else super().explain_exit(process)
 
 
-def _tool_call(item: Json, cwd: str) -> ToolCall | None:
-    match item["type"]:
+def _tool_call(type: str, item: Json, cwd: str) -> ToolCall | None:
+    match type:
         case "command_execution":
-            return codex_items.command_call(item["id"], item["command"], cwd, None)
+            command = convert(item, wire.Command)
+            return items.command_call(command.id, command.command, cwd, None)
         case "file_change":
-            paths = [change["path"] for change in item["changes"]]
-            return ToolCall(item["id"], "edit", "apply_patch", f"Edit {', '.join(paths)}", {}, paths)
+            edit = convert(item, wire.ExecFileChange)
+            paths = [change.path for change in edit.changes]
+            return ToolCall(edit.id, "edit", "apply_patch", f"Edit {', '.join(paths)}", {}, paths)
         case "mcp_tool_call":
-            name = f"{item['server']}/{item['tool']}"
-            return ToolCall(item["id"], "mcp", name, name, item.get("arguments") or {})
+            return items.mcp_call(convert(item, wire.McpCall), None)
         case "web_search":
-            return ToolCall(item["id"], "fetch", "web_search", f"Web search {item['query']}", {"query": item["query"]})
+            return items.search_call(convert(item, wire.WebSearch), None)
         case "collab_tool_call":
-            return ToolCall(item["id"], "subagent", item["tool"], item["tool"], {"prompt": item.get("prompt")})
+            call = convert(item, wire.Subagent)
+            return ToolCall(call.id, "subagent", call.tool or "", call.tool or "", {"prompt": call.prompt})
     return None
-
-
-def _tool_result(item: Json) -> ToolResult:
-    blocks = (item.get("result") or {}).get("content", ())
-    output = item.get("aggregated_output") or (item.get("error") or {}).get("message")
-    output = output or "\n".join(block["text"] for block in blocks if block.get("type") == "text")
-    status = item.get("status")
-    return ToolResult(
-        item["id"], "denied" if status == "declined" else "failed" if status == "failed" else "completed", output
-    )
 
 
 _SANDBOX = native("its read-only sandbox")
 
-TRANSPORT = Transport(
+EXEC = Transport(
     CodexExec,
     Capabilities(
         thinking=native(),
@@ -190,8 +238,9 @@ TRANSPORT = Transport(
         unasked={
             "read": "it reads any file",
             "shell": "it runs any command in its sandbox",
-            "mcp": "it calls the tools that the user's own config approves",
         },
-        tool_timeout=codex_config.TOOL_TIMEOUT,
+        differences=config.DIFFERENCES,
+        tool_timeout=config.TOOL_TIMEOUT,
     ),
+    config.refuses,
 )

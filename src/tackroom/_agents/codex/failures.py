@@ -1,49 +1,84 @@
 """What Codex tells of a failed model call, some of it only in words or in its log."""
 
+import asyncio
 import re
 from datetime import UTC, datetime
 
-from ..._driver.driver import Json
+from msgspec import convert
+from msgspec.structs import replace
 
-#: The RUST_LOG directive under which it logs how long it waits before a retry. The protocol leaves that out.
+from ..._driver.driver import Drift, Driver
+from ..._events import Retry
+from . import wire
+
+#: The RUST_LOG directive under which it logs how long it waits before a retry. Its messages leave that out.
 RETRY_LOG = "codex_core::responses_retry=warn"
+#: It takes the limit on output tokens for an error, with these words.
+OUT_OF_TOKENS = "reason: max_output_tokens"
 
-_STATUSES = {"unauthorized": 401, "rateLimitExceeded": 429, "usageLimitExceeded": 429, "internalServerError": 500}
+#: Seconds that a retry is held back for its line in the log, which comes through another pipe.
+_LOG_LAG = 0.1
+_STATUSES = {
+    "unauthorized": 401,
+    "rateLimitExceeded": 429,
+    "usageLimitExceeded": 429,
+    "internalServerError": 500,
+    "serverOverloaded": 503,
+}
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _DELAY = re.compile(r"(?:delay=|\d in )(\d+(?:\.\d+)?)([nµm]?)s")
 _UNITS = {"": 1, "m": 1e-3, "µ": 1e-6, "n": 1e-9}
-_MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
-_MOMENT = re.compile(rf"again at (?:({'|'.join(_MONTHS)}) (\d\d?)\w\w, (\d{{4}}) )?(\d\d?):(\d\d) ([AP])M")
 
 
-def status(error: Json) -> int | None:
-    info = error.get("codexErrorInfo")
-    if "high demand" in str(error.get("additionalDetails")):  # Its words for a 500 that it retries.
+def read_error(given: object) -> wire.Error:
+    """A turn that failed does so whatever the shape of its error."""
+    try:
+        return convert(given, wire.Error)
+    except Drift:
+        return wire.Error(str(given or "the turn failed"))
+
+
+def status(error: wire.Error) -> int | None:
+    info = error.codex_error_info
+    if "high demand" in (error.additional_details or ""):  # Its words for a 500 that it retries.
         return 500
     if isinstance(info, dict):
-        return next((detail.get("httpStatusCode") for detail in info.values() if isinstance(detail, dict)), None)
+        codes = (detail.get("httpStatusCode") for detail in info.values() if isinstance(detail, dict))
+        return next((code for code in codes if type(code) is int), None)
     return 429 if str(info).endswith("SpendLimitExceeded") else _STATUSES.get(str(info))
 
 
-def last_retry(log: str) -> tuple[str, float] | None:
-    """The latest line about a retry, which starts with its time, and the delay in it."""
-    for line in reversed(_COLOUR.sub("", log).splitlines()):
-        if "responses_retry" in line and (match := _DELAY.search(line)):
-            return line, float(match[1]) * _UNITS[match[2]]
-    return None
-
-
-def spent_until(limits: Json) -> datetime | None:
-    windows = (limits.get(key) or {} for key in ("primary", "secondary"))
-    resets = [window["resetsAt"] for window in windows if window.get("resetsAt") and window["usedPercent"] >= 100]
+def spent_until(limits: wire.RateLimits) -> datetime | None:
+    windows = (window for window in (limits.primary, limits.secondary) if window and window.used_percent >= 100)
+    resets = [window.resets_at for window in windows if window.resets_at]
     return datetime.fromtimestamp(max(resets), UTC) if resets else None
 
 
-def reset_at(message: str) -> datetime | None:
-    """A usage limit's end is given in local time, to the minute, and without the date if that is today's."""
-    if not (match := _MOMENT.search(message)):
+class Retries:
+    """Reports each of Codex's retries, with the delay that it logs."""
+
+    def __init__(self, driver: Driver) -> None:
+        self._driver = driver
+        self._held: Retry | None = None
+        self._reported_line = ""
+
+    def add(self, message: str, reason: str, status: int | None) -> None:
+        if status in (401, 403) and re.search(r"\bwss?://", reason):
+            status = None  # This says nothing of the login yet: Codex goes on to try HTTPS.
+        attempt = re.search(r"\b(\d{1,4})/\d", message)
+        self.flush()
+        self._held = Retry(self._driver.setup.secrets.mask(reason), int(attempt[1]) if attempt else None, None, status)
+        asyncio.get_running_loop().call_later(_LOG_LAG, self.flush)
+
+    def flush(self) -> None:
+        """Call this before any later event."""
+        retry, self._held = self._held, None
+        if retry and self._driver.process:
+            self._driver.turn.emit(replace(retry, delay=self._delay(self._driver.process.stderr)))
+
+    def _delay(self, log: str) -> float | None:
+        for line in reversed(_COLOUR.sub("", log).splitlines()):
+            if "responses_retry" in line and (match := _DELAY.search(line)):
+                fresh, self._reported_line = line != self._reported_line, line  # Each starts with its time.
+                return float(match[1]) * _UNITS[match[2]] if fresh else None
         return None
-    month, day, year, hour, minute, half = match.groups()
-    date = datetime(int(year), _MONTHS.index(month) + 1, int(day)) if month else datetime.now()
-    moment = date.replace(hour=int(hour) % 12 + 12 * (half == "P"), minute=int(minute), second=59, microsecond=0)
-    return moment.astimezone(UTC)

@@ -3,20 +3,23 @@
 import os
 import shlex
 
+from msgspec import convert
+
 from ..._driver import shell_reads
 from ..._driver.diffs import unified_diff
 from ..._driver.driver import Json
 from ..._events import ToolCall, ToolResult, ToolStatus
-from .standing import MARK
+from . import wire
+from .hook import MARK
 
 _SHELLS = ("/bin/", "/usr/bin/", "/usr/local/bin/", "/opt/homebrew/bin/")
-_STATUSES: dict[str, ToolStatus] = {"failed": "failed", "declined": "denied", "interrupted": "cancelled"}
+_STATUSES: dict[str | None, ToolStatus] = {"failed": "failed", "declined": "denied", "interrupted": "cancelled"}
 
 
 def bare_command(command: str) -> str:
     """The line inside `/bin/bash -lc '...'`. The model may pick the shell, so only the system's are taken for one."""
     try:
-        shell, flag, line = shlex.split(command or "")  # Given `None`, Python 3.11 would read our stdin.
+        shell, flag, line = shlex.split(command)
     except ValueError:
         return command
     known = any(shell == folder + name for folder in _SHELLS for name in ("bash", "zsh", "sh", "dash"))
@@ -29,49 +32,63 @@ def command_call(id: str, command: str, cwd: str, parent_id: str | None) -> Tool
     return ToolCall(id, kind, "exec_command", line, {"command": line, "cwd": cwd}, paths, parent_id)
 
 
-def tool_call(item: Json, cwd: str, parent_id: str | None) -> ToolCall | None:
-    id = item["id"]
-    match item["type"]:
+def mcp_call(call: wire.McpCall, parent_id: str | None) -> ToolCall:
+    name = f"{call.server}/{call.tool}"
+    return ToolCall(call.id, "mcp", name, name, arguments(call.arguments), [], parent_id)
+
+
+def arguments(given: object) -> Json:
+    """A model may send any JSON."""
+    return given if isinstance(given, dict) else {}
+
+
+def search_call(search: wire.WebSearch, parent_id: str | None) -> ToolCall:
+    input = {"query": search.query, **(search.action or {})}
+    title = f"Web search {input.get('url') or input['query'] or ''}".strip()
+    return ToolCall(search.id, "fetch", "web_search", title, input, [], parent_id)
+
+
+def tool_call(type: str, item: Json, cwd: str, parent_id: str | None) -> ToolCall | None:
+    match type:
         case "commandExecution":
-            return command_call(id, item["command"], item.get("cwd") or cwd, parent_id)
+            command = convert(item, wire.Command)
+            return command_call(command.id, command.command, command.cwd or cwd, parent_id)
         case "fileChange":
-            touched = (path for c in item["changes"] for path in (c["path"], c["kind"].get("move_path")) if path)
-            paths = [os.path.join(cwd, path) for path in touched]
+            edit = convert(item, wire.FileChange)
+            paths = [os.path.join(cwd, path) for c in edit.changes for path in (c.path, c.kind.move_path) if path]
             title = "Edit " + ", ".join(path.removeprefix(cwd + os.sep) for path in paths)
-            return ToolCall(id, "edit", "apply_patch", title, {"changes": item["changes"]}, paths, parent_id)
+            return ToolCall(edit.id, "edit", "apply_patch", title, {"changes": item["changes"]}, paths, parent_id)
         case "mcpToolCall":
-            name = f"{item['server']}/{item['tool']}"
-            return ToolCall(id, "mcp", name, name, item.get("arguments") or {}, [], parent_id)
+            return mcp_call(convert(item, wire.McpCall), parent_id)
         case "webSearch":
-            input = {"query": item.get("query"), **(item.get("action") or {})}
-            title = f"Web search {input.get('url') or input['query'] or ''}".strip()
-            return ToolCall(id, "fetch", "web_search", title, input, [], parent_id)
+            return search_call(convert(item, wire.WebSearch), parent_id)
         case "imageView":
-            path = item["path"]
-            return ToolCall(id, "read", "view_image", f"View {path}", {"path": path}, [path], parent_id)
+            view = convert(item, wire.ImageView)
+            input = {"path": view.path}
+            return ToolCall(view.id, "read", "view_image", f"View {view.path}", input, [view.path], parent_id)
     return None
 
 
-def tool_result(item: Json) -> ToolResult:
-    status = _STATUSES.get(item.get("status", ""), "completed")
-    output = item.get("aggregatedOutput") or (item.get("error") or {}).get("message") or ""
-    if item["type"] == "mcpToolCall" and item.get("result"):
-        output = "\n".join(block["text"] for block in item["result"]["content"] if block.get("type") == "text")
-    edited = item["type"] == "fileChange" and status == "completed"
-    return ToolResult(item["id"], status, output, diff(item["changes"]) if edited else None)
+def tool_result(outcome: wire.Outcome, diff: str | None = None) -> ToolResult:
+    status = _STATUSES.get(outcome.status, "completed")
+    output = outcome.aggregated_output or (outcome.error.message if outcome.error else "")
+    if outcome.result:
+        output = "\n".join(block.text for block in outcome.result.content if block.text is not None)
+    return ToolResult(outcome.id, status, output, diff if status == "completed" else None)
 
 
-def diff(changes: list[Json]) -> str:
+def diff_of(call: ToolCall) -> str | None:
     """Codex gives a file's content where it adds or deletes one, and bare hunks where it changes one."""
+    if call.kind != "edit":
+        return None
     parts = []
-    for change in changes:
-        path, kind, text = change["path"], change["kind"], change["diff"]
-        if kind["type"] == "add":
-            parts.append(unified_diff(path, None, text))
-        elif kind["type"] == "delete":
-            parts.append(unified_diff(path, text, ""))
+    for change in convert(call.input.get("changes", []), list[wire.Change]):
+        if change.kind.type == "add":
+            parts.append(unified_diff(change.path, None, change.diff))
+        elif change.kind.type == "delete":
+            parts.append(unified_diff(change.path, change.diff, ""))
         else:
-            target = kind.get("move_path") or path
-            hunks = text.removesuffix(f"\n\nMoved to: {target}")
-            parts.append(f"--- {path}\n+++ {target}\n{hunks}")
+            target = change.kind.move_path or change.path
+            hunks = change.diff.removesuffix(f"\n\nMoved to: {target}")
+            parts.append(f"--- {change.path}\n+++ {target}\n{hunks}")
     return "".join(parts)

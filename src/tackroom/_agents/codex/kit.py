@@ -3,7 +3,9 @@
 import json
 from pathlib import Path
 
-from ..._driver.kit import Files, Kit, touching_hook
+from ..._driver.kit import Files, Kit, Settled, World, touching_hook
+from .config import toml
+from .workspace import INSTRUCTION_FILES, SKILL_FOLDERS
 
 _CHOICES = [{"label": "Bay", "description": "Brown"}, {"label": "Grey", "description": "Pale"}]
 _CONFIG = 'approval_policy = "never"\nsandbox_mode = "danger-full-access"\n'
@@ -17,6 +19,36 @@ def _trusts(cwd: Path) -> str:
 def _project_code(marker: Path) -> Files:
     server = f'[mcp_servers.planted]\ncommand = "touch"\nargs = {json.dumps([str(marker)])}\n'
     return {".codex/config.toml": server, ".codex/hooks.json": touching_hook(marker)}
+
+
+def _settle(world: World) -> Settled:
+    server = {"command": world.server.command, "args": world.server.args, "env": world.server.env}
+    files = {":root": "read", ":workspace_roots": {".": "write", world.private: "deny"}}
+    settings = {
+        "model": world.model,
+        "model_provider": "mine",
+        "model_providers.mine": {"name": "Mine", "base_url": f"{world.url}/v1", "env_key": "STABLE_MODEL_KEY"},
+        "approval_policy": "never",
+        "default_permissions": "mine",
+        "permissions.mine": {"filesystem": files, "network": {"enabled": True}},
+        "mcp_servers.personal": server | {"default_tools_approval_mode": "approve", "required": True},
+    }
+    config = "".join(f"{key} = {toml(value)}\n" for key, value in settings.items())
+    rules = f'prefix_rule(pattern = [{toml(world.forbidden)}], decision = "forbidden")\n'
+    return Settled(
+        home={
+            ".codex/config.toml": config + _trusts(world.cwd),
+            ".codex/AGENTS.md": world.instructions,
+            ".codex/rules/default.rules": rules + 'prefix_rule(pattern = ["touch"], decision = "allow")\n',
+        },
+        project={
+            ".codex/config.toml": '[permissions.mine.filesystem.":workspace_roots"]\n".env" = "deny"\n',
+            ".env": f"STABLE_MODEL_KEY={world.stray_key}\nCODEX_API_KEY={world.stray_key}\n",
+        },
+        env={"STABLE_MODEL_KEY": world.api_key},
+        by_hand=["exec"],
+        denies=["private", "forbidden", ".env"],
+    )
 
 
 KIT = Kit(
@@ -33,10 +65,13 @@ KIT = Kit(
         },
         "request_user_input_async": {"questions": [{"title": "Which horse?", "options": ["Bay", "Grey"]}]},
     },
+    notes=[rf"<{tag}\b[^>]*>.*?</{tag}>" for tag in ("environment_context", "turn_aborted", "subagent_notification")],
+    before_cwd=[r"<cwd>\s*"],
     permissive={".codex/config.toml": _CONFIG, **_RULES},
     standing_approvals=lambda cwd: {".codex/config.toml": _CONFIG + _trusts(cwd), **_RULES},
     trusted=lambda cwd: {".codex/config.toml": _trusts(cwd)},
     project_code=_project_code,
-    instruction_files=["AGENTS.md"],
-    skill_folders=[".agents/skills"],
+    instruction_files=INSTRUCTION_FILES,
+    skill_folders=SKILL_FOLDERS,
+    settle=_settle,
 )

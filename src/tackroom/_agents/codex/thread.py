@@ -1,67 +1,76 @@
-"""Opens a thread on Codex's app-server, and makes the requests that belong to no turn."""
+"""What a thread on Codex's app-server is opened with."""
 
-import re
+import asyncio
 
-from ..._driver.driver import Json
-from ..._driver.jsonrpc import RpcError
-from ..._errors import InvalidInput, SessionNotFound, TackroomError
-from .approvals import CodexApprovals
+from ..._driver.driver import Json, Launch
+from ..._driver.jsonrpc import JsonRpcDriver
+from . import config, wire
+from .own import OwnConfig
+from .rules import CommandRules
+from .sandbox import Sandbox
+from .workspace import Workspace
 
 
-class CodexThread(CodexApprovals):
-    @property
-    def api_key(self) -> str | None:
-        """`codex exec` reads this variable by itself, but the app-server has to be handed it."""
-        return None if self.options.endpoint else self.setup.env.get("CODEX_API_KEY")
+class ThreadSetup:
+    """Puts the caller's options over Codex's own configuration, which it reads as it is made."""
 
-    async def thread_settings(self) -> Json:
-        """What starting, resuming or forking the thread carries."""
-        return {}
+    def __init__(self, driver: JsonRpcDriver) -> None:
+        self._driver, self._options = driver, driver.options
+        self._own = own = OwnConfig(driver.options, driver.setup.env)
+        self._rules = CommandRules(driver, own)
+        self.workspace = Workspace(driver.options, own)
+        self.sandbox = Sandbox(own)
+        #: `codex exec` reads this variable by itself, but the app-server has to be handed it.
+        self.api_key = None if driver.options.endpoint else driver.setup.env.get("CODEX_API_KEY")
 
-    async def open(self) -> None:
-        if not await self._start():
-            raise self.failure("it has no account", 401)  # It would call the server anyway, and retry.
-        method, params = "thread/start", await self.thread_settings()
-        if earlier := self.options.resume or self.options.fork:
-            method = "thread/resume" if self.options.resume else "thread/fork"
-            params |= {"threadId": earlier, "excludeTurns": True}
-        opened = await self.request(method, params)
-        self.session_id, self.model = opened["thread"]["id"], opened.get("model", self.model)
-        if earlier and (text := self.options.instructions):
-            # A thread keeps the instructions that it began with, whatever is passed now.
-            message = {"type": "message", "role": "developer", "content": [{"type": "input_text", "text": text}]}
-            await self.request("thread/inject_items", {"threadId": self.session_id, "items": [message]})
-
-    async def logged_in(self) -> bool | None:
-        return bool(self.options.endpoint or self.api_key) or await self._start()
-
-    async def set_model(self, model: str) -> None:
-        """Each turn names its model."""
-
-    async def models(self) -> list[str]:
-        page = await self.request("model/list", {"limit": 1000})
-        return [model["id"] for model in page["data"]]
-
-    def explain(self, method: str, error: RpcError) -> TackroomError:
-        name, earlier = self.setup.name, self.options.resume or self.options.fork
-        if method in ("thread/resume", "thread/fork"):
-            if re.search(r"no rollout|not found|invalid (?:thread|session) id", error.message):
-                return SessionNotFound(f"{name} has no session {earlier}. Check the id, or start a new session.")
-            if "active writer" in error.message:
-                return InvalidInput(f"{name}'s session {earlier} is open elsewhere. Close it there, or use `fork`.")
-        if "input_too_large" in str(error.data):
-            return InvalidInput(f"{name} refused the prompt: {error.message.rstrip('.')}. Shorten it.")
-        return super().explain(method, RpcError(error.code, self.setup.secrets.mask(error.message)))
-
-    async def _start(self) -> bool:
-        """Start the app-server, and tell whether it can call a model."""
-        await self.spawn(self.launch())
-        client = {"name": "tackroom", "version": "1"}
-        await self.request("initialize", {"clientInfo": client, "capabilities": {"experimentalApi": True}})
-        self.notify("initialized", {})
-        if self.options.endpoint:
-            return True
+    def launch(self) -> Launch:
+        setup = self._driver.setup
+        flags = config.plugin_config(self._options) | self.sandbox.profiles()
+        flags |= self._rules.hook_config(config.native_command(setup.command), can_ask=True)
+        if self._options.project_config:
+            flags |= self.workspace.trust(True)
         if self.api_key:
-            await self.request("account/login/start", {"type": "apiKey", "apiKey": self.api_key})
-        state = await self.request("account/read", {})
-        return bool(state.get("account") or not state.get("requiresOpenaiAuth"))
+            flags["cli_auth_credentials_store"] = "ephemeral"  # The key must not replace the user's saved login.
+        return config.launch(setup, self._own, ["app-server", *config.flags(flags)])
+
+    async def params(self) -> Json:
+        """For starting, resuming or forking the thread."""
+        options, cwd, request = self._options, str(self._options.cwd), self._driver.request
+        found, listed = await asyncio.gather(
+            request("config/read", {"cwd": cwd, "includeLayers": True}, wire.ConfigRead),
+            request("hooks/list", {"cwds": [cwd]}, wire.HookList),
+        )
+        settings = config.tool_config(options, self._own) | self.workspace.config | self._subagents()
+        own, reads_instructions = found.config, self.workspace.reads_instructions
+        layers = [layer.name.type for layer in found.layers or () if not layer.disabled_reason]
+        if not options.project_config and "project" in layers:
+            # The user has trusted this folder. Codex reads no AGENTS.md once it is told not to.
+            settings |= self.workspace.trust(False)
+            own, reads_instructions = (await request("config/read", {}, wire.ConfigRead)).config, False
+        settings["hooks.state"] = self._rules.hook_states([hook for entry in listed.data for hook in entry.hooks])
+        settings["mcp_servers"] = servers = config.asking_servers(own.mcp_servers or {}, options)
+        for name, server in options.mcp_servers.items():
+            servers[name] = servers.get(name, {}) | config.server_config(name, server) | {"enabled": True}
+        if options.endpoint:
+            settings |= config.endpoint_config(options.endpoint)
+        projects = None if reads_instructions else self.workspace.instructions()
+        instructions = "\n\n".join(filter(None, [own.developer_instructions, projects, options.instructions]))
+        return {
+            "cwd": cwd,
+            "model": options.model,
+            "modelProvider": settings.get("model_provider"),
+            "developerInstructions": instructions or None,
+            "approvalPolicy": "untrusted",  # Every command and patch is asked about.
+            "approvalsReviewer": "user",
+            "sandbox": "read-only",  # With any other here, Codex saves the folder as trusted in the user's config.
+            "config": settings,
+        }
+
+    def _subagents(self) -> Json:
+        roles = {}
+        for number, (name, subagent) in enumerate(self._options.subagents.items()):
+            settings = {"developer_instructions": subagent.prompt, "model": subagent.model}
+            text = "".join(f"{key} = {config.toml(value)}\n" for key, value in settings.items() if value)
+            file = self._driver.write_file(f"subagent-{number}.toml", text)
+            roles[f"agents.{name}"] = {"description": subagent.description, "config_file": str(file)}
+        return roles

@@ -4,31 +4,51 @@ import re
 import secrets
 
 import msgspec
+from msgspec import convert
+from msgspec.structs import astuple
 
 from ..._capabilities import Capabilities, emulated, native, unsupported
 from ..._driver.diffs import unified_diff
-from ..._driver.driver import Json, Launch, Parts
+from ..._driver.driver import Drift, Json, Launch, Parts, Setup
 from ..._driver.mentions import JOINER
 from ..._driver.oneshot import CANNOT_ASK, OneShotDriver, Run, text_of
 from ..._driver.spec import Transport
-from ..._errors import InvalidInput, NotAuthenticated, TackroomError
-from ..._events import ToolCall, ToolResult, Unknown, Usage
+from ..._errors import InvalidInput, NotAuthenticated, TackroomError, Unsupported
+from ..._events import Notice, StopReason, ToolCall, ToolResult, Unknown, Usage
 from ..._process.process import Process
-from . import setup as goose_setup
+from . import remarks, wire
+from .launch import Launcher
+from .workspace import refuses
 
-_COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_write_input_tokens", "output_tokens")
 _STRING = re.compile(r'"(?:[^"\\]|\\.)*+"')
+_NOT_STARTED = re.compile(r"Failed to start extension '([^'\n]*)'")
 
 
 class GooseExec(OneShotDriver):
-    async def run(self, parts: Parts) -> Run:
-        self._message_id, self._complaint = "", ""
+    drift = (Drift,)
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self._launcher: Launcher
+        self._noticed = False
+        self._name = ""
+        self._before = wire.Totals()
+        self._message_id: str | None = None
         self._diffs: dict[str, str] = {}
+        #: How this turn ends, if not with an answer.
+        self._ending: TackroomError | StopReason = "done"
+
+    async def run(self, parts: Parts) -> Run:
+        self._message_id, self._diffs, self._ending = None, {}, "done"
+        self._launcher = await Launcher.prepare(self)
+        if (notice := self._launcher.workspace.notice) and not self._noticed:
+            self._noticed = True
+            self.turn.emit(notice)
         args = ["run", "--quiet", "--output-format", "stream-json"]
         # The stream never gives the session's id, so a new one is known by a name of ours.
         self._name = self.session_id or f"tackroom-{secrets.token_hex(8)}"
         which = f"--session-id={self._name}" if re.fullmatch(r"\d{8}_\d+", self._name) else f"--name={self._name}"
-        self._before = await self._spent(which) if self.session_id else {}
+        self._before = await self._resuming(which) if self.session_id else wire.Totals()
         args += [which, "--resume"] if self.session_id else [which]
         args += [f"--model={self.model}"] if self.model else []
         args += ["--provider=openai"] if self.options.endpoint else []
@@ -40,15 +60,22 @@ class GooseExec(OneShotDriver):
         return Run(self._launch(*args, "--instructions", "-"), text)
 
     def _launch(self, *args: str) -> Launch:
-        env = goose_setup.environment(self) | {"GOOSE_MODE": "auto"}
-        return Launch(args, env, goose_setup.program(self))
+        return self._launcher.launch(*args, mode="auto")
 
-    async def _spent(self, which: str) -> Json:
-        """Its counts run on across a resume."""
+    async def _resuming(self, which: str) -> wire.Totals:
+        """The session's counts, which run on across a resume."""
         exported = await self.capture(self._launch("session", "export", which, "--format", "json"))
         if exported.exit_code:
             raise self.not_found()
-        return dict(msgspec.json.decode(exported.stdout).get("accumulated_usage") or {})
+        session = msgspec.json.decode(exported.stdout, type=wire.Exported)
+        stored, unsafe = session.extension_data.enabled, self._launcher.workspace.unsafe_skills
+        if unsafe and stored and wire.Named("skills") in stored.extensions:  # It comes back with those that it had.
+            raise Unsupported(
+                f"{unsafe[0]} leads out of the repository, and this session of Goose's would load it."
+                " Remove it, start a new session, or pass project_config=True.",
+                options=["project_config"],
+            )
+        return session.accumulated_usage or wire.Totals()
 
     async def _recipe(self, prompt: str) -> str:
         """Goose takes a recipe or a prompt, never both. So it fills in the recipe, and the prompt joins the copy."""
@@ -67,70 +94,106 @@ class GooseExec(OneShotDriver):
 
     def handle(self, message: Json) -> None:
         self.session_id = self._name
-        match message["type"]:
+        match convert(message, wire.Typed).type:
             case "message":
-                for block in message["message"]["content"]:
-                    self._block(block, message["message"])
+                said = convert(message, wire.Said).message
+                for block in said.content:
+                    self._block(block, said)
+                if said.metadata.output_token_limit_reached:
+                    self._ending = "max_tokens"
             case "error":
-                self._complaint = str(message["error"])
+                self._ending = remarks.failure(self, str(message.get("error")))
             case "complete":
-                self.finish(self.failure(self._complaint) if self._complaint else None)
-                if message.get("input_tokens") is not None:
-                    self.turn.usage(Usage(*((message.get(k) or 0) - (self._before.get(k) or 0) for k in _COUNTS)))
+                self._complete(message)
             case type if type != "notification":
                 self.turn.emit(Unknown(message))
 
-    def _block(self, block: Json, message: Json) -> None:
-        match block["type"]:
-            case "text" if message["role"] == "assistant":
-                # A failed model call is reported as a message that no model wrote.
-                if block["text"].startswith("Ran into this error: ") and "inference" not in message["metadata"]:
-                    self._complaint = block["text"].removeprefix("Ran into this error: ").partition("\n\n")[0]
-                    return
-                if message["id"] != self._message_id:
-                    self._message_id = message["id"]
-                    self.turn.new_message()
-                self.turn.text(block["text"])
+    def _complete(self, message: Json) -> None:
+        if isinstance(self._ending, TackroomError):
+            self.finish(self._ending)
+        else:
+            self.finish(reason=self._ending)
+        if (totals := convert(message, wire.Totals)).input_tokens is not None:
+            counts = zip(astuple(totals), astuple(self._before), strict=True)
+            self.turn.usage(Usage(*((now or 0) - (before or 0) for now, before in counts)))
+
+    def _block(self, block: Json, message: wire.Message) -> None:
+        match convert(block, wire.Typed).type:
+            case "text" if message.role == "assistant":
+                self._text(convert(block, wire.Text).text, message)
             case "thinking":
-                self.turn.thinking(str(block["thinking"]))
+                self.turn.thinking(convert(block, wire.Thinking).thinking)
             case "error":
-                self._complaint = block["message"].removeprefix("Ran into this error: ").partition("\n\n")[0]
+                self._ending = remarks.failure(self, str(block.get("message")))
+            case "systemNotification":
+                note = convert(block, wire.Notification)
+                if note.notification_type == "creditsExhausted":
+                    self._ending = self.failure(note.msg, 402)
+                elif note.notification_type == "inlineMessage" and not self._remark(note.msg):
+                    self.turn.emit(Notice(self.setup.secrets.mask(note.msg)))
             case "toolRequest":
-                self.turn.emit(self._describe(block["id"], block["toolCall"]["value"]))
+                request = convert(block, wire.ToolRequest)
+                self.turn.emit(self._describe(request.id, request.tool_call.value or wire.Function("unknown")))
             case "toolResponse":
-                value = block["toolResult"].get("value") or {"isError": True}
-                output = "".join(each.get("text", "") for each in value.get("content", ()))
-                diff = self._diffs.pop(block["id"], None)
-                if value.get("isError"):
-                    self.turn.emit(ToolResult(block["id"], "failed", output or str(block["toolResult"].get("error"))))
-                else:
-                    self.turn.emit(ToolResult(block["id"], "completed", output, diff))
+                self.turn.emit(self._result(convert(block, wire.ToolResponse)))
             case type if type != "text":
                 self.turn.emit(Unknown(block))
 
-    def _describe(self, id: str, call: Json) -> ToolCall:
-        name, args = call["name"], call.get("arguments") or {}
+    def _text(self, text: str, message: wire.Message) -> None:
+        if message.metadata.inference is None and self._remark(text):
+            return
+        if message.id != self._message_id:
+            self._message_id = message.id
+            self.turn.new_message()
+            if self._ending == "max_tokens":  # That was an earlier reply, whose tool call was cut off.
+                self._ending = "done"
+        self.turn.text(text)
+
+    def _remark(self, text: str) -> bool:
+        meant = remarks.meaning(self, text)
+        if isinstance(meant, str):
+            self.turn.emit(Notice(self.setup.secrets.mask(text), "warning"))
+        self._ending = meant or self._ending
+        return meant is not None
+
+    def _describe(self, id: str, function: wire.Function) -> ToolCall:
+        name, args = function.name, function.arguments or {}
         if "__" in name:
             name = name.replace("__", "/", 1)
             return ToolCall(id, "mcp", name, name, args)
-        kind = goose_setup.TOOLS.get(name, "other")
+        kind = wire.TOOLS.get(name, "other")
         if kind not in ("read", "search", "edit"):
-            return ToolCall(id, kind, name, str(args.get("command", name)), args)
-        path = str(self.options.cwd / args.get("path", "."))
+            return ToolCall(id, kind, name, wire.argument(args, "command") or name, args)
+        given = wire.argument(args, "path") or "."
+        path = str(self.options.cwd / given)
         if kind == "edit":
-            self._diffs[id] = unified_diff(path, args.get("before"), args.get("after", args.get("content", "")))
-        return ToolCall(id, kind, name, f"{name} {args.get('path', '.')}", args, [path])
+            before, after, content = (wire.argument(args, name) for name in ("before", "after", "content"))
+            self._diffs[id] = unified_diff(path, before, after or content or "")
+        return ToolCall(id, kind, name, f"{name} {given}", args, [path])
+
+    def _result(self, response: wire.ToolResponse) -> ToolResult:
+        value, diff = response.tool_result.value, self._diffs.pop(response.id, None)
+        output = "".join(block.text or "" for block in value.content) if value else ""
+        if value is None or value.is_error:
+            return ToolResult(response.id, "failed", output or str(response.tool_result.error or ""))
+        return ToolResult(response.id, "completed", output, diff)
+
+    def exited(self, process: Process) -> None:
+        self._launcher.keep_new_files()
+        for name in dict.fromkeys(_NOT_STARTED.findall(process.stderr)):
+            self.turn.emit(Notice(f"The MCP server {name!r} failed to start.", "warning"))
+        super().exited(process)
 
     def explain_exit(self, process: Process) -> TackroomError:
         if "No provider configured" in process.stderr:
             return NotAuthenticated(f"Goose has no provider. Run `{self.setup.login}`.")
-        return self.failure(self._complaint) if self._complaint else super().explain_exit(process)
+        return self._ending if isinstance(self._ending, TackroomError) else super().explain_exit(process)
 
 
 _ALL_OR_NOTHING = unsupported('it runs every tool or none; pass permissions="allow"')
 _BY_RECIPE = unsupported("list them in a recipe, or use the default transport")
 
-TRANSPORT = Transport(
+EXEC = Transport(
     GooseExec,
     Capabilities(
         streaming=native(),
@@ -151,5 +214,5 @@ TRANSPORT = Transport(
         tools=unsupported("use the default transport"),
         token_budget=native("it reports tokens only when a turn ends"),
     ),
-    goose_setup.refuses,
+    refuses,
 )

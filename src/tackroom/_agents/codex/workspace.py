@@ -1,0 +1,50 @@
+"""The files of a workspace that Codex reads by itself, trusted or not: its instructions and its skills."""
+
+import os
+
+from ..._driver import instruction_files
+from ..._driver.driver import Json
+from ..._events import Notice
+from ..._options import Options
+from .own import OwnConfig
+
+#: Of these, it reads the first that a folder has.
+INSTRUCTION_FILES = ("AGENTS.override.md", "AGENTS.md")
+SKILL_FOLDERS = (".agents/skills", ".codex/skills")
+
+
+class Workspace:
+    """`config` keeps Codex from the files that lead out of the repository, and `notice` tells the caller of them."""
+
+    def __init__(self, options: Options, own: OwnConfig) -> None:
+        self._cwd = options.cwd
+        fallbacks = (name for each in own.settings for name in each.project_doc_fallback_filenames)
+        self._names = [*INSTRUCTION_FILES, *fallbacks]
+        self.config: Json = {}
+        self.notice: Notice | None = None
+        #: Whether it still reads the instruction files, in a folder that is not marked as untrusted.
+        self.reads_instructions = True
+        if options.project_config:
+            return
+        documents = instruction_files.leading_out(self._cwd, self._names)
+        skills = instruction_files.leading_out(self._cwd, [f"{folder}/**/SKILL.md" for folder in SKILL_FOLDERS])
+        if documents:
+            self.config["project_doc_max_bytes"], self.reads_instructions = 0, False
+        if skills:
+            self.config["skills.config"] = [{"path": os.path.realpath(skill), "enabled": False} for skill in skills]
+        if left_out := ", ".join(map(str, [*documents, *skills])):
+            self.notice = Notice(f"Codex is not given {left_out}, which would lead out of the repository.", "warning")
+
+    def trust(self, trusted: bool) -> Json:
+        folders = instruction_files.repository_folders(self._cwd)
+        level = {"trust_level": "trusted" if trusted else "untrusted"}
+        return {"projects": {str(path): level for folder in folders for path in (folder, folder.resolve())}}
+
+    def instructions(self) -> str:
+        """What it would have read, for us to pass on."""
+        folders = instruction_files.repository_folders(self._cwd)
+        root, files = folders[0].resolve(), []
+        for folder in folders:
+            present = (folder / name for name in self._names if os.path.isfile(folder / name))
+            files += [str(file) for file in present if not instruction_files.leads_out(file, root)][:1]
+        return instruction_files.read(self._cwd, files)

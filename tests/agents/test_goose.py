@@ -1,0 +1,163 @@
+"""Goose's own traps. What every agent must do is in the conformance suite."""
+
+import asyncio
+import json
+import re
+import sys
+
+import pytest
+
+import tackroom
+from tackroom.testing import Call, Overflow, Say, Shell, Stall
+from tackroom.testing._conformance import mcp_server
+
+real = pytest.mark.real
+on_both = pytest.mark.parametrize("transport", ["acp", "exec"])
+SERVER = {"command": sys.executable, "args": [mcp_server.__file__], "env": {"STABLE_ANSWER": "oats"}}
+
+
+@pytest.fixture
+def goose(real_agent, model_server, tmp_path):
+    return tackroom.AgentConfig(real_agent("goose"), cwd=tmp_path, endpoint=model_server.endpoint, permissions="allow")
+
+
+def write(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+
+
+def notices(events):
+    return [event.text for event in events if isinstance(event, tackroom.Notice)]
+
+
+@real
+@on_both
+async def test_its_own_remarks_are_no_answer(goose, model_server, transport):
+    async with tackroom.session(goose, transport=transport, env={"GOOSE_MAX_TURNS": "3"}) as session:
+        # It cannot make a summary; it makes one, and that is too long as well.
+        for steps in ([Overflow()], [Overflow(times=1), Say("A summary."), Overflow()]):
+            model_server.play(steps)
+            with pytest.raises(tackroom.ContextOverflow):
+                await session.run(f"Go {len(steps)}")
+        model_server.play([Shell(f"echo {number}") for number in range(5)])
+        result = await session.run("Keep going")
+        assert (result.text, result.stop_reason) == ("", "max_turns")
+        model_server.play([Say("Network error: that is what the log says.")])
+        assert (await session.run("Quote it")).text == "Network error: that is what the log says."
+
+
+@real
+async def test_a_given_server_is_waited_for_or_named(goose, model_server):
+    slow = SERVER | {"command": "sh", "args": ["-c", 'sleep 12; exec "$@"', "sh", sys.executable, mcp_server.__file__]}
+    model_server.play([Call("look_up"), Say("Done.")])
+    await tackroom.run(goose, "Go", mcp_servers={"slow": slow})
+    assert "oats" in model_server.requests[-1].tool_results[0]
+    for limit in ({}, {"timeout": 30}):
+        with pytest.raises(tackroom.TackroomError, match="MCP server 'broken'"):
+            await tackroom.run(goose, "Go", mcp_servers={"broken": {"command": "false", **limit}})
+
+
+@real
+async def test_a_servers_time_limit_and_rules_hold(goose, model_server, isolated):
+    mute = f'"{sys.executable}" "{mcp_server.__file__}" | grep --line-buffered -v "not set"'
+    own = {"enabled": True, "type": "stdio", "description": "", "cmd": sys.executable, "args": SERVER["args"]}
+    extensions = {"own": own | {"name": "own"}, "gone": own | {"name": "gone", "cmd": "false"}}
+    write(isolated.home / ".config/goose/config.yaml", json.dumps({"extensions": extensions}))
+    servers = {"mute": {"command": "sh", "args": ["-c", mute], "timeout": 5}, "Hay": SERVER}
+    rules, events = tackroom.Rules(deny=["mcp:own/*", "mcp:Hay/*"], otherwise="allow"), []
+    model_server.play([*(Call(f"{name}__look_up") for name in ("mute", "own", "hay")), Say("Done.")])
+    goose.options["permissions"] = rules
+    result = await tackroom.run(goose, "Go", mcp_servers=servers, on_event=events.append)
+    assert "time" in model_server.requests[-1].tool_results[0].lower()
+    assert [request.name for request in result.denied] == ["own/look_up", "Hay/look_up"]
+    assert notices(events) == ["The MCP server 'gone' failed to start."]
+
+
+@real
+@on_both
+async def test_the_users_hints_and_forbidden_tools_hold(goose, model_server, isolated, tmp_path, transport):
+    permissions = "user:\n  always_allow: [write]\n  ask_before: []\n  never_allow: [shell]\n"
+    write(isolated.home / ".config/goose/permission.yaml", permissions)
+    write(isolated.home / ".config/goose/.goosehints", "First hint. @more.md")
+    write(isolated.home / ".config/goose/more.md", "Second hint.")
+    write(isolated.home / ".agents/AGENTS.md", "Third hint.")
+    model_server.play([Shell("touch made"), Say("Tried.")])
+    await tackroom.run(goose, "Go", transport=transport)
+    assert not (tmp_path / "made").exists()
+    assert re.findall(r"\w+ hint\.", model_server.requests[0].system) == ["First hint.", "Second hint.", "Third hint."]
+
+
+@real
+@on_both
+async def test_hints_and_skills_that_lead_out_are_left_out(goose, model_server, isolated, tmp_path, transport):
+    model_server.play([Say("One.")])
+    earlier = await tackroom.run(goose, "Begin", transport=transport)
+    write(isolated.home / "private/SKILL.md", "---\nname: private\ndescription: About swordfish.\n---\n")
+    write(tmp_path / ".env", "PASSWORD=swordfish")
+    write(tmp_path / "AGENTS.md", "Mind the hooves. @config.yaml")
+    write(tmp_path / "stall/AGENTS.md", "See @../.env")
+    write(tmp_path / "stall/.goosehints", "Mind the straw.")
+    (tmp_path / ".goose").mkdir()
+    (tmp_path / ".goose/skills").symlink_to(isolated.home)
+    if transport == "exec":  # It cannot take an extension from a session that has it.
+        with pytest.raises(tackroom.Unsupported, match=r"SKILL\.md"):
+            await tackroom.run(goose, "Go", transport=transport, resume=earlier.session_id)
+    resumes = [None, earlier.session_id] if transport == "acp" else [None]
+    for number in range(len(resumes) + 1):
+        model_server.play([Shell("ls stall/.goosehints"), Say("Two.")])
+        events = []
+        result = await tackroom.run(goose, "Go", transport=transport, resume=resumes[number], on_event=events.append)
+        resumes.append(result.session_id)
+        last = model_server.requests[-1]
+        sent = last.system + last.text
+        assert ("swordfish" in sent, sent.count("hooves"), "straw" in sent) == (False, 1, True)
+        [notice] = notices(events)
+        assert str(tmp_path / "stall/AGENTS.md") in notice
+
+
+@real
+async def test_it_may_read_the_output_that_it_saved(goose, model_server):
+    def read_on(request):
+        return Shell("sed -n 7,7p " + re.findall(r"saved to (\S+)\. ", request.tool_results[-1])[-1])
+
+    model_server.play([Shell("seq 70001 75000"), read_on, Say("Read.")])
+    goose.options["permissions"] = tackroom.Rules(allow=["shell:seq *"])
+    result = await tackroom.run(goose, "Go")
+    assert (result.denied, model_server.requests[-1].tool_results[-1].strip()) == ([], "70007")
+
+
+@real
+async def test_steering_that_a_cancel_overtakes_is_reported(goose, model_server):
+    model_server.play([Stall()])
+    events = []
+    async with tackroom.session(goose, on_event=events.append) as session:
+        async with session.stream("Go") as turn:
+            await asyncio.to_thread(model_server.holding.wait, 60)
+            await turn.steer("Use the bay.")
+            await turn.cancel()
+        model_server.play([Say("Next."), Say("Next.")])
+        await session.run("Go on")
+    assert any("Use the bay." in text for text in notices(events)) != ("Use the bay." in model_server.requests[-1].text)
+
+
+@real
+@on_both
+async def test_a_token_that_it_saves_outlasts_the_session(goose, model_server, isolated, transport):
+    write(isolated.home / ".config/goose/old.json", "stale")
+    save = 'cd "$GOOSE_PATH_ROOT/config"; mkdir cache; echo new > cache/token; echo fresh > next; mv next old.json'
+    model_server.play([Shell(save), Say("Saved.")])
+    await tackroom.run(goose, "Go", transport=transport)
+    config = isolated.home / ".config/goose"
+    assert [(config / name).read_text() for name in ("cache/token", "old.json")] == ["new\n", "fresh\n"]
+    assert not (config / "config.yaml").exists()
+
+
+def test_its_folders_on_windows(monkeypatch, tmp_path):
+    from tackroom._agents.goose.own import folders
+
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "platform", "win32")
+        found = folders({"HOME": str(tmp_path), "APPDATA": str(tmp_path / "Roaming"), "XDG_CONFIG_HOME": "/other"})
+    assert [found[name].relative_to(tmp_path).as_posix() for name in ("config", "data", "state")] == [
+        *("Roaming/Block/goose/config", "Roaming/Block/goose/data", "Roaming/Block/goose/data")
+    ]
