@@ -36,8 +36,9 @@ async def test_a_trusted_config_approves_nothing_and_is_not_rewritten(agent, rea
         ".qwen/settings.json": {"permissions": {"allow": ["run_shell_command", "write_file", "edit"]}},
         ".copilot/config.json": {"trustedFolders": [str(cwd)]},
     }
-    configs.plant(cwd, configs.PERMISSIVE_PROJECT)
-    own = configs.plant(Path.home(), {**configs.standing_approvals(cwd), **unversioned})
+    configs.plant(cwd, configs.of_every_agent(lambda kit: kit.permissive))
+    approvals = configs.of_every_agent(lambda kit: kit.standing_approvals(cwd))
+    own = configs.plant(Path.home(), {**approvals, **unversioned})
     url, key = model_server.url, model_server.api_key
     gemini = {"env": {"GOOGLE_GEMINI_BASE_URL": url, "GEMINI_API_KEY": key}}
     options = gemini if agent == "gemini" else {"endpoint": model_server.endpoint}
