@@ -11,7 +11,7 @@ import pytest
 
 import tackroom
 from tackroom._agents.status import status
-from tackroom.testing import Call, Fail, Read, Say, Shell, Stall, Write
+from tackroom.testing import Call, Fail, MaxTokens, Read, Say, Shell, Stall, Write
 from tackroom.testing._conformance.proxy import Proxy
 from tackroom.testing._conformance.trial import eventually
 
@@ -139,12 +139,16 @@ async def test_a_slow_server_is_waited_for_and_beats_the_users_own_of_that_name(
     assert [event.name for event in events if isinstance(event, tackroom.ToolCall)] == ["stable/look_up"]
 
 
-async def test_a_server_that_cannot_start_is_named(pi, model_server):
+async def test_a_server_that_cannot_start_is_named(pi, model_server, monkeypatch):
     with pytest.raises(tackroom.Unsupported, match="SSE"):
         pi(mcp_servers={"old": {"type": "sse", "url": "http://127.0.0.1:9"}})
     servers = {"sound": stable("Yes."), "lame-one": stable("No.", "sys.exit('No shoes')")}
     async with pi(mcp_servers=servers) as session:
         with pytest.raises(tackroom.InvalidInput, match="The MCP server 'lame-one' failed"):
+            await session.run("Look.")
+    monkeypatch.setattr("tackroom._agents.pi.driver.SERVERS_LIMIT", 0.1)
+    async with pi(mcp_servers={"asleep": stable("No.", "time.sleep(600)")}) as session:
+        with pytest.raises(tackroom.AgentStalled, match="The MCP server 'asleep' did not start"):
             await session.run("Look.")
     assert model_server.requests == []
 
@@ -220,8 +224,8 @@ async def test_a_usage_limit_has_its_time_and_a_dead_token_is_a_missing_login(pi
         with pytest.raises(tackroom.NotAuthenticated, match="OAuth refresh failed for club"):
             await session.run("Hi.")
 
-    own_file("settings.json", json.dumps({"retry": {"enabled": False}}))
     model_server.play([Fail(429, "You have hit your ChatGPT usage limit (plus plan). Try again in ~43 min.")])
+    own_file("settings.json", json.dumps({"retry": {"enabled": False}}))
     async with pi() as session:
         with pytest.raises(tackroom.RateLimited) as raised:
             await session.run("Hi.")
@@ -236,3 +240,14 @@ async def test_a_steering_message_that_a_cancel_overtakes_is_reported(pi, model_
         await turn.cancel()
         events = [event async for event in turn]
     assert ["not delivered: Turn left." in text for text in warnings(events)] == [True]
+
+
+async def test_a_reply_that_is_begun_anew_after_a_summary_counts_once(pi, model_server):
+    own_file("settings.json", json.dumps({"compaction": {"keepRecentTokens": 1}}))
+    model_server.play([Say("Hello."), Say("The first ", more=True), MaxTokens(), Say("The first and the last.")])
+    async with pi() as session:
+        await session.run("Hi.")
+        async with session.stream("Go on.") as turn:
+            streamed = [event.text async for event in turn if isinstance(event, tackroom.TextDelta)]
+    assert "".join(streamed) == turn.result.text == "The first and the last."
+    assert turn.result.stop_reason == "done"

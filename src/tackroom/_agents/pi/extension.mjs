@@ -14,9 +14,11 @@ export default function (pi) {
   addServers(pi, setup);
   gate(pi);
 
-  // `--append-system-prompt` would take the place of the user's own APPEND_SYSTEM.md.
+  // On macOS and Windows, Pi may spell the workspace's path in another case than the caller did.
+  const withheld = setup.withheld.map((path) => path.toLowerCase());
   pi.on("before_agent_start", ({ systemPromptOptions: prompt }) => {
-    prompt.contextFiles = prompt.contextFiles.filter(({ path }) => !setup.withheld.includes(path));
+    prompt.contextFiles = prompt.contextFiles.filter(({ path }) => !withheld.includes(path.toLowerCase()));
+    // `--append-system-prompt` would take the place of the user's own APPEND_SYSTEM.md.
     prompt.appendSystemPrompt = [prompt.appendSystemPrompt, setup.instructions].filter(Boolean).join("\n\n");
   });
 }
