@@ -11,7 +11,7 @@ import pytest
 
 import tackroom
 from tackroom._agents.status import status
-from tackroom.testing import Call, Fail, MaxTokens, Read, Say, Shell, Stall, Write
+from tackroom.testing import Call, Fail, FakeAgent, MaxTokens, Read, Say, Shell, Stall, Write
 from tackroom.testing._conformance.proxy import Proxy
 from tackroom.testing._conformance.trial import eventually
 
@@ -224,12 +224,13 @@ async def test_a_usage_limit_has_its_time_and_a_dead_token_is_a_missing_login(pi
         with pytest.raises(tackroom.NotAuthenticated, match="OAuth refresh failed for club"):
             await session.run("Hi.")
 
+    # In a chain, the first retry is given up, and its short delay must not be taken for the limit's end.
     model_server.play([Fail(429, "You have hit your ChatGPT usage limit (plus plan). Try again in ~43 min.")])
-    own_file("settings.json", json.dumps({"retry": {"enabled": False}}))
-    async with pi() as session:
-        with pytest.raises(tackroom.RateLimited) as raised:
-            await session.run("Hi.")
-    assert (raised.value.reset_at - datetime.now(UTC)).total_seconds() == pytest.approx(43 * 60, abs=120)
+    events, chain = [], [tackroom.AgentConfig("pi", endpoint=model_server.endpoint), FakeAgent([Say("Here.")])]
+    await tackroom.run(chain, "Hi.", cwd=Path.home(), on_event=events.append)
+    [cause] = [event.cause for event in events if isinstance(event, tackroom.Handoff)]
+    reset_at = datetime.fromisoformat(re.search(r"rate limited: .* after (.*) UTC", cause)[1]).replace(tzinfo=UTC)
+    assert (reset_at - datetime.now(UTC)).total_seconds() == pytest.approx(43 * 60, abs=120)
 
 
 async def test_a_steering_message_that_a_cancel_overtakes_is_reported(pi, model_server):
