@@ -46,7 +46,7 @@ if TYPE_CHECKING:
         Usage,
         UsageUpdate,
     )
-    from ._options import AcpAgent, AgentConfig, Endpoint, Image, Subagent
+    from ._options import AcpAgent, AgentConfig, Endpoint, Image, Sandbox, Subagent
     from ._permissions import Deny, Rules
     from ._session.api import run, session, stream
     from ._session.chain import capabilities
@@ -86,6 +86,7 @@ __all__ = [
     "Result",
     "Retry",
     "Rules",
+    "Sandbox",
     "Session",
     "SessionNotFound",
     "Status",
@@ -127,7 +128,7 @@ _HOMES = {
         "Done Event Handoff Notice PermissionRequest Plan PlanStep "
         "Question Result Retry TextDelta ThinkingDelta ToolCall ToolResult ToolUpdate Unknown Usage UsageUpdate"
     ),
-    "_options": "AcpAgent AgentConfig Endpoint Image Subagent",
+    "_options": "AcpAgent AgentConfig Endpoint Image Sandbox Subagent",
     "_permissions": "Deny Rules",
     "_session.api": "run session stream",
     "_session.chain": "capabilities",

@@ -74,6 +74,7 @@ class Capabilities(Mapping[str, Capability]):
     edit: Capability = _feature('`permissions="edit"`')
     allow: Capability = _feature('`permissions="allow"`')
     ask: Capability = _feature('`permissions="ask"`, a function, or `Rules`')
+    sandbox: Capability = _feature("`sandbox=`")
     allowed_tools: Capability = _feature("`allowed_tools=`")
     project_config: Capability = _feature("`project_config=False`")
     mcp_servers: Capability = _feature("`mcp_servers=`")

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
+from typing import TYPE_CHECKING
 
 from .._driver.driver import Driver, Setup
 from .._driver.recording import Recording
@@ -11,6 +12,9 @@ from .._driver.variables import BASICS
 from .._options import Options
 from .._process.secrets import Secrets
 from . import discovery, registry
+
+if TYPE_CHECKING:
+    from .._sandbox.confinement import Confinement
 
 #: With the server's token, an agent could approve its own requests.
 NEVER_INHERITED = ("TACKROOM_TOKEN", "TACKROOM_API_KEY")
@@ -37,7 +41,11 @@ def environment(spec: AgentSpec, options: Options) -> dict[str, str]:
 
 
 async def prepare(
-    spec: AgentSpec, options: Options, secrets: Secrets | None = None, recording: Recording | None = None
+    spec: AgentSpec,
+    options: Options,
+    secrets: Secrets | None = None,
+    recording: Recording | None = None,
+    sandbox: "Confinement | None" = None,
 ) -> Driver:
     running = registry.to_start(spec)
     where = search_env(options)
@@ -69,5 +77,6 @@ async def prepare(
         options=options,
         secrets=secrets,
         recording=recording,
+        sandbox=sandbox,
     )
     return running.transports[transport].driver(setup)

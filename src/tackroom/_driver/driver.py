@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import re
 import shutil
 import tempfile
 from collections.abc import Coroutine, Mapping, Sequence
@@ -10,7 +11,7 @@ from datetime import datetime
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 import msgspec
 from msgspec import Struct
@@ -24,6 +25,9 @@ from .._process.secrets import Secrets
 from . import failures, variables
 from .recording import Recording
 from .sink import IDLE, Sink
+
+if TYPE_CHECKING:
+    from .._sandbox.confinement import Confinement
 
 log = logging.getLogger("tackroom")
 
@@ -73,6 +77,8 @@ class Setup(Struct, frozen=True, kw_only=True):
     options: Options
     secrets: Secrets
     recording: Recording | None = None
+    #: With `sandbox=`, the agent must start every command with one of this one's shells.
+    sandbox: "Confinement | None" = None
 
 
 class Driver:
@@ -129,6 +135,17 @@ class Driver:
     async def logged_in(self) -> bool | None:
         """Probe the login, in place of `open`, with no model call and no browser. `None` is "cannot tell"."""
         return None
+
+    def ran_confined(self, command: str, runs: Sequence[Sequence[str]]) -> bool:
+        """Whether a command that has run is among the `runs`: the arguments of the sandbox's shells in this turn.
+
+        If not, the session ends. Agents quote and wrap a command, so only the order of its words is compared.
+        """
+        for run in runs:
+            words = iter(re.findall(r"\w+", " ".join(run)))
+            if all(word in words for word in re.findall(r"\w+", command)):
+                return True
+        return False
 
     def handle_fast(self, line: bytes) -> bool:
         """Take a streamed delta through a typed decoder. Any other line may fail to decode, or return false."""
@@ -268,6 +285,8 @@ class Driver:
         if any(env.get(name) for name in variables.PROXIES):
             env |= variables.direct_loopback(env)
         self.setup.secrets.add_named(env)
+        if sandbox := self.setup.sandbox:
+            sandbox.withhold({name: value for name, value in launch.env.items() if value is not None})
         return [*(launch.command or self.setup.command), *launch.args], env
 
     def __receive(self, data: bytes) -> None:

@@ -12,7 +12,18 @@ from .table import (
     check_options,
     for_turn,
 )
-from .values import LONGEST_TOOL_RESULT, TOOL_SERVER, Answer, Endpoint, Image, McpServer, Prompt, StrPath, Subagent
+from .values import (
+    LONGEST_TOOL_RESULT,
+    TOOL_SERVER,
+    Answer,
+    Endpoint,
+    Image,
+    McpServer,
+    Prompt,
+    Sandbox,
+    StrPath,
+    Subagent,
+)
 
 __all__ = [
     "LONGEST_TOOL_RESULT",
@@ -27,6 +38,7 @@ __all__ = [
     "McpServer",
     "Options",
     "Prompt",
+    "Sandbox",
     "SessionOptions",
     "StrPath",
     "Subagent",

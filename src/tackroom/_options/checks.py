@@ -3,12 +3,13 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
+from .. import _hosts as hosts
 from .._errors import InvalidInput
 from .._events import ToolKind
 from .._permissions import check_kind
-from .values import Endpoint, Subagent
+from .values import Endpoint, Sandbox, Subagent
 
 
 def _expect(holds: object, what: str) -> None:
@@ -97,6 +98,23 @@ def subagents(value: Any) -> dict[str, Subagent]:
         allowed = None if each.allowed_tools is None else [check_kind(kind) for kind in listed(each.allowed_tools)]
         checked[name] = Subagent(text(each.description), text(each.prompt), allowed, each.model and word(each.model))
     return checked
+
+
+def sandbox(value: Any) -> Sandbox | Literal[False]:
+    _expect(isinstance(value, bool | Sandbox), "True, False or Sandbox(...)")
+    if isinstance(value, bool):
+        return Sandbox() if value else False
+    places = {}
+    for name in ("read", "write"):
+        given = getattr(value, name)
+        _expect(isinstance(given, list | tuple), f"a Sandbox whose `{name}` is a list of paths")
+        _expect(all(isinstance(each, str | os.PathLike) for each in given), f"a Sandbox with only paths in `{name}`")
+        places[name] = tuple(text(os.fspath(each)) for each in given)
+    _expect(isinstance(value.network, bool | list | tuple), "a Sandbox whose `network` is a list of hosts, or True")
+    network = ("*",) * value.network if isinstance(value.network, bool) else tuple(value.network)
+    for each in network:
+        _expect(isinstance(each, str) and hosts.split(each), f"a Sandbox of hosts such as example.org, not {each!r}")
+    return Sandbox(**places, network=network)
 
 
 def kinds(value: Any) -> frozenset[ToolKind]:

@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 
 from .._errors import InvalidInput
 from .._permissions import check_kind, check_permissions
-from .values import Endpoint, Subagent
+from .values import Endpoint, Sandbox, Subagent
 
 
 class Form(Struct, frozen=True):
@@ -31,6 +31,19 @@ class Form(Struct, frozen=True):
 
 class _Subagent(Subagent, frozen=True, forbid_unknown_fields=True):
     pass
+
+
+class _Sandbox(Struct, forbid_unknown_fields=True):
+    read: list[str] = []
+    write: list[str] = []
+    network: list[str] | bool = False
+
+
+def _sandbox(value: bool | _Sandbox, folder: Path) -> bool | Sandbox:
+    if isinstance(value, bool):
+        return value
+    read, write = ([_located(each, folder) for each in paths] for paths in (value.read, value.write))
+    return Sandbox(read=read, write=write, network=value.network)
 
 
 def _located(path: Any, folder: Path) -> Any:
@@ -54,4 +67,5 @@ POLICY = Form(str, 'a policy such as "edit"', "POLICY", lambda name, _: check_pe
 KINDS = Form(list[str], 'a list of kinds, such as ["read"]', "KIND", lambda kinds, _: list(map(check_kind, kinds)))
 VARIABLES = Form(dict[str, str], "a table of variables, each with text in quotes", "NAME=VALUE")
 SERVERS = Form(Word | dict[str, dict[str, Any]], 'a file such as ".mcp.json", or a table of servers', "FILE", _located)
+SANDBOX = Form(bool | _Sandbox, "true, false, or a table with `read`, `write` and `network`", "", _sandbox)
 SUBAGENTS = Form(dict[str, _Subagent], "tables with `description` and `prompt`, and maybe `allowed_tools`, `model`")

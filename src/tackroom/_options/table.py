@@ -14,7 +14,7 @@ from .._errors import InvalidInput, suggestion
 from .._events import Event, Question, ToolKind
 from .._permissions import Permissions, check_permissions
 from . import checks, forms
-from .values import Answer, Endpoint, McpServer, StrPath, Subagent
+from .values import Answer, Endpoint, McpServer, Sandbox, StrPath, Subagent
 
 Answerer: TypeAlias = Callable[[Question], Answer | Awaitable[Answer]]
 
@@ -31,6 +31,7 @@ class SessionOptions(TypedDict, total=False):
     instructions: str | None
     endpoint: Endpoint | str | None
     permissions: Permissions
+    sandbox: Sandbox | bool | None
     allowed_tools: Sequence[ToolKind] | None
     tools: Sequence[Callable[..., Any]] | None
     mcp_servers: Mapping[str, Any] | StrPath | None
@@ -96,7 +97,7 @@ class Option(Struct, frozen=True):
     """All that is known of an option but its name, its type and its default."""
 
     check: Callable[[Any], Any]
-    #: The capability that an agent must have for any value but the default.
+    #: The capability that an agent must have for any value but the default and `False`.
     needs: Callable[[Capabilities], Capability] | None = None
     #: Whether each turn may have another value. If so, `launch_sees` gives the part that is fixed at launch even then.
     per_turn: bool = False
@@ -218,6 +219,17 @@ class Options(Struct, frozen=True, kw_only=True):
             flag=Flag("deny, read-only, edit, allow or ask.", variable="TACKROOM_PERMISSIONS"),
         ),
     ] = "deny"
+    #: `None` leaves the agent unconfined and confines checks.
+    sandbox: Annotated[
+        Sandbox | Literal[False] | None,
+        Option(
+            checks.sandbox,
+            lambda can: can.sandbox,
+            form=forms.SANDBOX,
+            key="anywhere",
+            flag=Flag("Confine the agent's commands, which then run unasked.", variable="TACKROOM_SANDBOX"),
+        ),
+    ] = None
     resume: Annotated[
         str | None,
         Option(checks.word, lambda can: can.resume, form=forms.NAME, flag=Flag("Continue this session.", metavar="ID")),

@@ -42,6 +42,17 @@ class Subagent(Struct, frozen=True):
     model: str | None = None
 
 
+class Sandbox(Struct, frozen=True, kw_only=True):
+    """What commands may do beyond the usual: `read` and `write` more paths, and reach the hosts in `network`.
+
+    A host is a name, `*.name` or an address, with a `:port` or without. `True` is every host but this machine.
+    """
+
+    read: Sequence[StrPath] = ()
+    write: Sequence[StrPath] = ()
+    network: Sequence[str] | bool = ()
+
+
 class Image(Struct, frozen=True):
     """A picture for a prompt. The `Path` of a PNG, JPEG, GIF or WebP file does as well."""
 

@@ -45,6 +45,9 @@ class Workspace:
     def contains(self, path: str) -> bool:
         return all(place.is_relative_to(self._root) for place in self._readings(path))
 
+    def lies_in(self, folder: str | os.PathLike[str], path: str) -> bool:
+        return all(place.is_relative_to(self._real(os.fspath(folder))) for place in self._readings(path))
+
     def protected(self, path: str) -> list[str]:
         """The protected names that the path passes through, as written or as resolved."""
         places = (self._written(path), *self._readings(path))
@@ -70,6 +73,22 @@ class Workspace:
         return False
 
 
+def resolve(cwd: Path, path: str | os.PathLike[str]) -> Path:
+    return Path(os.path.realpath(cwd / os.path.expanduser(path)))
+
+
+def fixed_place(pattern: str) -> str | None:
+    """The one file or folder that a pattern covers, if it has no wildcard but a last `/**`."""
+    base, rest = _split(pattern)
+    return (base or ".") if rest == "/**" else None
+
+
+def expression(cwd: Path, pattern: str) -> str:
+    """A regular expression for the resolved paths that a pattern covers."""
+    base, rest = _split(pattern)
+    return _expression(resolve(cwd, base), rest)
+
+
 def _split(pattern: str) -> tuple[str, str]:
     """The folders before the first wildcard, and the rest. A bare path also covers what is below it."""
     if not (wildcard := re.search(r"[^/]*[*?]", pattern)):
@@ -77,7 +96,10 @@ def _split(pattern: str) -> tuple[str, str]:
     return pattern[: wildcard.start()], "/" + pattern[wildcard.start() :]
 
 
-def _covers(root: Path, glob: str, place: Path, flags: int = 0) -> bool:
+def _expression(root: Path, glob: str) -> str:
     tokens = re.findall(r"/\*\*/|/\*\*$|\*\*|.", glob, re.DOTALL)
-    expression = re.escape(root.as_posix().rstrip("/")) + "".join(_GLOB.get(t) or re.escape(t) for t in tokens)
-    return re.fullmatch(expression, place.as_posix(), flags | re.DOTALL) is not None
+    return re.escape(root.as_posix().rstrip("/")) + "".join(_GLOB.get(t) or re.escape(t) for t in tokens)
+
+
+def _covers(root: Path, glob: str, place: Path, flags: int = 0) -> bool:
+    return re.fullmatch(_expression(root, glob), place.as_posix(), flags | re.DOTALL) is not None

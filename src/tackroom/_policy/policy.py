@@ -8,8 +8,9 @@ from urllib.parse import urlsplit
 from msgspec.structs import replace
 
 from .._events import PermissionRequest
-from .._options import Options
+from .._options import Options, Sandbox
 from .._permissions import Approver, Decision, split_rule, unwrap
+from . import ceiling
 from .paths import Workspace
 
 ALLOWED = Decision(True)
@@ -29,6 +30,7 @@ class Policy:
         self._deny += [
             f"mcp:{name}/{tool}" for name, server in options.mcp_servers.items() for tool in server.disabled_tools
         ]
+        self._sandbox = options.sandbox or None
         self._kinds = options.allowed_tools
         self._workspace = Workspace(options.cwd, project_files)
 
@@ -53,6 +55,8 @@ class Policy:
             return Decision(False, f"Tools of the kind {request.kind!r} are not available in this session.")
         if (refusal := self.forbids(*views)) is not None:
             return refusal
+        if self._sandbox and (verdict := self._confined(self._sandbox, request)):
+            return verdict
         if request.kind in _READS and request.paths and all(map(self._workspace.contains, request.paths)):
             return ROUTINE
         if self._otherwise == "allow":
@@ -62,6 +66,19 @@ class Policy:
         if callable(self._otherwise) or self._otherwise == "ask":
             return self._otherwise
         return Decision(False, "This session's permissions do not allow it.")
+
+    def _confined(self, sandbox: Sandbox, request: PermissionRequest) -> Decision | None:
+        """The kernel holds a command, so the presets that allow any work let it run. The rest has a ceiling."""
+        by_shell = request.kind == "shell" or bool(request.command and request.kind in _READS)
+        unasked = self._otherwise in ("read-only", "edit", "allow")
+        if by_shell:
+            in_cwd = request.kind in _READS and request.paths and all(map(self._workspace.contains, request.paths))
+            return ALLOWED if unasked and not in_cwd and (self._kinds is None or "shell" in self._kinds) else None
+        if why := ceiling.beyond(sandbox, self._workspace, request):
+            return Decision(False, why)
+        added = request.paths and all(ceiling.widened(sandbox, self._workspace, request.kind, p) for p in request.paths)
+        may = unasked and (request.kind != "edit" or self._otherwise != "read-only")
+        return ALLOWED if may and (request.kind == "fetch" or (added and request.kind in _BY_PATH)) else None
 
     def _allows(self, request: PermissionRequest, rules: list[str | None]) -> bool:
         if None in rules:

@@ -174,7 +174,7 @@ def _refusals(can: Capabilities, options: Options) -> dict[str, str]:
     needed = {
         name: option.needs(can)
         for name, option in OPTIONS.items()
-        if option.needs and getattr(options, name) != getattr(plain, name)
+        if option.needs and (value := getattr(options, name)) is not False and value != getattr(plain, name)
     }
     if options.project_config is False:
         needed["project_config"] = can.project_config
@@ -189,6 +189,11 @@ def _refusals(can: Capabilities, options: Options) -> dict[str, str]:
         kind, _ = split_rule(rule)
         if unasked := can.unasked.get(kind) or (kind == "read" and can.unasked.get("search")):
             refused.setdefault("permissions", f"the deny rule {rule!r} would not hold; unasked: {unasked}")
+    if options.sandbox and layers:
+        from .._sandbox.limits import unbindable
+
+        if why := unbindable(options.permissions):
+            refused.setdefault("permissions", why)
     if not can.ask and any(server.disabled_tools for server in options.mcp_servers.values()):
         refused.setdefault("mcp_servers", "it cannot ask, so `disabledTools` would not hold")
     if can.subagents == "emulated" and any(s.allowed_tools is not None or s.model for s in options.subagents.values()):

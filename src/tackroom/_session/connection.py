@@ -11,7 +11,9 @@ from .._agents.prepare import prepare
 from .._driver.driver import CLOSED, Driver, Json, Parts
 from .._driver.recording import Recording
 from .._errors import AgentExited, AgentStalled, InvalidInput, TackroomError, TurnTimeout
+from .._events import Notice
 from .._options import TOOL_SERVER, for_turn
+from .._policy.words import limits_in_words
 from .._process.secrets import Secrets
 from .chain import Link
 from .exchange import Exchange
@@ -20,6 +22,7 @@ from .prompts import preamble
 
 if TYPE_CHECKING:
     from .._policy.policy import Policy
+    from .._sandbox.confinement import Confinement
     from .._tools.server import ToolServer
 
 T = TypeVar("T")
@@ -34,6 +37,7 @@ class Connection:
         self.exchange: Exchange | None = None
         self._secrets, self._recording = secrets, recording
         self._tools: ToolServer | None = None
+        self.sandbox: Confinement | None = None
         self._options = link.options
         self._equip()
         self._judge: tuple[Link, Policy] | None = None
@@ -54,6 +58,9 @@ class Connection:
     def _equip(self) -> None:
         """What the agent has no place for goes before its first prompt."""
         wanted, can = self.link.options, self.link.capabilities
+        if can.instructions and wanted.sandbox:
+            told = filter(None, [wanted.instructions, limits_in_words(wanted)])
+            wanted = replace(wanted, instructions="\n\n".join(told) or None)
         self._preamble = preamble(wanted, can)
         self._options = replace(
             self._options,
@@ -77,6 +84,8 @@ class Connection:
 
     async def ready(self) -> Driver:
         """The driver, opened. One that was lost is replaced, and its conversation resumed."""
+        if self.exchange and self.exchange.breach:
+            raise self.exchange.breach
         if old := self.driver:
             if not old.lost.done():
                 return old
@@ -91,13 +100,20 @@ class Connection:
             self._tools = ToolServer(self._options.tools, lambda: self.exchange, self.link.spec.tool_metadata)
             servers = {**self._options.mcp_servers, TOOL_SERVER: await self._tools.start()}
             self._options = replace(self._options, mcp_servers=servers)
+        if self._options.sandbox and self.sandbox is None:
+            from .confined import confinement_for
+
+            self.sandbox = await (await confinement_for(self._options.sandbox, self.link.spec, self._options)).open()
+            self.sandbox.on_failure = lambda error: self.driver.abandon(error) if self.driver else None
         self.driver = driver = await prepare(
-            self.link.spec, for_turn(self._options, self.link.options), self._secrets, self._recording
+            self.link.spec, for_turn(self._options, self.link.options), self._secrets, self._recording, self.sandbox
         )
         try:
             if self._closed:
                 raise InvalidInput(CLOSED)
             await self.wait_for(driver, driver.open())
+            if self.sandbox:
+                await self.wait_for(driver, self.sandbox.proven())
         except BaseException as error:
             driver.abandon(error if isinstance(error, TackroomError) else AgentStalled("Its start was interrupted."))
             raise
@@ -152,6 +168,8 @@ class Connection:
 
     def begin(self, driver: Driver, feed: Feed, parts: Parts, schema: Json | None, **limits: Any) -> Exchange:
         """Send a prompt. `limits` are the `Exchange`'s."""
+        if self.sandbox:
+            self.sandbox.on_notice = lambda text: feed.put(Notice(text, "warning"))
         driver.options = for_turn(driver.options, self.link.options)
         driver.turn = self.exchange = exchange = Exchange(driver, feed, self._policy, **limits)
         if driver.lost.done():
@@ -169,7 +187,11 @@ class Connection:
 
     async def close(self) -> None:
         self._closed = True
-        await self._stop()
+        try:
+            await self._stop()
+        finally:
+            if self.sandbox:
+                await self.sandbox.close()
 
     async def _stop(self) -> None:
         try:

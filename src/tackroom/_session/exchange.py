@@ -44,6 +44,7 @@ from .watchdog import Watchdog
 
 if TYPE_CHECKING:
     from .._policy.policy import Policy
+    from .confined import Audit
 
 #: Seconds that an agent gets to honour a cancel before its process is ended.
 CANCEL_GRACE = 5.0
@@ -82,6 +83,8 @@ class Exchange(Sink):
         self.stop_reason: StopReason = "cancelled"
         self.error: TackroomError | None = None
         self.output: Any = None
+        #: Set if the agent did not keep to its sandbox, which ends the session.
+        self.breach: TackroomError | None = None
         #: That of the turn's caller, in which its functions run.
         self.context = contextvars.copy_context()
         #: Why the latest request was refused.
@@ -106,6 +109,11 @@ class Exchange(Sink):
         #: After a `restart`: what the caller has been sent of the failed reply, and the new one has yet to repeat.
         self._unrepeated = ""
         self._refused_logins = 0
+        self._audit: Audit | None = None
+        if sandbox := driver.setup.sandbox:
+            from . import confined
+
+            self._audit = confined.Audit(sandbox, driver)
         self._muted = False
         self._open: dict[str, ToolCall] = {}
         self._echoes: set[str] = set()
@@ -217,6 +225,8 @@ class Exchange(Sink):
             call = request.tool_call_id, request.kind, request.name, request.title, request.input, request.paths
             self._tool_call(ToolCall(*call, request.parent_id))
         verdict = self._policy().judge(request)
+        if self._audit:
+            self._audit.asked(request)
         if isinstance(verdict, Decision):
             answer = settled(verdict)
             self._note(request, verdict)
@@ -340,6 +350,10 @@ class Exchange(Sink):
             self._acted = True
             self._on_tool(call, result)
             self._append(replace(result, parent_id=call.parent_id))
+            if self._audit and self.running and (breach := self._audit.breach(result)):
+                self.breach = breach
+                self._loop.call_soon(self._driver.abandon, breach)
+                self.abort(breach)
 
     def _note(self, request: PermissionRequest, decision: Decision) -> None:
         if not decision.allowed and not decision.cancelled:
@@ -389,6 +403,8 @@ class Exchange(Sink):
         if self.cancelling and self._driver.process:
             # Some agents kill a command's shell and leave what that had started.
             self._driver.process.end_orphans(self._loop.time() - self._began)
+        if self.cancelling and (sandbox := self._driver.setup.sandbox):
+            sandbox.end_commands(self._loop.time() - self._began)
         self._feed.wake()
         self.finished.set_result(None)
 

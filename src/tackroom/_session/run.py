@@ -156,7 +156,11 @@ class TurnRun:
                 return "cancelled"
             briefing = core.briefing.text(await self._changed_files(connection)) if core.needs_briefing else ""
             try:
-                return await self._attempt(connection, [*filter(None, [briefing]), *self._parts])
+                try:
+                    return await self._attempt(connection, [*filter(None, [briefing]), *self._parts])
+                finally:
+                    if connection.sandbox:
+                        await connection.sandbox.rest()
             except TackroomError as error:
                 self.state = State.PREPARING
                 could_move = fails_over(error) and len(core.chain) > 1

@@ -162,7 +162,7 @@ class Agent:
             self.history.saved = found["saved"]
         self.session = params["sessionId"] if keep_id else os.urandom(8).hex()
         self.settings = params.get("settings", {})
-        self.tools = tools.Tools(params["cwd"], params.get("mcpServers", []))
+        self.tools = tools.Tools(params["cwd"], params.get("mcpServers", []), params.get("shell"))
         return {"sessionId": self.session}
 
     def turn(self, blocks: list[Json]) -> Json:

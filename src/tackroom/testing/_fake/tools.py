@@ -107,8 +107,8 @@ class McpClient:
 
 
 class Tools:
-    def __init__(self, cwd: str, servers: list[Json]) -> None:
-        self.cwd = cwd
+    def __init__(self, cwd: str, servers: list[Json], sh: str | None = None) -> None:
+        self.cwd, self.sh = cwd, sh
         self.shell: Popen[bytes] | None = None
         clients = [McpClient(server) for server in servers]
         self.mcp = {f"mcp__{c.server['name']}__{tool['name']}": (c, tool) for c in clients for tool in c.tools}
@@ -170,6 +170,7 @@ class Tools:
             self.shell = shell = subprocess.Popen(
                 command,
                 shell=True,
+                executable=self.sh,
                 cwd=self.cwd,
                 stdin=subprocess.DEVNULL,
                 stdout=printed,

@@ -1,0 +1,105 @@
+"""What a confined command may do, worked out from the caller's `Sandbox`, the policy and the workspace."""
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+
+from msgspec import Struct
+
+from .._errors import Unsupported
+from .._options import Sandbox
+from .._permissions import Permissions, split_rule, unwrap
+from .._policy import paths
+from .._workspace.git import GitError, git
+from . import toolchains
+
+
+class Limits(Struct, frozen=True, kw_only=True):
+    """Paths are absolute and resolved, but for `toolchains`, which also has the names that links give them."""
+
+    cwd: Path
+    home: Path
+    read: list[Path]
+    write: list[Path]
+    toolchains: list[Path]
+    #: Host patterns.
+    network: list[str]
+    #: Names, at any depth of `cwd`, that cannot be written.
+    protected: list[str]
+    #: From deny rules: expressions for the paths that cannot be read, and the paths that cannot be written.
+    unreadable: list[str] = []
+    unwritable: list[Path] = []
+
+
+def unbindable(permissions: Permissions) -> str | None:
+    """A deny rule that the kernel cannot hold: it guards what is there or has a fixed name, and not a pattern."""
+    for rule, kind, pattern in _path_rules(permissions):
+        if kind == "edit" and pattern and not paths.fixed_place(pattern):
+            return f"the deny rule {rule!r} has a wildcard, so it would not bind commands; name a file or a folder"
+        if kind != "edit" and not pattern:
+            return f"the deny rule {rule!r} would not bind commands; deny `shell` too, or name a path"
+    return None
+
+
+async def limits_for(
+    sandbox: Sandbox, cwd: Path, env: Mapping[str, str], permissions: Permissions, protected: Iterable[str]
+) -> Limits:
+    real, home = cwd.resolve(), Path(env.get("HOME") or Path.home()).resolve()
+    rules = list(_path_rules(permissions))
+    read_only = unwrap(permissions)[1] == "read-only" or any(kind == "edit" and not path for _, kind, path in rules)
+    write = [*([] if read_only else [real]), *(paths.resolve(real, each) for each in sandbox.write)]
+    for folder in write:
+        for name, inner in (("your home", home), ("the temporary", Path(tempfile.gettempdir()).resolve())):
+            if inner.is_relative_to(folder):
+                problem = f"A sandbox that can write {folder} would hold nothing, since {name} folder is in it."
+                raise Unsupported(f"{problem} Work in the project's own folder.", options=["sandbox"])
+    network = ["*"] if sandbox.network is True else [each.strip().lower() for each in sandbox.network or ()]
+    unreadable = [pattern for _, kind, pattern in rules if kind != "edit" and pattern]
+    repository = await _git_folders(real)
+    if repository:
+        await _refuse_if_in_history(real, unreadable)
+    return Limits(
+        cwd=real,
+        home=home,
+        read=[real, *repository, *(paths.resolve(real, each) for each in sandbox.read)],
+        write=write,
+        toolchains=toolchains.readable(real, home, env, offline=not network),
+        network=network,
+        protected=list(dict.fromkeys(name.strip("/") for name in (*paths.PROTECTED, *protected))),
+        unreadable=[paths.expression(real, pattern) for pattern in unreadable],
+        unwritable=[
+            paths.resolve(real, place)
+            for _, kind, p in rules
+            if kind == "edit" and p and (place := paths.fixed_place(p))
+        ],
+    )
+
+
+def _path_rules(permissions: Permissions) -> Iterator[tuple[str, str, str | None]]:
+    """The deny rules about paths. Where no command may run at all, none of them has anything to bind."""
+    rules = [(rule, *split_rule(rule)) for layer in unwrap(permissions)[0] for rule in layer.deny]
+    if not any(kind == "shell" and not pattern for _, kind, pattern in rules):
+        yield from (each for each in rules if each[1] in ("read", "edit"))
+
+
+async def _git_folders(cwd: Path) -> list[Path]:
+    """A linked worktree's and a submodule's lie elsewhere."""
+    with contextlib.suppress(GitError):
+        found = await git(cwd, "rev-parse", "--path-format=absolute", "--git-dir", "--git-common-dir", "--show-cdup")
+        git_dir, common, up = (found + "\n").split("\n")[:3]
+        top = Path(os.path.normpath(cwd / up))
+        if up:
+            return [Path(git_dir).resolve(), Path(common).resolve(), top / ".git", *top.glob(".gitignore")]
+        return [Path(git_dir).resolve(), Path(common).resolve()]
+    return []
+
+
+async def _refuse_if_in_history(cwd: Path, patterns: list[str]) -> None:
+    for pattern in patterns:
+        with contextlib.suppress(GitError):  # The path lies outside the repository.
+            specs = ("--", f":(glob,icase){os.path.expanduser(pattern)}")
+            if await git(cwd, "ls-files", *specs) or await git(cwd, "rev-list", "-1", "--all", *specs):
+                problem = f"Git has a file that the deny rule 'read:{pattern}' covers, and `git show` would print it."
+                raise Unsupported(f"{problem} Deny `shell` too, or drop that rule.", options=["permissions"])

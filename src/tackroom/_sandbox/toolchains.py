@@ -1,0 +1,115 @@
+"""What a command must be able to read, beside the workspace, for the user's toolchains to work with no settings."""
+
+import contextlib
+import os
+import re
+import sys
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from .._process.secrets import is_secret
+
+SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc", "/opt", "/nix/store", "/snap")
+#: The parts of an installation. Its folder may hold anything else too, such as a login.
+_PARTS = (
+    *("bin", "lib", "lib64", "libexec", "include", "share", "pyvenv.cfg", "ssl", "conda-meta", "conf", "release"),
+    *("shims", "versions", "version", "installs", "plugins", "pyenv.d", "rbenv.d", "tools", "Cellar", "opt"),
+)
+_GO_PARTS = ("src", "pkg", "VERSION", "go.env")
+#: By the variable that moves it: a tool's folder in HOME, and the parts of it that are no login.
+_MANAGED = {
+    "RUSTUP_HOME": (".rustup", ("toolchains", "settings.toml")),
+    "UV_PYTHON_INSTALL_DIR": (".local/share/uv/python", (".",)),
+    "PLAYWRIGHT_BROWSERS_PATH": (".cache/ms-playwright", (".",)),
+}
+#: Downloaded packages. Offline they are read where they are; with a network, the session gets its own to fill.
+_STORES = {"CARGO_HOME": (".cargo", ("registry", "git")), "GOPATH": ("go", ("pkg/mod",)), "": (".m2", ("repository",))}
+#: What is cached here lasts for the session.
+CACHES = (".cache", ".npm", ".config", ".local/share", ".local/state", ".cargo", ".rustup", "go", ".m2", ".gradle")
+#: Settings that say how to build, and where packages come from. A command gets them without their credentials.
+_SETTINGS = (
+    *(".gitconfig", ".config/git/config", ".config/git/ignore", ".gitignore", ".gitignore_global", ".npmrc"),
+    *(".config/pip/pip.conf", ".pip/pip.conf", ".config/uv/uv.toml", ".cargo/config.toml", ".cargo/config"),
+    *(".tool-versions", ".config/mise/config.toml"),
+)
+_CERTIFICATES = re.compile(r"SSL_CERT_(FILE|DIR)|NODE_EXTRA_CA_CERTS|\w+_CA_BUNDLE|PIP_CERT|\w+_CAINFO")
+_USER_IN_URL = re.compile(r"(?<=://)[^/\s@\"']+@")
+
+
+def readable(cwd: Path, home: Path, env: Mapping[str, str], *, offline: bool) -> list[Path]:
+    """As written and as resolved, since programs are started by both names."""
+    found = {*_programs(cwd, home, env), *_installation(Path(sys.base_prefix), home)}
+    for variable, (usual, parts) in (_MANAGED | (_STORES if offline else {})).items():
+        found.update(Path(env.get(variable) or home / usual, part) for part in parts)
+    found.update(Path(value) for name, value in env.items() if _CERTIFICATES.fullmatch(name))
+    found.update(home.glob(".config/git/attributes"))
+    spelled = {each for path in found if path.is_absolute() for each in (Path(os.path.normpath(path)), path.resolve())}
+    return sorted(
+        path
+        for path in spelled
+        if not (home.is_relative_to(path) or path.is_relative_to(cwd) or _in_system(path)) and os.path.exists(path)
+    )
+
+
+def settings(home: Path) -> dict[str, str]:
+    """Files for the sandbox's HOME."""
+    copies = {}
+    for name in _SETTINGS:
+        with contextlib.suppress(OSError):
+            lines = (home / name).read_text("utf-8-sig", "replace").splitlines(keepends=True)
+            kept = (line for line in lines if "=" not in line or not _holds_login(line.partition("=")[0].strip()))
+            copies[name] = _USER_IN_URL.sub("", "".join(kept))
+    return copies
+
+
+def _holds_login(key: str) -> bool:
+    return is_secret(key) or key.lower().endswith(("_auth", "extraheader", "helper", "pass"))
+
+
+def _in_system(path: Path) -> bool:
+    return any(path.is_relative_to(folder) for folder in SYSTEM)
+
+
+def _programs(cwd: Path, home: Path, env: Mapping[str, str]) -> Iterator[Path]:
+    # What a workspace's own link leads to is its author's choice, so it must really be a Python.
+    for marker in (*cwd.glob("*/pyvenv.cfg"), *cwd.glob("*/*/pyvenv.cfg")):
+        yield from _interpreter(marker.parent, home)
+    for folder in map(Path, dict.fromkeys(env.get("PATH", "").split(os.pathsep))):
+        if not folder.is_absolute() or folder.resolve().is_relative_to(cwd) or str(folder) in ("/usr/bin", "/bin"):
+            continue
+        yield folder
+        prefixes = {folder.parent} if folder.name in ("bin", "shims") else set()
+        with contextlib.suppress(OSError):
+            for link in (entry for entry in os.scandir(folder) if entry.is_symlink()):
+                yield (program := Path(os.path.realpath(link.path)))
+                if "node_modules" in program.parts:
+                    yield Path(*program.parts[: program.parts.index("node_modules") + 1])
+                elif program.parent.name == "bin":
+                    prefixes.add(program.parent.parent)
+        for prefix in prefixes:
+            yield from _installation(prefix, home)
+            yield from _interpreter(prefix, home)
+
+
+def _interpreter(environment: Path, home: Path) -> Iterator[Path]:
+    """The Python behind a virtual environment, by each name on the way to it."""
+    link = environment / "bin/python"
+    real = Path(os.path.realpath(link))
+    if not (link.is_symlink() and any(real.parent.parent.glob("lib*/python3*/os.py"))):
+        return
+    for _ in range(10):
+        if not link.is_symlink():
+            break
+        link = Path(os.path.normpath(link.parent / os.readlink(link)))
+        if link.parent.resolve() == real.parent:
+            yield from _installation(link.parent.parent, home)
+        elif link.resolve() == real:
+            yield link
+    yield from _installation(real.parent.parent, home)
+
+
+def _installation(prefix: Path, home: Path) -> Iterator[Path]:
+    if _in_system(prefix) or home.is_relative_to(prefix):
+        return
+    parts = ("bin", "lib") if prefix == home / ".local" else _PARTS
+    yield from (prefix / part for part in (*parts, *(_GO_PARTS if (prefix / "go.env").exists() else ())))
