@@ -26,17 +26,24 @@ def leads_out(path: Path, root: Path) -> bool:
     return any(part == ".git" or part.split(".")[:2] == ["", "env"] for part in real.relative_to(root).parts)
 
 
-def leading_out(cwd: Path, patterns: Sequence[str], *, imports: bool = False, below: Path | None = None) -> list[Path]:
+def leading_out(
+    cwd: Path, patterns: Sequence[str], *, imports: bool = False, inside_only: bool = False, below: Path | None = None
+) -> list[Path]:
     """The files that match in each folder from the repository's root down to `cwd`, or to `below`, and lead out.
 
-    With `imports`, so does a file that names such a one as `@path`, directly or through others.
+    With `imports`, so does a file that names such a one as `@path`, directly or through others. With `inside_only`,
+    only the repository's own private files count, for an agent that follows nothing out of it.
     """
     folders = repository_folders(cwd)
     root = folders[0].resolve()
     if below and below.is_relative_to(cwd):
         folders += [folder for folder in reversed((below, *below.parents)) if cwd in folder.parents]
     found = (Path(path) for folder in folders for each in patterns for path in _matching(folder, each))
-    return [path for path in found if any(leads_out(each, root) for each, _ in _reached(path, root, set(), imports))]
+
+    def counts(path: Path) -> bool:
+        return leads_out(path, root) and (not inside_only or path.is_relative_to(root))
+
+    return [path for path in found if any(counts(each) for each, _ in _reached(path, root, set(), imports))]
 
 
 def _matching(folder: Path, pattern: str) -> list[str]:
