@@ -227,7 +227,7 @@ async def test_a_remark_on_a_background_command_does_not_replace_the_answer(clau
 
     record = tmp_path / "record.jsonl"
     async with tackroom.session(claude, permissions="allow", record=record) as session:
-        model_server.play([waiting("a"), waiting("b"), waiting("c"), Say("Started.")])
+        model_server.play([waiting("a"), waiting("b"), waiting("c"), waiting("d"), Say("Started.")])
         await session.run("Go")
 
         # The prompt waits behind one remark, and another follows its answer.
@@ -254,6 +254,18 @@ async def test_a_remark_on_a_background_command_does_not_replace_the_answer(clau
             model_server.release()
             [event async for event in turn]
         assert turn.result.text == "Steered."
+        await until(lambda: not model_server.remaining)
+
+        # A subagent's report reaches the model with a tool's result, so all that is left to come is the remark.
+        dig = Delegate("Dig", [Say("Dug.")], background=True)
+        reported = Shell(f"until grep -q 'task_notification\",.*Du[g]' {record}; do sleep 0.1; done")
+        model_server.play([dig, reported, Hold(), Say("Reported."), Say("D ended.")])
+        async with session.stream("Ask") as turn:
+            await held()
+            await let_end("d")
+            model_server.release()
+            [event async for event in turn]
+        assert turn.result.text == "Reported."
 
 
 async def test_a_turn_after_a_cancel_at_any_moment_is_its_own(claude, model_server):

@@ -5,6 +5,7 @@ import json
 import re
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pytest
@@ -52,7 +53,22 @@ async def test_an_answer_comes_whole_and_once_and_no_message_is_lost_in_silence(
         assert ["not delivered: Mind the gap." in text for text in warnings(events)] == [True]
         model_server.play([Say("Next.")])
         assert (await session.run("Go on")).text == "Next."
-    assert "Mind the gap" not in model_server.requests[-1].text
+        assert "Mind the gap" not in model_server.requests[-1].text
+
+        called, steered = threading.Event(), threading.Event()
+
+        def fail_once_steered(request):
+            called.set()
+            steered.wait(60)
+            return Fail(400, times=1)
+
+        model_server.play([fail_once_steered, Say("Steered.")])
+        async with session.stream("Fail again") as turn:
+            assert await asyncio.to_thread(called.wait, 60)
+            await turn.steer("Try this.")
+            steered.set()
+            assert not warnings([event async for event in turn])
+        assert turn.result.text == "Steered."
 
 
 @pytest.mark.real

@@ -288,6 +288,8 @@ class ClaudeDriver(Driver):
         results = [convert(block, wire.ToolOutput) for block in blocks if block.get("type") == "tool_result"]
         if not message.parent_tool_use_id and progress.reply == "cut" and (results or message.synthetic):
             progress.reply = "whole" if results else "continued"
+        if results and not message.parent_tool_use_id:
+            progress.reports.clear()  # They go to the model with these results, and start no run.
         if isinstance(details, dict) and details.get("status") == "async_launched":
             return  # The call stays open until the subagent reports.
         for result in results:

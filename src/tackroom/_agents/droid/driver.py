@@ -334,13 +334,13 @@ class DroidDriver(JsonRpcDriver):
         reason, self._message_id = str(completed.reason), ""
         with contextlib.suppress(Drift):
             self._count(convert(completed.cumulative_token_usage, wire.Tokens))
-        failed = reason in _FAILURES or reason.startswith("model_")
-        if self._steers and not (failed or reason == "cancelled" or self.turn.cancelling):
-            return  # A late steer becomes a turn of Droid's that is part of ours.
+        if self._steers and reason != "cancelled" and not self.turn.cancelling:
+            self._error = ""
+            return  # Even after a failure, a late steer becomes a turn of Droid's that is part of ours.
         self._report_undelivered()
         if reason == "cancelled":
             self.turn.end("cancelled")
-        elif failed:
+        elif reason in _FAILURES or reason.startswith("model_"):
             status = 401 if "No access token" in self._error else _STATUSES.get(reason)
             self.turn.fail(self.failure(self._error or reason.replace("_", " "), status))
         else:
