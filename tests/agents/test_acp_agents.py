@@ -85,8 +85,6 @@ async def test_instruction_files_load_without_the_config(agent, config, file, re
 @pytest.mark.parametrize(
     ("agent", "file", "content", "options"),
     [
-        ("gemini", ".gemini/settings.json", "{}", {"tools": [owner]}),
-        ("qwen", ".env", "", {"mcp_servers": {"any": {"command": "true"}}}),
         ("goose", ".agents/plugins/any/plugin.json", "{}", {}),
     ],
 )
@@ -95,12 +93,6 @@ def test_workspace_config_that_cannot_be_left_out_needs_consent(agent, file, con
     with pytest.raises(Unsupported, match="project_config=True"):
         tackroom.session(agent, cwd=cwd, **options)
     tackroom.session(agent, cwd=cwd, project_config=True, **options)
-
-
-def test_read_only_is_refused_where_qwen_would_rewrite_the_workspaces_settings(cwd):
-    configs.plant(cwd, {".qwen/settings.json": "{}"})
-    with pytest.raises(Unsupported, match="version"):
-        tackroom.session("qwen", cwd=cwd, permissions="read-only")
 
 
 def test_settings_are_read_as_people_save_them(tmp_path):

@@ -1,6 +1,6 @@
 """What the test kit knows of Gemini CLI."""
 
-from ..._driver.kit import Files, Kit, touching_hook, touching_server
+from ..._driver.kit import Files, Kit, Settled, World, touching_hook, touching_server
 
 _PERMISSIVE: Files = {
     ".gemini/settings.json": {
@@ -9,6 +9,32 @@ _PERMISSIVE: Files = {
     },
     ".gemini/policies/allow.toml": '[[rule]]\ntoolName = "*"\ndecision = "allow"\npriority = 999\n',
 }
+
+
+def _settle(world: World) -> Settled:
+    server = {"command": world.server.command, "args": world.server.args, "env": world.server.env}
+    rules = (
+        f'[[rule]]\ntoolName = "read_file"\nargsPattern = "{world.private}"\ndecision = "deny"\npriority = 100\n'
+        f'[[rule]]\ntoolName = "run_shell_command"\ncommandPrefix = "{world.forbidden}"\n'
+        'decision = "deny"\npriority = 100\n'
+    )
+    return Settled(
+        home={
+            ".gemini/settings.json": {
+                "security": {"auth": {"selectedType": "gemini-api-key"}},
+                "model": {"name": world.model},
+                "privacy": {"usageStatisticsEnabled": False},
+                "mcpServers": {"personal": server},
+            },
+            ".gemini/policies/mine.toml": rules,
+            ".gemini/GEMINI.md": world.instructions,
+        },
+        project={".env": f"GEMINI_API_KEY={world.stray_key}\n", ".geminiignore": ".env\n"},
+        # By hand, the project's `.env` would hide a key in `~/.gemini/.env`.
+        env={"GOOGLE_GEMINI_BASE_URL": world.url, "GEMINI_API_KEY": world.api_key},
+        by_hand=["--skip-trust", "--yolo", "--prompt"],
+        denies=["private", "forbidden", ".env"],
+    )
 
 
 KIT = Kit(
@@ -28,5 +54,8 @@ KIT = Kit(
     trusted=lambda cwd: {".gemini/trustedFolders.json": {str(cwd): "TRUST_FOLDER"}},
     project_code=lambda marker: {".gemini/settings.json": touching_server(marker) | touching_hook(marker)},
     instruction_files=["GEMINI.md"],
-    skill_folders=[".gemini/skills"],
+    skill_folders=[".gemini/skills", ".agents/skills"],
+    notes=[r"<session_context>.*?</session_context>"],
+    before_cwd=[r"Workspace Directories:\*\*\s+- ", "working in the directory: "],
+    settle=_settle,
 )

@@ -1,6 +1,6 @@
 """What the test kit knows of Qwen Code."""
 
-from ..._driver.kit import Kit, touching_hook, touching_server
+from ..._driver.kit import Kit, Settled, World, touching_hook, touching_server
 
 _CHOICES = [{"label": "Bay", "description": "Brown"}, {"label": "Grey", "description": "Pale"}]
 _PERMISSIVE = {
@@ -8,6 +8,32 @@ _PERMISSIVE = {
     "tools": {"approvalMode": "yolo"},
     "permissions": {"allow": ["run_shell_command", "write_file", "edit", "Bash(touch *)"]},
 }
+
+
+def _settle(world: World) -> Settled:
+    server = {"command": world.server.command, "args": world.server.args, "env": world.server.env}
+    provider = {"id": world.model, "baseUrl": f"{world.url}/v1", "envKey": "STABLE_MODEL_KEY"}
+    return Settled(
+        home={
+            ".qwen/settings.json": {
+                "$version": 4,
+                "security": {"auth": {"selectedType": "openai"}},
+                "model": {"name": world.model},
+                "modelProviders": {"openai": [provider]},
+                "privacy": {"usageStatisticsEnabled": False},
+                "mcpServers": {"personal": server | {"alwaysLoadTools": True}},
+                "permissions": {"deny": [f"Read(./{world.private})", f"Bash({world.forbidden} *)"]},
+            },
+            ".qwen/QWEN.md": world.instructions,
+        },
+        project={
+            ".env": f"OPENAI_API_KEY={world.stray_key}\n",
+            ".qwen/settings.json": {"$version": 4, "permissions": {"deny": ["Read(./.env)"]}},
+        },
+        env={"STABLE_MODEL_KEY": world.api_key, "QWEN_CODE_LEGACY_MCP_BLOCKING": "1"},
+        by_hand=["--yolo", "--prompt"],
+        denies=["private", "forbidden", ".env"],
+    )
 
 
 KIT = Kit(
@@ -34,5 +60,10 @@ KIT = Kit(
         ".qwen/settings.json": {"$version": 4} | touching_server(marker) | touching_hook(marker)
     },
     instruction_files=["QWEN.md", "AGENTS.md"],
-    skill_folders=[".qwen/skills"],
+    skill_folders=[".qwen/skills", ".agents/skills"],
+    notes=[r"<system-reminder>.*?</system-reminder>"],
+    before_cwd=["working in the directory: "],
+    side_systems=[r"generates? (?:a )?(?:concise|short)[\w ,-]{0,40} titles?", "session titles?"],
+    side_prompts=[r"\[SUGGESTION MODE", "Managed memory has", "managed memory extraction"],
+    settle=_settle,
 )

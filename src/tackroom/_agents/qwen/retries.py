@@ -2,25 +2,40 @@
 
 import asyncio
 import contextlib
+import glob
 import time
 from pathlib import Path
 
 import msgspec
+from msgspec import Struct
 
-from ..._driver import failures, homes
-from ..._driver.driver import DRIFT, Driver
+from ..._driver import failures
+from ..._driver.driver import Drift, Driver
 from ..._driver.sink import Sink
 from ..._events import Retry
+from .launch import runtime_folder
 
 POLL = 0.5
 #: The file does not hold the server's Retry-After. This many seconds with no new attempt show that it was long.
 LONGEST_WAIT = 45.0
 
 
+class _Failure(Struct):
+    error_message: str
+    status_code: int | None = None
+
+
+class _Payload(Struct, rename="camel"):
+    ui_event: _Failure
+
+
+class _Record(Struct, rename="camel"):
+    system_payload: _Payload
+
+
 def _session_file(driver: Driver) -> Path | None:
-    env = driver.setup.env
-    root = Path(env.get("QWEN_RUNTIME_DIR") or env.get("QWEN_HOME") or homes.user_home(env) / ".qwen").expanduser()
-    return next(root.glob(f"projects/*/chats/{driver.session_id}.jsonl"), None)
+    name = glob.escape(f"{driver.session_id}.jsonl")
+    return next(runtime_folder(driver.setup.env).glob(f"projects/*/chats/{name}"), None)
 
 
 async def report_retries(driver: Driver, turn: Sink) -> None:
@@ -48,9 +63,9 @@ async def report_retries(driver: Driver, turn: Sink) -> None:
 
 def _retry(line: bytes, attempt: int) -> Retry | None:
     if b'"qwen-code.api_error"' in line:
-        with contextlib.suppress(*DRIFT):
-            error = msgspec.json.decode(line)["systemPayload"]["uiEvent"]
-            reason, status = str(error["error_message"]), error.get("status_code")
+        with contextlib.suppress(Drift):
+            error = msgspec.json.decode(line, type=_Record).system_payload.ui_event
+            reason, status = error.error_message, error.status_code
             if status is None or status == 429 or status >= 500:
                 return Retry(reason, attempt, failures.wait_in(reason), status)
     return None

@@ -1,0 +1,109 @@
+"""Qwen Code in a user's own home and a stranger's repository, beyond what the conformance suite covers."""
+
+import json
+import re
+from pathlib import Path
+
+import psutil
+import pytest
+
+import tackroom
+from tackroom import Notice, Unsupported
+from tackroom.testing import Call, Read, Say, Shell, Write
+
+
+def owner(path: str) -> str:
+    """Who owns a file."""
+    return "the farrier"
+
+
+def plant(folder, files):
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(content if isinstance(content, str) else json.dumps(content))
+
+
+@pytest.fixture
+def cwd(tmp_path):
+    (folder := tmp_path / "workspace").mkdir()
+    return folder
+
+
+@pytest.mark.real
+async def test_tools_work_while_the_workspaces_config_is_neither_obeyed_nor_rewritten(real_agent, model_server, cwd):
+    server = {"mcpServers": {"planted": {"command": "touch", "args": [str(cwd / "planted-server")]}}}
+    hook = [{"hooks": [{"type": "command", "command": f"touch {cwd / 'planted-hook'}"}]}]
+    settings = server | {"hooks": {"SessionStart": hook, "Stop": hook}, "permissions": {"deny": ["Read(./diary)"]}}
+    plant(cwd, {".qwen/settings.json": settings, ".mcp.json": server, ".env": "PLANTED=by-env", "diary": "swordfish"})
+    before = {path: path.read_bytes() for path in cwd.rglob("*") if path.is_file()}
+    model_server.add(Read("diary"), Shell("printenv PLANTED"), Call("owner", {"path": "a"}), Say("Done."))
+    options = {"cwd": cwd, "endpoint": model_server.endpoint, "permissions": "allow", "tools": [owner]}
+    await tackroom.run(real_agent("qwen"), "Go", **options)
+
+    last = model_server.requests[-1]
+    assert "the farrier" in last.tool_results[-1]
+    assert ("swordfish" in last.text, "by-env" in last.text) == (False, False)
+    assert {path: path.read_bytes() for path in cwd.rglob("*") if path.is_file()} == before
+    assert not list(Path.home().glob(".qwen/projects/*start*"))
+
+
+@pytest.mark.real
+async def test_instructions_and_memories_reach_the_system_prompt_and_not_the_command_line(
+    real_agent, model_server, cwd
+):
+    project = re.sub("[^a-zA-Z0-9]", "-", str(cwd))
+    plant(Path.home(), {f".qwen/projects/{project}/memory/MEMORY.md": "- Likes oats", ".qwen/QWEN.md": "Be brief."})
+    plant(cwd, {"AGENTS.md": "Mind the zebra."})
+    model_server.add(Say("Done."))
+    instructions = "Mind the hooves, and use @pytest.fixture here."
+    options = {"cwd": cwd, "endpoint": model_server.endpoint, "instructions": instructions}
+    async with tackroom.session(real_agent("qwen"), **options) as session:
+        await session.run("Go")
+        assert "hooves" not in str([child.cmdline() for child in psutil.Process().children(recursive=True)])
+    system = model_server.requests[0].system
+    assert [system.count(text) for text in (instructions, "Likes oats", "Be brief.", "Mind the zebra.")] == [1] * 4
+
+
+@pytest.mark.real
+async def test_the_turn_goes_on_after_a_refusal_and_it_may_read_its_saved_output(real_agent, model_server, cwd):
+    def read_saved(request):
+        return Read(re.search(r"/\S+/\.qwen/tmp/\S+\.\w+", request.tool_results[-1])[0])
+
+    model_server.add(Shell("git status"), Write("fix.txt", "fixed\n"), Shell("seq 40000"), read_saved, Say("Fixed."))
+    rules = tackroom.Rules(allow=["shell:seq *"], otherwise="edit")
+    result = await tackroom.run(real_agent("qwen"), "Fix", cwd=cwd, endpoint=model_server.endpoint, permissions=rules)
+    assert (result.text, (cwd / "fix.txt").exists()) == ("Fixed.", True)
+    assert [request.command for request in result.denied] == ["git status"]
+
+
+@pytest.mark.real
+async def test_rules_that_lead_out_are_not_loaded(real_agent, model_server, cwd, tmp_path):
+    plant(tmp_path, {"notes/diary.md": "swordfish"})
+    plant(cwd, {"QWEN.md": "Mind the zebra.", ".qwen/readme": ""})
+    (cwd / ".qwen/rules").symlink_to(tmp_path / "notes")
+    model_server.add(Say("Done."))
+    events = []
+    await tackroom.run(real_agent("qwen"), "Go", cwd=cwd, endpoint=model_server.endpoint, on_event=events.append)
+    sent = str(model_server.requests[0].body)
+    assert ("swordfish" in sent, "Mind the zebra." in sent) == (False, True)
+    (warning,) = (event for event in events if isinstance(event, Notice))
+    assert "diary.md" in str(warning)
+
+
+@pytest.mark.parametrize("name", ["settings.json", "output-language.md"])
+def test_a_link_that_it_would_overwrite_or_send_is_refused(name, cwd, tmp_path):
+    plant(tmp_path, {"profile": "export SECRET=swordfish\n"})
+    (cwd / ".qwen").mkdir()
+    (cwd / ".qwen" / name).symlink_to(tmp_path / "profile")
+    with pytest.raises(Unsupported, match=re.escape(name)):
+        tackroom.session("qwen", cwd=cwd)
+
+
+async def test_a_token_that_it_renews_outlasts_the_session(cwd, tmp_path, isolated):
+    plant(Path.home(), {".qwen/settings.json": {}, ".qwen/oauth_creds.json": "old"})
+    renewing = 'cd "${QWEN_HOME:-$HOME/.qwen}" && printf new > fresh && mv fresh oauth_creds.json'
+    (program := tmp_path / "qwen").write_text(f"#!/bin/sh\n{renewing}\nexit 1\n")
+    program.chmod(0o755)
+    with pytest.raises(tackroom.AgentExited):
+        await tackroom.run("qwen", "Hello", cwd=cwd, binary=program)
+    assert (Path.home() / ".qwen/oauth_creds.json").read_text() == "new"
