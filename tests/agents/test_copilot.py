@@ -11,7 +11,6 @@ import tackroom
 from tackroom import Notice, Rules, TextDelta, Unsupported
 from tackroom.testing import Break, Call, Delegate, Fail, MaxTokens, Pause, Read, Say, Shell, Write
 from tackroom.testing._conformance import configs
-from tackroom.testing._conformance.proxy import Proxy
 
 SERVER = str(Path(configs.__file__).with_name("mcp_server.py"))
 
@@ -78,14 +77,14 @@ async def test_the_answer_is_the_main_agents_whole_reply(real_agent, model_serve
         model_server.play([Say("A, ", more=True), MaxTokens(), Say("B, ", more=True), Break(), Say("B, C.")])
         assert (await session.run("Two")).text == "A, B, C."
 
+        model_server.play([Shell("seq 70000 75000"), saved, Say("Read.")])
+        assert not (await session.run("Three")).denied
+
         events.clear()
         aside = Delegate("Look.", [Pause(0.5), Say("Aside.")], background=True)
         model_server.play([Delegate("See.", [Say("Seen.")]), aside, Say("Begun."), Say("Ended.")])
-        assert (await session.run("Three")).text in ("Begun.", "Ended.")
+        assert (await session.run("Four")).text in ("Begun.", "Ended.")
         assert "Seen." in "".join(event.text for event in events if isinstance(event, TextDelta) and event.parent_id)
-
-        model_server.play([Shell("seq 70000 75000"), saved, Say("Read.")])
-        assert not (await session.run("Four")).denied
 
 
 @pytest.mark.real
@@ -100,6 +99,8 @@ async def test_a_first_turn_that_failed_can_be_resumed(real_agent, model_server,
 
 @pytest.mark.real
 async def test_its_settings_hold_and_a_renewed_token_is_kept(real_agent, model_server, cwd):
+    from tackroom.testing._conformance.proxy import Proxy
+
     server = {"type": "local", "command": sys.executable, "args": ["-I", "-S", SERVER], "tools": ["*"]}
     servers = {name: server | {"env": {"STABLE_ANSWER": "${FEED}"}} for name in ("kept", "mine", "theirs")}
     env = {"COPILOT_PROVIDER_BASE_URL": f"{model_server.url}/v1", "COPILOT_MODEL": "mine", "COPILOT_OFFLINE": "true"}

@@ -13,7 +13,7 @@ import pytest
 
 import tackroom
 from tackroom import Notice, PermissionRequest, Rules
-from tackroom.testing import Break, Call, Delegate, MaxTokens, Overflow, Read, Say, Shell, Write
+from tackroom.testing import Break, Call, Delegate, MaxTokens, Overflow, Parallel, Read, Say, Shell, Write
 from tackroom.testing._conformance import configs
 
 SCHEMA = {"$schema": "https://opencode.ai/config.json"}
@@ -56,7 +56,8 @@ async def test_deny_rules_hold_and_approvals_do_not(real_agent, model_server, cw
     commands = [Shell(f"touch {name}") for name in ("no-go", "no-harm", "banned", "by-policy")]
     by_subagent = Delegate("Try.", [Write("a.lock", ""), Read("a.key"), Shell("touch by-policy"), Say("Tried.")])
     reads = Read("a.key"), Read(tmp_path / "vault/b"), Shell("printenv FROM_DOTENV"), Call("look_up")
-    model_server.add(*commands, *reads, Write("a.md", ""), by_subagent, Say("Done."))
+    together = Parallel([Shell("touch no-way"), Shell("touch no-how"), Write("a.md", "")])
+    model_server.add(*commands, *reads, together, Write("a.md", ""), by_subagent, Say("Done."))
     permissions = Rules(deny=["shell:touch by-policy", "mcp:personal/*"], otherwise="allow")
     result = await tackroom.run(
         real_agent("opencode"), "Go", cwd=cwd, endpoint=model_server.endpoint, permissions=permissions

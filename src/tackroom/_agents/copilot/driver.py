@@ -12,7 +12,7 @@ import msgspec
 from ..._acp.calls import Call
 from ..._acp.driver import AcpDriver
 from ..._acp.wire import TurnEnd
-from ..._driver.driver import Drift, Json, Launch, Parts, Setup
+from ..._driver.driver import Json, Launch, Parts, Setup
 from ..._driver.sink import Sink, settled
 from ..._errors import InvalidInput
 from ..._events import Notice, Retry
@@ -28,7 +28,6 @@ log = logging.getLogger("tackroom")
 
 
 class CopilotDriver(AcpDriver):
-    drift = (Drift,)
     client_capabilities: ClassVar[Json] = {"_meta": {wire.VENDOR: {"events": wire.EVENTS}}}
     asides = ("Info: ", "Warning: ", "Error: ")
 

@@ -41,8 +41,6 @@ _CHUNKS = ("agent_message_chunk", "agent_thought_chunk")
 
 
 class OpenCodeDriver(AcpDriver):
-    drift = (Drift,)
-
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         self._http = OpenCodeHttp(self.options.cwd)

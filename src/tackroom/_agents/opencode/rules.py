@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
 from itertools import dropwhile
 from pathlib import Path
 
@@ -14,10 +15,8 @@ Ruleset = Sequence[Rule]
 
 def matches(text: str, pattern: str) -> bool:
     """`*` is any text and `?` any character. A final ` *` may also be left out, so that `ls *` covers `ls`."""
-    pattern = pattern.replace("\\", "/")
-    stem = pattern.removesuffix(" *")
-    wanted = "".join({"*": ".*", "?": "."}.get(each) or re.escape(each) for each in re.sub(r"\*+", "*", stem))
-    return bool(re.fullmatch(wanted + ("( .*)?" if stem != pattern else ""), text.replace("\\", "/"), re.DOTALL))
+    text, pattern = text.replace("\\", "/"), pattern.replace("\\", "/").replace("[", "[[]")
+    return fnmatchcase(text, pattern) or (pattern.endswith(" *") and fnmatchcase(text, pattern[:-2]))
 
 
 def of_config(config: Json, agent: str, home: Path) -> Ruleset:
