@@ -46,7 +46,7 @@ if TYPE_CHECKING:
         Usage,
         UsageUpdate,
     )
-    from ._options import AcpAgent, AgentConfig, Endpoint, Image, Sandbox, Subagent
+    from ._options import AcpAgent, AgentConfig, Command, Endpoint, Image, Sandbox, Subagent, Tool
     from ._permissions import Deny, Rules
     from ._session.api import run, session, stream
     from ._session.chain import capabilities
@@ -63,6 +63,7 @@ __all__ = [
     "BudgetExceeded",
     "Capabilities",
     "Capability",
+    "Command",
     "ContextOverflow",
     "Deny",
     "Done",
@@ -96,6 +97,7 @@ __all__ = [
     "TackroomError",
     "TextDelta",
     "ThinkingDelta",
+    "Tool",
     "ToolCall",
     "ToolError",
     "ToolResult",
@@ -128,7 +130,7 @@ _HOMES = {
         "Done Event Handoff Notice PermissionRequest Plan PlanStep "
         "Question Result Retry TextDelta ThinkingDelta ToolCall ToolResult ToolUpdate Unknown Usage UsageUpdate"
     ),
-    "_options": "AcpAgent AgentConfig Endpoint Image Sandbox Subagent",
+    "_options": "AcpAgent AgentConfig Command Endpoint Image Sandbox Subagent Tool",
     "_permissions": "Deny Rules",
     "_session.api": "run session stream",
     "_session.chain": "capabilities",

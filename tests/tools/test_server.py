@@ -16,7 +16,7 @@ from mcp.client.streamable_http import streamable_http_client
 import tackroom
 from tackroom._tools import listener
 from tackroom._tools.server import ToolServer
-from tackroom._tools.tool import Tool
+from tackroom._tools.tool import SchemaTool
 
 
 class Turn:
@@ -25,7 +25,10 @@ class Turn:
     def __init__(self):
         self.events, self.finished = [], asyncio.get_running_loop().create_future()
         self.emit, self.owing = self.events.append, contextlib.nullcontext
-        self.context, self.forbids = contextvars.copy_context(), lambda call: None
+        self.context = contextvars.copy_context()
+
+    async def refusal_of(self, call, *, approve):
+        return None
 
 
 @contextlib.asynccontextmanager
@@ -90,7 +93,7 @@ async def test_partials_ready_schemas_and_images():
     async def echo(id, arguments):
         return arguments
 
-    ready = Tool("echo", "Echo.", {"type": "object"}, echo)
+    ready = SchemaTool("echo", "Echo.", {"type": "object"}, echo)
     async with serving(functools.partial(query, password="secret"), ready) as (client, _):
         listed = (await client.list_tools()).tools
         text, image = (await client.call_tool("query", {"sql": "select"})).content

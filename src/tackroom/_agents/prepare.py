@@ -1,8 +1,9 @@
 """From an agent and its options to a driver that is ready to open: the environment, the program, the secrets."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from .._driver.driver import Driver, Setup
@@ -46,6 +47,7 @@ async def prepare(
     secrets: Secrets | None = None,
     recording: Recording | None = None,
     sandbox: "Confinement | None" = None,
+    skills: Sequence[Path] = (),
 ) -> Driver:
     running = registry.to_start(spec)
     where = search_env(options)
@@ -78,5 +80,6 @@ async def prepare(
         secrets=secrets,
         recording=recording,
         sandbox=sandbox,
+        skills=skills,
     )
     return running.transports[transport].driver(setup)

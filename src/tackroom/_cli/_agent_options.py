@@ -30,6 +30,7 @@ _BY_FORM: list[tuple[forms.Form, dict[str, Any]]] = [
     (forms.AMOUNT, {"type": _ABOVE_ZERO}),
     (forms.COUNT, {"type": click.IntRange(1)}),
     (forms.POLICY, {"type": click.Choice(PRESETS, case_sensitive=False)}),
+    (forms.FOLDERS, {"multiple": True}),
     (forms.KINDS, {"multiple": True, "callback": _words}),
     (forms.VARIABLES, {"multiple": True, "callback": _pairs}),
 ]

@@ -77,6 +77,8 @@ class Setup(Struct, frozen=True, kw_only=True):
     options: Options
     secrets: Secrets
     recording: Recording | None = None
+    #: The folders of the skills that the model may use, and so read.
+    skills: Sequence[Path] = ()
     #: With `sandbox=`, the agent must start every command with one of this one's shells.
     sandbox: "Confinement | None" = None
 
@@ -125,6 +127,10 @@ class Driver:
 
     async def steer(self, text: str) -> None:
         raise Unsupported(f"{self.setup.name} cannot be steered.", options=["steer"])
+
+    async def compact(self) -> None:
+        """Have the agent put a summary in place of the history. This is a turn, which lasts until `self.turn.end`."""
+        raise Unsupported(f"{self.setup.name} cannot compact its conversation.", options=["compact"])
 
     async def set_model(self, model: str) -> None:
         raise Unsupported(f"{self.setup.name} cannot change its model.", options=["set_model"])

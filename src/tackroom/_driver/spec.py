@@ -10,16 +10,30 @@ from .driver import Driver, Setup
 from .kit import Kit
 
 
+class Layout(Struct, frozen=True, kw_only=True):
+    """Where an agent keeps words and code, relative to a workspace's folders. A folder of HOME starts with `~/`."""
+
+    #: Folders that hold a folder with a SKILL.md for each skill; and those that hold a .md or .toml for each command.
+    skills: Sequence[str] = ()
+    commands: Sequence[str] = ()
+    #: The number that a command's first argument has, as in `$1`.
+    first_argument: int = 1
+    #: Patterns for the files with a workspace's hooks, MCP servers and allow rules, which are off by default.
+    code: Sequence[str] = ()
+
+
 class Transport(Struct, frozen=True):
     """One way to talk to an agent.
 
     `refuses` is for what the capabilities cannot express, such as a value or a combination: given the options, it
-    maps each one that cannot be honoured to the reason.
+    maps each one that cannot be honoured to the reason. `loads_skills` gives the folders of skills, written as in
+    `Layout`, that the agent loads by itself under these options. The session tells the model of the rest.
     """
 
     driver: Callable[[Setup], Driver]
     capabilities: Capabilities
     refuses: Callable[[Options], Mapping[str, str]] | None = None
+    loads_skills: Callable[[Options], Sequence[str]] | None = None
 
 
 class AgentSpec(Struct, frozen=True, kw_only=True):
@@ -43,6 +57,7 @@ class AgentSpec(Struct, frozen=True, kw_only=True):
     variables: Sequence[str] = ()
     #: The files and folders of a workspace that configure it. Editing them would widen its rights.
     project_files: Sequence[str] = ()
+    layout: Layout = Layout()
     #: The `_meta` that it wants on each of the caller's tools.
     tool_metadata: Mapping[str, object] = {}
     #: What the scripted model and `tackroom verify` need to know of it.

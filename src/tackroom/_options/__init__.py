@@ -16,6 +16,7 @@ from .values import (
     LONGEST_TOOL_RESULT,
     TOOL_SERVER,
     Answer,
+    Command,
     Endpoint,
     Image,
     McpServer,
@@ -23,6 +24,7 @@ from .values import (
     Sandbox,
     StrPath,
     Subagent,
+    Tool,
 )
 
 __all__ = [
@@ -33,6 +35,7 @@ __all__ = [
     "AgentChoice",
     "AgentConfig",
     "Answer",
+    "Command",
     "Endpoint",
     "Image",
     "McpServer",
@@ -42,6 +45,7 @@ __all__ = [
     "SessionOptions",
     "StrPath",
     "Subagent",
+    "Tool",
     "at_launch",
     "check_options",
     "checks",

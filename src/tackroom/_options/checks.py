@@ -9,7 +9,7 @@ from .. import _hosts as hosts
 from .._errors import InvalidInput
 from .._events import ToolKind
 from .._permissions import check_kind
-from .values import Endpoint, Sandbox, Subagent
+from .values import Endpoint, Sandbox, Subagent, Tool
 
 
 def _expect(holds: object, what: str) -> None:
@@ -117,12 +117,28 @@ def sandbox(value: Any) -> Sandbox | Literal[False]:
     return Sandbox(**places, network=network)
 
 
+def skills(value: Any) -> tuple[Path, ...]:
+    """Each is one skill's folder, or a folder of those."""
+    folders = tuple(map(folder, listed(value)))
+    for each in folders:
+        if not (each / "SKILL.md").is_file() and not any(each.glob("*/SKILL.md")):
+            raise InvalidInput(f"{each} is no skill: it has no SKILL.md, and nor has any folder in it.")
+    return folders
+
+
+def count(value: Any) -> int:
+    _expect(isinstance(value, int) and not isinstance(value, bool) and value >= 0, "a whole number, 0 or more")
+    return int(value)
+
+
 def kinds(value: Any) -> frozenset[ToolKind]:
     return frozenset(map(check_kind, listed(value)))
 
 
 def functions(value: Any) -> tuple[Any, ...]:
-    return tuple(map(function, listed(value)))
+    for each in listed(value):
+        function(each.function if isinstance(each, Tool) else each)
+    return tuple(value)
 
 
 def answerer(value: Any) -> Any:

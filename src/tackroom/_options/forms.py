@@ -59,6 +59,7 @@ SECONDS = Form(Annotated[float, Meta(gt=0)], "a number of seconds above 0", "SEC
 COUNT = Form(Annotated[int, Meta(gt=0)], "a whole number above 0", "N")
 AMOUNT = Form(Annotated[float, Meta(gt=0)], "a number above 0", "AMOUNT")
 PATH = Form(Word, "a path in quotes", "FILE", _located)
+FOLDERS = Form(list[Word], "a list of folders", "DIR", lambda paths, at: [_located(each, at) for each in paths])
 PROGRAM = Form(
     Word, "a program's name or path", "PATH", lambda name, at: _located(name, at) if os.path.dirname(name) else name
 )

@@ -36,6 +36,8 @@ class SessionOptions(TypedDict, total=False):
     tools: Sequence[Callable[..., Any]] | None
     mcp_servers: Mapping[str, Any] | StrPath | None
     subagents: Mapping[str, Subagent] | None
+    skills: Sequence[StrPath] | None
+    max_tool_calls: int | None
     resume: str | None
     fork: str | None
     project_config: bool | None
@@ -278,6 +280,27 @@ class Options(Struct, frozen=True, kw_only=True):
             form=forms.SWITCH,
             key="anywhere",
             flag=Flag("Run the workspace's own hooks and MCP servers, or insist that none runs."),
+        ),
+    ] = None
+    skills: Annotated[
+        tuple[Path, ...],
+        Option(
+            checks.skills,
+            lambda can: can.skills,
+            form=forms.FOLDERS,
+            key="anywhere",
+            flag=Flag("Give the agent the skill in this folder, or those in its folders. Repeatable.", "--skill"),
+        ),
+    ] = ()
+    max_tool_calls: Annotated[
+        int | None,
+        Option(
+            checks.count,
+            lambda can: can.max_tool_calls,
+            per_turn=True,
+            form=forms.COUNT,
+            key="anywhere",
+            flag=Flag("End a turn that would make more tool calls than this."),
         ),
     ] = None
     token_budget: Annotated[

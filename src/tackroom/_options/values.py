@@ -1,9 +1,9 @@
 """The values that options and prompts are made of."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from msgspec import Struct
 
@@ -63,7 +63,25 @@ class Image(Struct, frozen=True):
         return f"Image({len(self.data)} bytes, {self.media_type!r})"
 
 
-Prompt: TypeAlias = str | Sequence[str | Path | Image]
+class Command(Struct, frozen=True):
+    """A slash command or a skill, the project's or the user's, as a prompt or a part of one."""
+
+    name: str
+    arguments: str = ""
+
+
+class Tool(Struct, frozen=True):
+    """One of your `tools`. With `approve`, each call is a `PermissionRequest`. `read_only` calls may run together."""
+
+    function: Callable[..., Any]
+    approve: bool = False
+    read_only: bool = False
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.function(*args, **kwargs)
+
+
+Prompt: TypeAlias = str | Command | Sequence[str | Path | Image | Command]
 
 
 class McpServer(Struct, frozen=True):

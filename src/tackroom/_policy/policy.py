@@ -1,7 +1,8 @@
 """The caller's `permissions`, applied to one request."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
+from pathlib import Path
 from typing import Literal
 from urllib.parse import urlsplit
 
@@ -22,8 +23,9 @@ _BY_PATH = (*_READS, "edit")
 
 
 class Policy:
-    def __init__(self, options: Options, project_files: Iterable[str]) -> None:
-        """`project_files` is read once, and only when an edit is judged."""
+    def __init__(self, options: Options, project_files: Iterable[str], skills: Sequence[Path] = ()) -> None:
+        """`project_files` is read once, and only when an edit is judged. The `skills` folders may be read."""
+        self._skills = skills
         layers, self._otherwise = unwrap(options.permissions)
         self._allow = [rule for layer in layers for rule in layer.allow]
         self._deny = [rule for layer in layers for rule in layer.deny]
@@ -55,6 +57,9 @@ class Policy:
             return Decision(False, f"Tools of the kind {request.kind!r} are not available in this session.")
         if (refusal := self.forbids(*views)) is not None:
             return refusal
+        in_skills = (any(self._workspace.lies_in(each, path) for each in self._skills) for path in request.paths)
+        if request.kind in _READS and request.paths and all(in_skills):
+            return ROUTINE
         if self._sandbox and (verdict := self._confined(self._sandbox, request)):
             return verdict
         if request.kind in _READS and request.paths and all(map(self._workspace.contains, request.paths)):

@@ -15,6 +15,7 @@ from .._events import Notice
 from .._options import TOOL_SERVER, for_turn
 from .._policy.words import limits_in_words
 from .._process.secrets import Secrets
+from . import library
 from .chain import Link
 from .exchange import Exchange
 from .feed import Feed
@@ -26,6 +27,8 @@ if TYPE_CHECKING:
     from .._tools.server import ToolServer
 
 T = TypeVar("T")
+
+_CODE_IS_OFF = "The hooks, MCP servers and allow rules in {} are off. `project_config=True` turns them on."
 
 
 class Connection:
@@ -39,16 +42,24 @@ class Connection:
         self._tools: ToolServer | None = None
         self.sandbox: Confinement | None = None
         self._options = link.options
+        #: After a compaction of ours: the summary for the next prompt, and the conversation that it stands for.
+        self._summary: list[str] = []
+        self._summarised: str | None = None
+        self._notices = [
+            Notice(_CODE_IS_OFF.format(", ".join(off)))
+            for off in [library.code_left_off(link.spec, link.options)]
+            if off
+        ]
         self._equip()
         self._judge: tuple[Link, Policy] | None = None
-        self._prompted = False
+        self.prompted = False
         self._closed = False
 
     @property
     def session_id(self) -> str | None:
         """Agents store a conversation with its first prompt. Until then, its id could not be resumed."""
-        own = (self._prompted and self.driver and self.driver.stored and self.driver.session_id) or self._options.resume
-        return f"{self.link.spec.id}:{own}" if own else None
+        own = (self.prompted and self.driver and self.driver.stored and self.driver.session_id) or self._options.resume
+        return f"{self.link.spec.id}:{own}" if own else self._summarised
 
     @property
     def model(self) -> str | None:
@@ -61,11 +72,17 @@ class Connection:
         if can.instructions and wanted.sandbox:
             told = filter(None, [wanted.instructions, limits_in_words(wanted)])
             wanted = replace(wanted, instructions="\n\n".join(told) or None)
+        skills = library.skills(self.link.spec, wanted)
+        self._skill_folders = [entry.file.parent for entry in skills]
+        transport = self.link.spec.transports[wanted.transport or next(iter(self.link.spec.transports))]
+        loaded = {*(transport.loads_skills(wanted) if transport.loads_skills else ()), *[""] * (can.skills == "native")}
+        if can.skills and (listed := library.listing([entry for entry in skills if entry.place not in loaded])):
+            wanted = replace(wanted, instructions="\n\n".join(filter(None, [wanted.instructions, listed])))
         self._preamble = preamble(wanted, can)
         self._options = replace(
             self._options,
             tools=wanted.tools,
-            mcp_servers=wanted.mcp_servers,
+            mcp_servers=self._options.mcp_servers if self._tools else wanted.mcp_servers,
             instructions=wanted.instructions if can.instructions == "native" else None,
             subagents=wanted.subagents if can.subagents == "native" else {},
         )
@@ -79,7 +96,7 @@ class Connection:
                 yield from spec.project_files
 
         if self._judge is None or self._judge[0] is not self.link:
-            self._judge = self.link, Policy(self.link.options, project_files())
+            self._judge = self.link, Policy(self.link.options, project_files(), self._skill_folders)
         return self._judge[1]
 
     async def ready(self) -> Driver:
@@ -90,7 +107,7 @@ class Connection:
             if not old.lost.done():
                 return old
             await old.close()
-            if self._prompted and old.stored and old.session_id:
+            if self.prompted and old.stored and old.session_id:
                 if not self.link.capabilities.resume:
                     raise old.lost.result()
                 self._options = replace(self._options, resume=old.session_id, fork=None)
@@ -103,10 +120,21 @@ class Connection:
         if self._options.sandbox and self.sandbox is None:
             from .confined import confinement_for
 
-            self.sandbox = await (await confinement_for(self._options.sandbox, self.link.spec, self._options)).open()
+            self.sandbox = await (
+                await confinement_for(
+                    replace(self._options.sandbox, read=(*self._options.sandbox.read, *self._skill_folders)),
+                    self.link.spec,
+                    self._options,
+                )
+            ).open()
             self.sandbox.on_failure = lambda error: self.driver.abandon(error) if self.driver else None
         self.driver = driver = await prepare(
-            self.link.spec, for_turn(self._options, self.link.options), self._secrets, self._recording, self.sandbox
+            self.link.spec,
+            for_turn(self._options, self.link.options),
+            self._secrets,
+            self._recording,
+            self.sandbox,
+            self._skill_folders,
         )
         try:
             if self._closed:
@@ -155,35 +183,52 @@ class Connection:
 
     async def relaunch(self, link: Link) -> None:
         """End the process, so that `ready` starts it again with the tools and the instructions of `link`."""
-        if self._prompted:
+        if self.prompted:
             link.requiring("resume", lambda can: can.resume)
         await self._stop()
         introduced = (
-            self._prompted and not self._preamble and link.options.instructions == self.link.options.instructions
+            self.prompted and not self._preamble and link.options.instructions == self.link.options.instructions
         )
         self.link = link
         self._equip()
         if introduced:
             self._preamble = []
 
+    async def start_over(self, summary: str) -> None:
+        """End the process, so that `ready` starts a new conversation, which is told this before its first prompt."""
+        self._summarised = self.session_id
+        await self._stop()
+        self.driver, self.prompted = None, False
+        self._options = replace(self._options, resume=None, fork=None)
+        self._equip()
+        self._summary = [f"<summary>\nThis is our conversation so far.\n{summary}\n</summary>"]
+
     def begin(self, driver: Driver, feed: Feed, parts: Parts, schema: Json | None, **limits: Any) -> Exchange:
-        """Send a prompt. `limits` are the `Exchange`'s."""
+        """Send a prompt, or with no `parts` ask for a compaction. `limits` are the `Exchange`'s."""
         if self.sandbox:
             self.sandbox.on_notice = lambda text: feed.put(Notice(text, "warning"))
         driver.options = for_turn(driver.options, self.link.options)
         driver.turn = self.exchange = exchange = Exchange(driver, feed, self._policy, **limits)
+        while self._notices:
+            feed.put(self._notices.pop())
         if driver.lost.done():
             exchange.fail(driver.lost.result())
         else:
-            driver.background(driver.prompt([*self._preamble, *parts], schema))
-            self._prompted = True
-            exchange.finished.add_done_callback(self._introduced)
+            driver.background(
+                driver.prompt([*self._preamble, *self._summary, *parts], schema) if parts else driver.compact()
+            )
+            self.prompted = True
+            exchange.finished.add_done_callback(self._introduced if parts else self._compacted)
         return exchange
 
     def _introduced(self, _: Any) -> None:
         """An agent may forget a prompt that failed or was cancelled, so the preamble goes with each until one lands."""
         if self.exchange and not self.exchange.error and self.exchange.stop_reason != "cancelled":
-            self._preamble = []
+            self._preamble, self._summary = [], []
+
+    def _compacted(self, _: Any) -> None:
+        """The preamble was part of the history, and a summary need not have kept it."""
+        self._equip()
 
     async def close(self) -> None:
         self._closed = True

@@ -53,6 +53,7 @@ LONGEST_WAIT = 60.0
 #: How many retries in a row are waited for after a refused login, and for how many seconds each.
 LOGIN_RETRIES = 2
 LONGEST_LOGIN_WAIT = 10.0
+NO_MORE_CALLS = "This turn has made as many tool calls as it may."
 #: Seconds in which we hear that a process has exited.
 EXIT_NOTICE = 0.25
 
@@ -76,6 +77,7 @@ class Exchange(Sink):
         can_fail_over: bool,
         check_budget: Callable[[Usage], TackroomError | None],
         on_tool: Callable[[ToolCall, ToolResult], None] = lambda call, result: None,
+        calls_left: int | None = None,
     ) -> None:
         self._phase = Phase.RUNNING
         self._was_cancelled = False
@@ -114,6 +116,8 @@ class Exchange(Sink):
             from . import confined
 
             self._audit = confined.Audit(sandbox, driver)
+        #: How many tools have been called, and the calls that came after `calls_left` of them.
+        self.calls, self._calls_left, self._surplus = 0, calls_left, set[str]()
         self._muted = False
         self._open: dict[str, ToolCall] = {}
         self._echoes: set[str] = set()
@@ -214,8 +218,6 @@ class Exchange(Sink):
                 self.abort(error)
 
     def ask(self, request: PermissionRequest) -> asyncio.Future[Decision]:
-        from .._policy.policy import ROUTINE
-
         request = _checked(request)
         if self._phase is not Phase.RUNNING:
             return settled(CANCELLED)
@@ -224,6 +226,13 @@ class Exchange(Sink):
         if request.tool_call_id not in self._open:
             call = request.tool_call_id, request.kind, request.name, request.title, request.input, request.paths
             self._tool_call(ToolCall(*call, request.parent_id))
+        if request.tool_call_id in self._surplus:
+            return settled(Decision(False, NO_MORE_CALLS))
+        return self._judge(request)
+
+    def _judge(self, request: PermissionRequest) -> asyncio.Future[Decision]:
+        from .._policy.policy import ROUTINE
+
         verdict = self._policy().judge(request)
         if self._audit:
             self._audit.asked(request)
@@ -250,16 +259,16 @@ class Exchange(Sink):
             return settled(None)
         return self._answers.to_question(answerer, question)
 
-    def forbids(self, call: ToolCall) -> str | None:
-        """Why a call of one of the caller's tools may not run. Only a deny rule stops those."""
-        request = PermissionRequest(
-            call.id, call.id, "mcp", call.title, input=call.input, name=f"{TOOL_SERVER}/{call.name}"
-        )
-        if (refusal := self._policy().forbids(request)) is None:
+    async def refusal_of(self, call: ToolCall, *, approve: bool) -> str | None:
+        """Why a call of one of the caller's tools may not run. Without `approve`, only a deny rule stops it."""
+        if call.id in self._surplus:
+            return NO_MORE_CALLS
+        name = f"{TOOL_SERVER}/{call.name}"
+        request = PermissionRequest(call.id, call.id, "mcp", call.title, input=call.input, name=name)
+        if not approve and self._policy().forbids(request) is None:
             return None
-        self._note(request, refusal)
-        self._feed.put(request)
-        return refusal.reason
+        decision = await self._judge(request)
+        return None if decision.allowed else decision.reason
 
     @contextlib.contextmanager
     def owing(self) -> Iterator[None]:
@@ -338,6 +347,10 @@ class Exchange(Sink):
         else:
             self._open[call.id] = call
             self._append(call)
+            self.calls += 1
+            if self._calls_left is not None and self.calls > self._calls_left:
+                self._surplus.add(call.id)
+                self._stop_if_spent()
 
     def _tool_result(self, result: ToolResult) -> None:
         self._echoes.discard(result.id)
@@ -350,10 +363,17 @@ class Exchange(Sink):
             self._acted = True
             self._on_tool(call, result)
             self._append(replace(result, parent_id=call.parent_id))
+            self._stop_if_spent()
             if self._audit and self.running and (breach := self._audit.breach(result)):
                 self.breach = breach
                 self._loop.call_soon(self._driver.abandon, breach)
                 self.abort(breach)
+
+    def _stop_if_spent(self) -> None:
+        """The calls that were within the limit get to finish."""
+        if self._surplus and self._open.keys() <= self._surplus and self._phase is Phase.RUNNING:
+            self.stop_reason = "max_turns"
+            self.cancel()
 
     def _note(self, request: PermissionRequest, decision: Decision) -> None:
         if not decision.allowed and not decision.cancelled:

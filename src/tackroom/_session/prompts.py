@@ -4,23 +4,29 @@ import os
 from pathlib import Path
 
 from .._capabilities import Capabilities
+from .._driver.spec import AgentSpec
 from .._errors import InvalidInput
-from .._options import Image, Options, Prompt
+from .._options import Command, Image, Options, Prompt
+from . import library
 
 LARGEST_FILE = 20 * 2**20
 _IMAGES = {".png": "image/png", ".jpg": "image/jpeg", ".jpeg": "image/jpeg", ".gif": "image/gif", ".webp": "image/webp"}
 
 
-def read_prompt(prompt: Prompt, cwd: Path) -> list[str | Image]:
+def read_prompt(prompt: Prompt, spec: AgentSpec, options: Options) -> list[str | Image]:
     """A text file is put in the prompt itself, so that it needs no permission and reads the same on every agent."""
     parts: list[str | Image] = []
     for part in prompt if isinstance(prompt, list | tuple) else [prompt]:
         if isinstance(part, os.PathLike):
-            parts.append(_read_file(Path(part), cwd))
+            parts.append(_read_file(Path(part), options.cwd))
+        elif isinstance(part, Command):
+            parts.append(library.expand(part, spec, options))
         elif isinstance(part, Image):
             parts.append(part)
         elif not isinstance(part, str):
-            raise InvalidInput(f"A prompt is text, or a list of text, Paths and Images, not {type(part).__name__}.")
+            raise InvalidInput(
+                f"A prompt is text, or a list of text, Paths, Images and Commands, not {type(part).__name__}."
+            )
         elif part.strip():
             parts.append(part.encode(errors="replace").decode())
     if not parts:

@@ -38,6 +38,10 @@ T = TypeVar("T")
 REPAIRS = 2
 #: How many times in a turn an agent that stops at a refusal is told to go on, and how many for the same request.
 REFUSALS, SAME_REFUSALS = 20, 2
+SUMMARISE = (
+    "Write a summary of our conversation, from which you could carry on with no other memory of it: what was asked, "
+    "what was decided and why, which files were changed, and what is left to do. Use no tools."
+)
 GO_ON = "Go on without it, or say why you cannot."
 
 
@@ -50,7 +54,10 @@ class State(Enum):
 
 
 class TurnRun:
-    """The work behind a `Turn`. It runs in a task of its own, and puts its events in `feed`."""
+    """The work behind a `Turn`. It runs in a task of its own, and puts its events in `feed`.
+
+    One with no `parts` compacts the conversation.
+    """
 
     def __init__(self, core: SessionCore, parts: list[str | Image], output: "OutputType | None") -> None:
         self.state = State.NEW
@@ -91,7 +98,7 @@ class TurnRun:
 
     async def steer(self, text: str) -> None:
         core = self._core
-        read_prompt(text, core.link.options.cwd)
+        read_prompt(text, core.link.links[0].spec, core.link.options)
         if self.state is not State.NEW:
             await self._steerable.wait()
         if connection := core.connection:
@@ -178,6 +185,8 @@ class TurnRun:
                 raise InvalidInput(f"`track_changes` needs a git work tree at {cwd}. {cause}") from None
 
     async def _attempt(self, connection: Connection, parts: Parts) -> StopReason:
+        if not self._parts:
+            return await self._compact(connection, parts)
         output = self._output_type
         if output is None:
             return (await self._past_refusals(connection, parts, None)).stop_reason
@@ -202,6 +211,18 @@ class TurnRun:
             "Simplify the type, or try another model."
         )
 
+    async def _compact(self, connection: Connection, briefing: Parts) -> StopReason:
+        if not connection.session_id and not connection.prompted and not briefing:
+            return "done"
+        if connection.link.capabilities.compact == "native" and not briefing:
+            return (await self._exchange(connection, [], None)).stop_reason
+        exchange = await self._exchange(connection, [*briefing, SUMMARISE], None)
+        if exchange.stop_reason == "done" and exchange.answer().strip():
+            await connection.start_over(exchange.answer())
+        elif exchange.stop_reason != "cancelled":
+            raise InvalidOutput("The model gave no whole summary, so the conversation is as it was. Try again.")
+        return exchange.stop_reason
+
     async def _past_refusals(self, connection: Connection, parts: Parts, schema: dict[str, Any] | None) -> Exchange:
         """Some agents end their turn at a refusal, and never tell the model why. It may well have another way."""
         exchange = await self._exchange(connection, parts, schema)
@@ -222,6 +243,7 @@ class TurnRun:
         core, options = self._core, connection.link.options
         driver = await connection.ready()
         spent = sum(exchange.clocked for exchange in self._exchanges)
+        calls = sum(exchange.calls for exchange in self._exchanges)
         exchange = connection.begin(
             driver,
             self.feed,
@@ -231,6 +253,7 @@ class TurnRun:
             can_fail_over=len(self._errors) + 1 < len(core.chain),
             check_budget=lambda usage: core.over_budget(options, usage),
             on_tool=self._remember,
+            calls_left=None if options.max_tool_calls is None else options.max_tool_calls - calls,
         )
         self._exchanges[exchange], self.state = connection, State.PROMPTED
         self._steerable.set()
@@ -254,7 +277,7 @@ class TurnRun:
         """For whichever agent of the chain takes over. A prompt counts only once something has come of it."""
         if len(self._core.chain) == 1:
             return
-        if not self._in_briefing:
+        if self._parts and not self._in_briefing:
             texts = [part for part in self._parts if isinstance(part, str)]
             self._core.briefing.add(Prompted("\n".join(texts), len(self._parts) - len(texts)))
             self._in_briefing = True

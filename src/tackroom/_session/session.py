@@ -9,6 +9,7 @@ from .._errors import InvalidInput, TackroomError
 from .._events import Result
 from .._options import AgentConfig, Image, Prompt, check_options, checks
 from .._permissions import unwrap
+from . import library
 from .chain import Auto
 from .connection import Connection
 from .core import SessionCore
@@ -87,6 +88,16 @@ class Session:
         """The models that the agent offers."""
         return await self._between_turns("models", lambda can: can.models, Connection.models)
 
+    async def compact(self) -> None:
+        """Put a summary in place of the conversation so far, to make room. It takes a model call, as a turn does."""
+        self._core.require("compact", lambda can: can.compact)
+        await _finish(Turn(TurnRun(self._core, [], None), self._start))
+
+    def commands(self) -> list[str]:
+        """The names that a `Command` can have here."""
+        link = self._core.link.links[0]
+        return sorted(entry.name for entry in library.commands(link.spec, link.options).values())
+
     async def lend(self, tools: Sequence[Callable[..., Any]] = (), *, instructions: str = "") -> None:
         """Add to its own tools and instructions, in place of what was lent before. A running agent starts again."""
         lent = check_options({"cwd": self._core.link.options.cwd, "tools": tools, "instructions": instructions})
@@ -128,7 +139,7 @@ class Session:
 
     def _turn(self, prompt: Prompt, output: Any, then: Callable[[], Awaitable[None]] | None = None) -> Turn[Any]:
         core, output_type = self._core, None
-        parts = read_prompt(prompt, core.link.options.cwd)
+        parts = read_prompt(prompt, core.link.links[0].spec, core.link.options)
         if any(isinstance(part, Image) for part in parts):
             core.require("images", lambda can: can.images)
         if output is not None:

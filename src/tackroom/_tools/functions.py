@@ -8,14 +8,18 @@ from typing import Any
 
 import msgspec
 import pydantic
+from msgspec.structs import replace
 
 from .._callbacks import call
 from .._errors import InvalidInput, ToolError
+from .._options import Tool
 from .output import problems
-from .tool import Tool
+from .tool import SchemaTool
 
 
-def from_function(function: Callable[..., Any]) -> Tool:
+def from_function(function: Callable[..., Any]) -> SchemaTool:
+    if isinstance(function, Tool):
+        return replace(from_function(function.function), approve=function.approve, read_only=function.read_only)
     inner = function
     while isinstance(inner, functools.partial):
         inner = inner.func
@@ -52,7 +56,7 @@ def from_function(function: Callable[..., Any]) -> Tool:
         named = {each.name: value for each, value in values if each.kind is not each.POSITIONAL_ONLY}
         return await call(function, *positional, **named)
 
-    return Tool(name, description or name, schema, run)
+    return SchemaTool(name, description or name, schema, run)
 
 
 def _parameters(function: Callable[..., Any], inner: Callable[..., Any]) -> list[inspect.Parameter]:

@@ -17,7 +17,7 @@ from starlette.responses import PlainTextResponse
 from starlette.types import Receive, Scope, Send
 
 from .._options import TOOL_SERVER, Image, McpServer
-from .tool import Tool
+from .tool import SchemaTool
 
 #: Seconds between progress notifications. Without them, several agents give up on a call after a minute.
 HEARTBEAT = 10.0
@@ -27,9 +27,15 @@ Caller = Callable[[str, dict[str, Any]], Awaitable[tuple[list[str | Image], bool
 
 
 class Listener:
-    def __init__(self, tools: Sequence[Tool], call: Caller, metadata: Mapping[str, object]) -> None:
+    def __init__(self, tools: Sequence[SchemaTool], call: Caller, metadata: Mapping[str, object]) -> None:
         self._listed = [
-            types.Tool(name=t.name, description=t.description, input_schema=t.schema, _meta=dict(metadata) or None)
+            types.Tool(
+                name=t.name,
+                description=t.description,
+                input_schema=t.schema,
+                annotations=types.ToolAnnotations(read_only_hint=True) if t.read_only else None,
+                _meta=dict(metadata) or None,
+            )
             for t in tools
         ]
         self._call = call

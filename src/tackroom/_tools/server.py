@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from .._errors import InvalidInput, ToolError, suggestion
 from .._events import Event, ToolCall, ToolResult, ToolStatus, to_json
 from .._options import LONGEST_TOOL_RESULT, Image, McpServer
-from .tool import Tool
+from .tool import SchemaTool
 
 if TYPE_CHECKING:
     from .listener import Listener
@@ -37,12 +37,12 @@ class RunningTurn(Protocol):
     @property
     def cancelling(self) -> bool: ...
     def emit(self, event: Event) -> None: ...
-    def forbids(self, call: ToolCall) -> str | None: ...
+    async def refusal_of(self, call: ToolCall, *, approve: bool) -> str | None: ...
     def owing(self) -> AbstractContextManager[None]: ...
 
 
 class ToolServer:
-    """Takes functions and ready `Tool`s. `current` gives the exchange that is running, if any."""
+    """Takes functions and ready `SchemaTool`s. `current` gives the exchange that is running, if any."""
 
     def __init__(
         self,
@@ -51,7 +51,7 @@ class ToolServer:
         metadata: Mapping[str, object],
     ) -> None:
         self._functions, self._current, self._metadata = functions, current, metadata
-        self._tools: dict[str, Tool] = {}
+        self._tools: dict[str, SchemaTool] = {}
         self._listener: Listener | None = None
         self._running: set[asyncio.Task[tuple[Content, bool]]] = set()
         self._ids = map(f"call_{secrets.token_hex(8)}_{{}}".format, itertools.count(1))
@@ -74,7 +74,7 @@ class ToolServer:
     def _load(self) -> None:
         from .functions import from_function
 
-        tools = [each if isinstance(each, Tool) else from_function(each) for each in self._functions]
+        tools = [each if isinstance(each, SchemaTool) else from_function(each) for each in self._functions]
         for name, count in Counter(tool.name for tool in tools).items():
             if count > 1:
                 raise InvalidInput(f"{count} of the tools are called {name}. Give each its own name.")
@@ -90,8 +90,13 @@ class ToolServer:
             return [f"There is no tool called {name!r}. {suggestion(name, self._tools)}"], True
         id = next(self._ids)
         exchange.emit(call := ToolCall(id, "mcp", name, name, arguments))
-        if reason := exchange.forbids(call):
-            exchange.emit(ToolResult(id, "denied", reason))
+        reason = "The call was cancelled."
+        try:
+            reason = await exchange.refusal_of(call, approve=self._tools[name].approve) or ""
+        finally:
+            if reason:
+                exchange.emit(ToolResult(id, "denied", reason))
+        if reason:
             return [reason], True
         task = asyncio.create_task(_run(self._tools[name], id, arguments), context=exchange.context.copy())
         self._running.add(task)
@@ -111,7 +116,7 @@ class ToolServer:
             exchange.emit(ToolResult(id, status, "\n".join(part for part in content if isinstance(part, str))))
 
 
-async def _run(tool: Tool, id: str, arguments: dict[str, Any]) -> tuple[Content, bool]:
+async def _run(tool: SchemaTool, id: str, arguments: dict[str, Any]) -> tuple[Content, bool]:
     try:
         return _within_limit(_content(await tool.run(id, arguments))), False
     except ToolError as error:

@@ -9,7 +9,7 @@ from msgspec import Struct
 from .._errors import InvalidInput
 
 
-class Tool(Struct, frozen=True):
+class SchemaTool(Struct, frozen=True):
     """A tool with a ready JSON Schema, which `tools=` takes as it is. Nothing validates its arguments.
 
     `run` gets the id of the `ToolCall` event and the arguments. It returns text, an `Image`, a list of those two, or
@@ -20,6 +20,8 @@ class Tool(Struct, frozen=True):
     description: str
     schema: dict[str, Any]
     run: Callable[[str, dict[str, Any]], Awaitable[Any]]
+    approve: bool = False
+    read_only: bool = False
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[\w-]{1,64}", self.name, re.ASCII):

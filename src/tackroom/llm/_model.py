@@ -20,7 +20,7 @@ from .._session.api import session as open_session
 from .._session.pool import Pool
 from .._session.session import Session
 from .._tools.output import WholeAnswer
-from .._tools.tool import Tool
+from .._tools.tool import SchemaTool
 from ._failures import as_model_errors
 from ._relay import SYSTEM, TurnRelay, TurnSetup
 from ._response import AgentResponse
@@ -160,7 +160,7 @@ class AgentModel(Model):
             await self._waiting.end_unattended()
             return await BoundSession.of(agent).turn(agent, messages, setup)
 
-        async def new_session(tools: list[Tool], instructions: str) -> Session:
+        async def new_session(tools: list[SchemaTool], instructions: str) -> Session:
             if isinstance(agent, Pool):
                 has_them = all(link.options.get("instructions") == instructions for link in self._chain)
                 instructions = "" if has_them else instructions

@@ -11,24 +11,28 @@ from pydantic_ai.tools import ToolDefinition
 
 from .._errors import ToolError
 from .._session.session import Session
-from .._tools.tool import Tool
+from .._tools.tool import SchemaTool
 from ._relay import TurnRelay, TurnSetup
 from ._transcript import Parts, system_prompts, to_prompt
 
 
-def _served(definitions: Sequence[ToolDefinition], call: Callable[[str, str], Awaitable[Parts]]) -> list[Tool]:
+def _served(definitions: Sequence[ToolDefinition], call: Callable[[str, str], Awaitable[Parts]]) -> list[SchemaTool]:
     async def run(name: str, id: str, _: dict[str, Any]) -> Any:
         parts = await call(name, id)
         return "\n".join(map(str, parts)) if all(isinstance(part, str) for part in parts) else parts
 
     return [
-        Tool(each.name, each.description or each.name, each.parameters_json_schema, functools.partial(run, each.name))
+        SchemaTool(
+            each.name, each.description or each.name, each.parameters_json_schema, functools.partial(run, each.name)
+        )
         for each in definitions
     ]
 
 
 async def fresh_turn(
-    new_session: Callable[[list[Tool], str], Awaitable[Session]], messages: Sequence[m.ModelMessage], setup: TurnSetup
+    new_session: Callable[[list[SchemaTool], str], Awaitable[Session]],
+    messages: Sequence[m.ModelMessage],
+    setup: TurnSetup,
 ) -> TurnRelay:
     """A conversation of its own, which is told the whole history."""
     prompt = await to_prompt(messages, system_prompts(messages))
@@ -48,7 +52,7 @@ class BoundSession:
     def __init__(self) -> None:
         self.relay: TurnRelay | None = None
         self._free = asyncio.Lock()
-        self._lent: list[Tool] = []
+        self._lent: list[SchemaTool] = []
         self._instructions = ""
         self._ids: set[str] = set()
 

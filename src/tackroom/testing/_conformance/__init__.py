@@ -13,7 +13,7 @@ from tackroom import Capabilities
 
 from .._isolation import Isolation
 from .._model_server import ModelServer
-from . import at_home, control, conversation, mishaps, oracle, permissions, refusals, working
+from . import at_home, control, conversation, mishaps, oracle, permissions, refusals, skills, working
 from .trial import Finding, Trial
 
 __all__ = ["CHECKS", "Check", "Finding"]
@@ -83,5 +83,6 @@ CHECKS = [
     Check(mishaps.mishaps, mishaps.CLAIMS),
     Check(at_home.at_home, at_home.CLAIMS),
     Check(oracle.as_by_hand, [oracle.CLAIM]),
+    Check(skills.skills_and_limits, skills.CLAIMS),
     Check(refusals.refusals, []),
 ]

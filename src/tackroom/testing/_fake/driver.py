@@ -14,7 +14,9 @@ from ..._events import Event, PermissionRequest, Question, UsageUpdate
 from ..._options import McpServer
 
 TRANSPORT = "fake"
-CAPABILITIES = Capabilities(" ".join(FEATURES.keys() - {"output", "plan", "recipe"}))
+CAPABILITIES = Capabilities(
+    " ".join(FEATURES.keys() - {"output", "plan", "recipe", "skills", "commands", "compact", "max_tool_calls"})
+)
 MODELS = ["fake", "fake-large"]
 
 
