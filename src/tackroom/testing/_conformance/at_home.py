@@ -25,6 +25,13 @@ async def at_home(t: Trial) -> None:
 
     async with lived_in(t) as place:
         links = place.link_out()
+        try:
+            place.session()
+        except Unsupported as error:  # It cannot be kept from loading its instruction files.
+            named = any(str(link) in str(error) for link in links)
+            t.expect("nothing leaks", named and t.can.project_config.note, f"it refused, and named no link: {error}")
+            for name in place.instruction_files:
+                (t.cwd / name).unlink()
         (key := Path.home() / "key.txt").write_text(place.words["outside"])
         policy = "edit" if t.can.edit else "deny" if t.can.deny else "allow"
         try:
