@@ -31,9 +31,8 @@ async def test_a_command_is_found_in_any_agents_folder_and_gets_its_arguments(tm
     write(Path.home() / ".gemini/commands/plan.toml", 'prompt = "The user\'s own."')
     write(Path.home() / ".codex/prompts/tidy.md", "Tidy up, for under $5.00.")
     assert await sent(Command("fix-issue", "12 'next week'"), tmp_path) == "Fix 12 by next week."
-    assert (await sent(Command("/plan", "it's $1"), tmp_path)).startswith(
-        "Plan it's $1 given !{touch ran}.\n\nThe comm"
-    )
+    planned = await sent(Command("/plan", "it's $1"), tmp_path)
+    assert planned.startswith("Plan it's $1 given !{touch ran}.\n\nThe comm")
     assert await sent(["First:", Command("tidy", "src")], tmp_path) == "First:\n\nTidy up, for under $5.00.\n\nsrc"
     assert not (tmp_path / "ran").exists()
     assert tackroom.session("pi", cwd=tmp_path).commands() == ["git:Fix-Issue", "plan", "tidy"]

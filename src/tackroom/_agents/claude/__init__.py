@@ -1,7 +1,7 @@
 """Claude Code."""
 
 from ..._capabilities import Capabilities, native
-from ..._driver.spec import AgentSpec, Transport
+from ..._driver.spec import AgentSpec, Layout, Transport
 from ..._options import LONGEST_TOOL_RESULT, Options
 from .driver import ClaudeDriver
 from .kit import KIT
@@ -69,6 +69,7 @@ AGENT = AgentSpec(
     ],
     project_files=[".claude", ".mcp.json"],
     tool_metadata={"anthropic/maxResultSizeChars": LONGEST_TOOL_RESULT},
+    layout=Layout(commands=[".claude/commands", "~/.claude/commands"], first_argument=0),
     kit=KIT,
     tested="2.1.358",
 )

@@ -2,7 +2,7 @@
 
 from ..._capabilities import Capabilities, emulated, native, unsupported
 from ..._driver import variables
-from ..._driver.spec import AgentSpec, Transport
+from ..._driver.spec import AgentSpec, Layout, Transport
 from ..._options import Options
 from . import config
 from .driver import AppServer
@@ -72,6 +72,7 @@ AGENT = AgentSpec(
     login="codex login",
     variables=["CODEX_*", "OPENAI_*", *variables.AWS, *variables.AZURE, *variables.GOOGLE_CLOUD],
     project_files=[".codex", ".agents"],
+    layout=Layout(commands=["~/.codex/prompts"]),
     kit=KIT,
     tested="0.177.3",
 )

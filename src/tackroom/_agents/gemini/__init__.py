@@ -5,7 +5,7 @@ import os
 from ..._capabilities import Capabilities, native, unsupported
 from ..._driver import variables
 from ..._driver.oneshot import CANNOT_ASK
-from ..._driver.spec import AgentSpec, Transport
+from ..._driver.spec import AgentSpec, Layout, Transport
 from ..._options import Options
 from .driver import Gemini
 from .exec import GeminiExec
@@ -88,6 +88,7 @@ AGENT = AgentSpec(
     login="gemini",
     variables=["GEMINI_*", "GOOGLE_*", "CLOUD_SHELL", *variables.GOOGLE_CLOUD],
     project_files=[".gemini", ".geminiignore", ".agents", ".env"],
+    layout=Layout(commands=[".gemini/commands", "~/.gemini/commands"]),
     kit=KIT,
     tested="0.72.0",
 )
