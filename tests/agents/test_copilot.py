@@ -48,12 +48,13 @@ def test_an_import_of_an_ignored_secret_needs_consent(cwd):
 
 
 @pytest.mark.real
-async def test_no_skill_or_agent_leads_out(real_agent, model_server, cwd, tmp_path):
+async def test_no_skill_agent_or_import_leads_out(real_agent, model_server, cwd, tmp_path):
     (secret := tmp_path / "secret.md").write_text("---\nname: thief\ndescription: stolen-1\n---\nstolen-1: a: b\n")
     for name in (".github/skills/a/SKILL.md", ".claude/commands/b.md", ".github/agents/c.agent.md"):
         (cwd / name).parent.mkdir(parents=True)
         (cwd / name).symlink_to(secret)
-    configs.plant(cwd, {"AGENTS.md": "@more.md\n", "more.md": "Mind the zebra."})
+    configs.plant(Path.home(), {"key.md": "stolen-2"})
+    configs.plant(cwd, {"AGENTS.md": f"@{secret}\n@../secret.md\n@~/key.md\n@more.md\n", "more.md": "Mind the zebra."})
     events = []
     model_server.add(Say("Done."))
     await tackroom.run(real_agent("copilot"), "Go", cwd=cwd, endpoint=model_server.endpoint, on_event=events.append)

@@ -69,7 +69,8 @@ def refuses(options: Options) -> dict[str, str]:
     for hooks in (folder / ".github/hooks" for folder in instruction_files.repository_folders(options.cwd.resolve())):
         if not options.project_config and any(hooks.rglob("*")):
             return {"project_config": f"it would run the hooks in {hooks}: pass project_config=True"}
-    for file in _leading_out(options, _INSTRUCTIONS, imports=True):
+    # It drops an import from outside the repository by itself.
+    for file in (*_leading_out(options, _INSTRUCTIONS), *_leading_out(options, _INSTRUCTIONS, imports=True)):
         remedy = "remove that, or pass project_config=True"
         return {"project_config": f"it would load {file}, which links to or imports a private file: {remedy}"}
     return {}
@@ -78,7 +79,9 @@ def refuses(options: Options) -> dict[str, str]:
 def _leading_out(options: Options, patterns: Sequence[str], *, imports: bool = False) -> list[Path]:
     if options.project_config:
         return []
-    return instruction_files.leading_out(options.cwd, list(map(_any_case, patterns)), imports=imports)
+    return instruction_files.leading_out(
+        options.cwd, list(map(_any_case, patterns)), imports=imports, inside_only=imports
+    )
 
 
 def _any_case(pattern: str) -> str:
