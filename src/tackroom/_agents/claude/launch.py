@@ -10,8 +10,6 @@ from ..._options import TOOL_SERVER, McpServer, Options, Subagent
 from . import config, tools
 
 TOOL_TIMEOUT = 86400
-#: Seconds that the first prompt waits for an MCP server. Claude Code gives up on one after as long.
-SERVER_WAIT = 30
 
 _STREAM_JSON = (
     *("--print", "--input-format=stream-json", "--output-format=stream-json", "--verbose"),
@@ -40,7 +38,6 @@ def session(
         "CLAUDE_CODE_EMIT_SESSION_STATE_EVENTS": "1",
         "CLAUDE_CODE_ENABLE_TODO_TOOLS": "1",
         "CLAUDE_CODE_ENABLE_TASKS": "0",  # TodoWrite then gives the whole list each time.
-        "MCP_CONNECT_TIMEOUT_MS": seen.get("MCP_CONNECT_TIMEOUT_MS") or str(SERVER_WAIT * 1000),
         **(variables.direct_loopback(seen) if any(map(seen.get, variables.PROXIES)) else {}),
         **_endpoint(options),
     }
