@@ -12,6 +12,15 @@ from .._options import McpServer
 Files: TypeAlias = Mapping[str, str | Mapping[str, Any]]
 #: The arguments of a call, by the name of a tool that takes them.
 Calls: TypeAlias = Mapping[str, Mapping[str, Any]]
+#: A tool's name and its arguments.
+OneCall: TypeAlias = tuple[str, Mapping[str, Any]]
+
+
+class Typing(Struct, frozen=True, kw_only=True):
+    """The call that will `start` a command which waits for input; and, given its result, the one to `send` it text."""
+
+    start: Callable[[str], OneCall]
+    send: Callable[[str, str], OneCall]
 
 
 class World(Struct, frozen=True, kw_only=True):
@@ -64,6 +73,11 @@ class Kit(Struct, frozen=True, kw_only=True):
     plan: Calls = {}
     question: Calls = {}
     mode_switches: Calls = {}
+    #: Given a command, each call but the plain one that runs it: in the background, in a shell that the model names.
+    command_routes: Callable[[str], Sequence[OneCall]] = lambda command: ()
+    typing: Typing | None = None
+    #: Given a URL, the calls that fetch it, where the tool has no argument called `url`.
+    fetch: Callable[[str], Calls] = lambda url: {}
 
     #: Regular expressions: for the notes that it adds to the user's messages; for what comes before its working
     #: folder; and for the start of the system prompt, or of the prompt, of a request that it makes for itself.

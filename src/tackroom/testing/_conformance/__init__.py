@@ -13,7 +13,7 @@ from tackroom import Capabilities
 
 from .._isolation import Isolation
 from .._model_server import ModelServer
-from . import at_home, control, conversation, mishaps, oracle, permissions, refusals, skills, working
+from . import at_home, control, conversation, mishaps, oracle, permissions, refusals, sandbox, skills, working
 from .trial import Finding, Trial
 
 __all__ = ["CHECKS", "Check", "Finding"]
@@ -77,6 +77,8 @@ CHECKS = [
     Check(permissions.rules, ["ask"], needs=["ask"]),
     Check(permissions.allowed_tools, ["allowed_tools"], needs=["allowed_tools"]),
     Check(permissions.project_config, ["project_config"], needs=["project_config"]),
+    Check(sandbox.sandbox, ["sandbox"], needs=["sandbox"]),
+    Check(sandbox.sandbox_over_allow, ["sandbox"], needs=["sandbox"]),
     Check(control.interrupting, ["cancel", "steer"]),
     Check(control.failing, ["a refused key", "token_budget", "cost_budget_usd"]),
     Check(control.rate_limit, ["a rate limit"]),

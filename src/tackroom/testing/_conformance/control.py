@@ -13,7 +13,7 @@ from .trial import Trial, eventually, word
 
 async def interrupting(t: Trial) -> None:
     async with t.session(permissions="allow") as session:
-        await _cancel_a_command(t, session)
+        await cancel_a_command(t, session, "cancel", ".")
 
         async def cancel(turn: Turn[Any]) -> None:
             await eventually(t.server.holding.is_set)
@@ -27,23 +27,23 @@ async def interrupting(t: Trial) -> None:
             await _steer(t, session)
 
 
-async def _cancel_a_command(t: Trial, session: Session) -> None:
+async def cancel_a_command(t: Trial, session: Session, claim: str, folder: str) -> None:
     # A process id would say nothing from inside a sandbox, so the command shows that it lives by writing.
-    (t.cwd / "beat.sh").write_text("while :; do echo >> beats; sleep 0.1; done\n")
-    beats = t.cwd / "beats"
+    (t.cwd / folder / "beat.sh").write_text(f"while :; do echo >> {folder}/beats; sleep 0.1; done\n")
+    beats = t.cwd / folder / "beats"
 
     async def cancel(turn: Turn[Any]) -> None:
         await eventually(beats.exists)
         await turn.cancel()
 
-    seen = await t.turn(session, Shell("sh beat.sh"), Say("It ended by itself."), meanwhile=cancel)
-    t.equal("cancel", "the stop reason after a cancel during a command", seen.result.stop_reason, "cancelled")
+    seen = await t.turn(session, Shell(f"sh {folder}/beat.sh"), Say("It ended by itself."), meanwhile=cancel)
+    t.equal(claim, "the stop reason after a cancel during a command", seen.result.stop_reason, "cancelled")
     for _ in range(10):
         count = beats.stat().st_size
         await asyncio.sleep(1)
         if beats.stat().st_size == count:
             return
-    t.expect("cancel", False, "the command still ran 10 s after the cancel")
+    t.expect(claim, False, "the command still ran 10 s after the cancel")
 
 
 async def _steer(t: Trial, session: Session) -> None:

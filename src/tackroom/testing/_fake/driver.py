@@ -29,7 +29,7 @@ class FakeDriver(JsonRpcDriver):
         params = {
             "sessionId": options.resume or options.fork,
             "cwd": str(options.cwd),
-            "shell": self.setup.sandbox and str(self.setup.sandbox.shell("sh")),
+            "shell": self.setup.sandbox and str(self.setup.sandbox.shell()),
             "mcpServers": [_server(name, server) for name, server in options.mcp_servers.items()],
             "settings": {"model": self.model, "instructions": options.instructions, "effort": options.effort},
         }
