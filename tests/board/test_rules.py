@@ -5,7 +5,7 @@ import contextlib
 import pytest
 
 from tackroom.board import BoardError
-from tackroom.board._ledger import Desk, Ledger
+from tackroom.board._ledger import Ledger, WorkLog
 
 
 @contextlib.contextmanager
@@ -121,12 +121,12 @@ def test_a_lapsed_lease_is_taken_over_and_never_comes_back(board):
     task = board.member("lead").add("task")
     lapsed, live = worker(board, "lapsed", lease=-1), worker(board, "live")
     attempt = lapsed.claim("builder")
-    old = Desk(lapsed, "builder", attempt)
+    old = WorkLog(lapsed, "builder", attempt)
     request = old.ask("question", "Which?", {})
     assert old.hold("merge", "merging")
     assert [found.job for found in live.abandoned()] == [attempt.job]
     assert old.request(request).status == "withdrawn"
-    new = Desk(live, "builder", live.take(task.id, attempt.job))
+    new = WorkLog(live, "builder", live.take(task.id, attempt.job))
     assert new.hold("merge", "merging")
     assert not lapsed.renew(600)
     for write in (lambda: old.member.submit(task.id, commit="a"), lambda: lapsed.take(task.id, attempt.job)):
@@ -142,7 +142,7 @@ def test_messages_requests_attachments_and_spend(board):
     lead, builder = board.member("lead"), board.member("builder")
     task = lead.add("task")
     ledger = worker(board, "worker")
-    desk = Desk(ledger, "builder", ledger.claim("builder"))
+    work_log = WorkLog(ledger, "builder", ledger.claim("builder"))
     lead.comment(task.id, "Mind the BOM")
     lead.send("builder", "And CRLF")
     first, second = builder.inbox()
@@ -151,7 +151,7 @@ def test_messages_requests_attachments_and_spend(board):
     assert (first.task_id, builder.inbox()) == (task.id, [second])
     assert board.read_attachment(lead.attach(task.id, "../a.bin", b"\0\xff").id) == b"\0\xff"
 
-    request = desk.ask("permission", "rm\0 -r build", {"command": "rm\0"})
+    request = work_log.ask("permission", "rm\0 -r build", {"command": "rm\0"})
     assert board.requests()[0].detail == {"command": "rm\0"}
     with refused(board, "self_approval"):
         builder.allow(request)
@@ -159,8 +159,8 @@ def test_messages_requests_attachments_and_spend(board):
     with refused(board, "answered"):
         lead.allow(request)
 
-    desk.record_spend(None, 10, 0.5)
-    desk.record_spend(None, 5, None)
+    work_log.record_spend(None, 10, 0.5)
+    work_log.record_spend(None, 5, None)
     assert [(spend.turns, spend.tokens, spend.cost_usd) for spend in board.spend()] == [(2, 15, None)]
 
 

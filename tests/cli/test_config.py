@@ -20,8 +20,8 @@ def resolved(project):
 
     @click.command()
     @agent_options(every=True)
-    def probe(chosen):
-        return [fit(each) for each in configs(chosen.agent(), chosen.options)]
+    def probe(selection):
+        return [fit(each) for each in configs(selection.agent(), selection.options)]
 
     return lambda *flags: probe.main(list(flags), standalone_mode=False)
 

@@ -4,7 +4,7 @@ import subprocess
 import pytest
 
 from tackroom.board import Board
-from tackroom.board._ledger import Desk, Ledger
+from tackroom.board._ledger import Ledger, WorkLog
 from tackroom.testing import Call, Say, Write
 
 pytestmark = pytest.mark.slow
@@ -53,7 +53,7 @@ def test_a_waiting_request_is_answered(server):
     with Board(server.board) as board:
         ledger = Ledger(board, "worker")
         ledger.join("host", 1, 60, [])
-        id = Desk(ledger, "planner").ask("question", "Which colour?", {"options": []})
+        id = WorkLog(ledger, "planner").ask("question", "Which colour?", {"options": []})
     assert [request["id"] for request in server.http.get("/api/board/requests").json()] == [id]
     assert server.post(f"/api/board/requests/{id}/answer", allow=True, text="Blue")["answer"] == "Blue"
 

@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tackroom.board import Board
-from tackroom.board._ledger import Desk, Ledger
+from tackroom.board._ledger import Ledger, WorkLog
 from tackroom.testing import Edit, Hold, Read, Say, Shell, Stall, Think
 
 pytestmark = pytest.mark.slow
@@ -135,8 +135,8 @@ def test_the_board_a_refused_drag_a_review_and_the_inbox(server, page):
         ledger = Ledger(board, "worker")
         ledger.join("host", 1, 600, [])
         lead.add("Document the file format", priority="urgent")
-        desk = Desk(ledger, "writer", ledger.claim("writer"))
-        request = desk.ask("permission", "Run the link checker", {"command": "make linkcheck"})
+        work_log = WorkLog(ledger, "writer", ledger.claim("writer"))
+        request = work_log.ask("permission", "Run the link checker", {"command": "make linkcheck"})
         expect(page.locator("#lane-in_progress")).to_contain_text("writer")
         look(page, "board")
 
@@ -145,7 +145,7 @@ def test_the_board_a_refused_drag_a_review_and_the_inbox(server, page):
         look(page, "inbox")
         page.get_by_role("button", name="Allow").click()
         expect(page.locator(".ask")).to_have_count(0)
-        assert desk.request(request).status == "allowed"
+        assert work_log.request(request).status == "allowed"
         page.get_by_role("button", name="Mark all read").click()
         expect(page.locator(".unread")).to_have_count(0)
 

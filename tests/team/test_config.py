@@ -7,7 +7,7 @@ import pytest
 
 from tackroom import InvalidInput, Unsupported
 from tackroom._team.config import load
-from tackroom._team.seating import check_members
+from tackroom._team.member_options import check_members
 from tackroom._team.starter import starting_file
 
 BUILDER = '[members.builder]\nrole = "build"\n'
@@ -18,7 +18,7 @@ def test_a_file_as_windows_saves_it(tmp_path):
     (tmp_path / "team.toml").write_text(text, encoding="utf-8-sig", newline="\r\n")
     team = load(tmp_path / "team.toml")
     assert team.checks == ["pytest -q"]
-    assert [(seat.name, seat.agent_names, seat.permissions) for seat in team.seats("build")] == [
+    assert [(member.name, member.agent_names, member.permissions) for member in team.with_role("build")] == [
         ("builder", "claude, codex", "ask"),
         ("builder-2", "claude, codex", "ask"),
     ]

@@ -6,7 +6,7 @@ from datetime import timedelta
 
 import pytest
 
-from tackroom._team import crew
+from tackroom._team import context
 from tackroom._team.config import load
 from tackroom._team.worker import work
 from tackroom.testing import Fail, FakeAgent, Say, Write, override
@@ -24,8 +24,8 @@ def limited_once(afterwards):
 
 
 def test_a_team_waits_out_rate_limits_and_keeps_to_its_concurrency(project, monkeypatch):
-    monkeypatch.setattr(crew, "LEAST_REST", timedelta(0))
-    monkeypatch.setattr(crew, "USUAL_REST", timedelta(seconds=2))
+    monkeypatch.setattr(context, "LEAST_REST", timedelta(0))
+    monkeypatch.setattr(context, "USUAL_REST", timedelta(seconds=2))
     builder = limited_once(lambda request: [Write("b" if "#2" in request.prompt else "a", "x"), Say("Done")])
     reviewer = limited_once(lambda request: [Say(json.dumps({"approve": True, "comment": ""}))])
     project.lead.add("First", owner="builder")

@@ -8,9 +8,9 @@ import click
 
 from .._options import OPTIONS, forms
 from .._permissions import PRESETS
-from ._defaults import Chosen
+from ._selection import AgentSelection
 
-__all__ = ["Chosen", "agent_options"]
+__all__ = ["AgentSelection", "agent_options"]
 
 
 def _pairs(context: click.Context, flag: click.Parameter, given: tuple[str, ...]) -> dict[str, str] | None:
@@ -72,7 +72,7 @@ _COMMON = ["agent", *(name for name, option in OPTIONS.items() if option.flag an
 def agent_options(
     *, permissions: bool = False, deny: bool = False, every: bool = False
 ) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Adds the common flags, and passes the command one argument for them all: `chosen`.
+    """Adds the common flags, and passes the command one argument for them all: `selection`.
 
     `permissions` adds those of the policy, `deny` only `--deny`, and `every` all that there are.
     """
@@ -82,8 +82,8 @@ def agent_options(
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(function)
         def command(*args: Any, **arguments: Any) -> Any:
-            chosen = Chosen({name: arguments.pop(name) for name in names}, permissions=bool(policy))
-            return function(*args, chosen=chosen, **arguments)
+            selection = AgentSelection({name: arguments.pop(name) for name in names}, permissions=bool(policy))
+            return function(*args, selection=selection, **arguments)
 
         for name in reversed(names):
             settings = dict(_FLAGS[name])

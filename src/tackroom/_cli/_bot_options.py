@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from .._agents import registry
 from .._agents.registry import AUTO
 from .._errors import InvalidInput, suggestion
 from .._events import to_json
 from .._options import AgentConfig, Endpoint
 from .._permissions import Rules
-from ._agent_options import Chosen, agent_options
+from ._agent_options import AgentSelection, agent_options
 from ._failures import warn
 
 if TYPE_CHECKING:
@@ -40,11 +41,11 @@ def bot_options(*, several: bool = False) -> Callable[[Callable[..., Any]], Call
         @agent_options(deny=True)
         @click.option("--mcp-config", metavar="FILE", help="MCP servers for the bot, in the shape of .mcp.json.")
         @functools.wraps(function)
-        def command(chosen: Chosen, named: Sequence[str], mcp_config: str | None, **arguments: Any) -> Any:
+        def command(selection: AgentSelection, named: Sequence[str], mcp_config: str | None, **arguments: Any) -> Any:
             if len(named) > 1 and not several:
                 raise click.UsageError("Name one --engine. For a failover chain of agents, repeat -a.")
-            engines = [_engine(chosen, names) for names in [[name] for name in named] or [chosen.names]]
-            options = {**chosen.options, "mcp_servers": mcp_config, "on_notice": warn}
+            engines = [_engine(selection, names) for names in [[name] for name in named] or [selection.names]]
+            options = {**selection.options, "mcp_servers": mcp_config, "on_notice": warn}
             picked: dict[str, Any] = {"engines": engines} if several else {"engine": engines[0]}
             with warnings.catch_warnings():
                 warnings.showwarning = lambda message, *_, **__: warn(message)  # Such as of a retired model.
@@ -55,21 +56,23 @@ def bot_options(*, several: bool = False) -> Callable[[Callable[..., Any]], Call
     return decorate
 
 
-def _engine(chosen: Chosen, names: Sequence[str]) -> "Engine":
+def _engine(selection: AgentSelection, names: Sequence[str]) -> "Engine":
     import pydantic_ai
 
     from ..llm._engines import is_api
 
     pydantic_ai.BANNER_ENABLED = False  # Its banner would also check for a new version online.
-    head = names[0].strip().partition(":")[0]
-    if len(names) > 1 or head in chosen.ids() or head.lower() in (AUTO, *chosen.ids()):
-        return chosen.agent(names, instead="deny", allow_rules=False)
+    head, known = registry.parse(names[0])[0], selection.ids()
+    if len(names) > 1 or head in known or head.lower() in (AUTO, *known):
+        return selection.agent(names, instead="deny", allow_rules=False)
     if not is_api(names[0]):
-        hint = f"{suggestion(head, chosen.ids())} A model follows its agent or API, as in claude:opus or openai:MODEL."
+        hint = (
+            f"{suggestion(head, selection.ids())} A model follows its agent or API, as in claude:opus or openai:MODEL."
+        )
         raise InvalidInput(f"There is no agent or API called {head!r}. {hint}")
-    flags = dict(chosen._flags)  # But for their deny rules, what the config files set is meant for agents.
+    flags = dict(selection._flags)  # But for their deny rules, what the config files set is meant for agents.
     flags.pop("deny", None)
-    flags["permissions"] = Rules(deny=chosen.deny_rules())
+    flags["permissions"] = Rules(deny=selection.deny_rules())
     if "endpoint" in flags:
         flags["endpoint"] = Endpoint(flags["endpoint"], os.environ.get("TACKROOM_API_KEY") or None)
     return AgentConfig(names[0], **flags)

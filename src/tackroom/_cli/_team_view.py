@@ -22,7 +22,7 @@ _MOST_TASKS = 12
 _ENDINGS = {"excused": "put it back for now", "failed": "failed, and it will be tried again", "gave_up": "gave up"}
 
 
-class Watcher:
+class RunWatcher:
     """Prints what happens, under a live table on a terminal, or as one JSON event a line."""
 
     def __init__(self, board: Board, names: list[str], as_json: bool) -> None:

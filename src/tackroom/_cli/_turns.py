@@ -14,16 +14,16 @@ from .._options import AgentConfig
 from .._session.turn import Turn
 from ..terminal import Terminal, _keyboard, _lines, _standing
 from ..terminal._text import one_line
-from ._defaults import Chosen
 from ._interrupts import first_ctrl_c
+from ._selection import AgentSelection
 
 
-def agents_for(chosen: Chosen, terminal: Terminal, names: Sequence[str] = ()) -> list[AgentConfig]:
+def agents_for(selection: AgentSelection, terminal: Terminal, names: Sequence[str] = ()) -> list[AgentConfig]:
     if _keyboard.present():
-        return chosen.agent(names, default="ask", approve=terminal.approve, on_question=terminal.answer)
+        return selection.agent(names, default="ask", approve=terminal.approve, on_question=terminal.answer)
 
-    chain = chosen.agent(names)
-    if chosen.asks(names):
+    chain = selection.agent(names)
+    if selection.asks(names):
         raise click.UsageError("The policy `ask` needs a terminal. Pass --permissions or --allow to decide ahead.")
     return chain
 
@@ -48,18 +48,18 @@ def _flags_for(request: PermissionRequest, cwd: Path) -> str:
     return shlex.join(word for rule in rules for word in ("--allow", rule))
 
 
-def report_refusals(result: Result[Any] | None, chosen: Chosen, terminal: Terminal) -> None:
+def report_refusals(result: Result[Any] | None, selection: AgentSelection, terminal: Terminal) -> None:
     """Those that the user gave by hand need no explaining."""
     lines = []
     for request in result.denied if result else ():
         if request.id in terminal._asked:
             continue
-        what = one_line(_lines.subject(request, chosen.cwd))
+        what = one_line(_lines.subject(request, selection.cwd))
         what = what if len(what) <= 100 else what[:99] + "…"
-        if rule := chosen.forbidding(request, result.agent if result else ""):
+        if rule := selection.forbidding(request, result.agent if result else ""):
             remedy = f"It is ruled out by {rule}."
         else:
-            remedy = f"To allow it: {_flags_for(request, chosen.cwd)}"
+            remedy = f"To allow it: {_flags_for(request, selection.cwd)}"
         lines.append(f"{request.kind} `{what}`. {one_line(remedy)}")
     for line in dict.fromkeys(lines):
         click.echo(f"{click.style('Refused:', fg='yellow', bold=True)} {line}", err=True)

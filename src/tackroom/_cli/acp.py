@@ -14,13 +14,13 @@ from .._errors import InvalidInput
 from .._session.api import session
 from .._session.chain import capabilities
 from .._session.session import Session
-from ._agent_options import Chosen, agent_options
+from ._agent_options import AgentSelection, agent_options
 from ._interrupts import run_async
 
 
 @click.command("acp")
 @agent_options(permissions=True)
-def command(chosen: Chosen) -> None:
+def command(selection: AgentSelection) -> None:
     """Be an editor's agent, over the Agent Client Protocol.
 
     An editor starts this command and talks to it on stdin and stdout. The editor is asked before the agent changes
@@ -32,13 +32,13 @@ def command(chosen: Chosen) -> None:
     from .._server.store import Store
 
     def open(cwd: Path, mcp_servers: dict[str, Any], resume: str | None) -> Session:
-        here = chosen.elsewhere(cwd, resume)
+        here = selection.elsewhere(cwd, resume)
         return session(here.agent(default="ask", mcp_servers=mcp_servers), **here.options)
 
-    chain = session(chosen.agent(default="ask"), **chosen.options).chain  # A mistake in the flags stops us here.
+    chain = session(selection.agent(default="ask"), **selection.options).chain  # A mistake in the flags stops us here.
     images = all(link.id == AUTO or capabilities(link).images for link in chain)
     modes = [os.fstat(fd).st_mode for fd in (0, 1)]
     if sys.platform != "win32" and not all(stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode) for mode in modes):
         raise InvalidInput("An editor starts this command, with pipes for stdin and stdout. For you: `tackroom chat`.")
     with contextlib.closing(Store(platformdirs.user_data_path("tackroom", appauthor=False) / "acp.db")) as store:
-        run_async(serve(", ".join(chosen.names), open, store, images=images))
+        run_async(serve(", ".join(selection.names), open, store, images=images))

@@ -220,7 +220,7 @@ def answer(board: Board, me: Member, request_id: int, text: str, allow: bool, de
 @click.option("--json", is_flag=True, expose_value=False, hidden=True)
 def export(file: BinaryIO, location: str | None) -> None:
     """Write every task as JSON, to FILE or standard output."""
-    from ..board._exchange import export_tasks
+    from ..board._import_export import export_tasks
 
     with Board(location) as board:
         content = export_tasks(board)
@@ -232,7 +232,7 @@ def export(file: BinaryIO, location: str | None) -> None:
 @on_board
 def import_(board: Board, me: Member, file: BinaryIO) -> Shown:
     """Add the tasks of an export, or of `gh issue list --json`, that are not here yet. FILE can be -."""
-    from ..board._exchange import MAX_FILE, import_tasks
+    from ..board._import_export import MAX_FILE, import_tasks
 
     result = import_tasks(board, me.name, file.read(MAX_FILE + 1))
     return result, f"Tasks added: {len(result.added):,}. Already on the board: {result.skipped:,}."

@@ -17,7 +17,7 @@ from .._transcript import Briefing, Prompted
 from ..terminal import Terminal, _keyboard
 from ..terminal._stops import CUT_SHORT
 from ..terminal._text import one_line
-from ._agent_options import Chosen, agent_options
+from ._agent_options import AgentSelection, agent_options
 from ._chat_input import COMMANDS, input_line
 from ._failures import complain
 from ._interrupts import run_async
@@ -26,14 +26,14 @@ from ._turns import agents_for, cancellable, report_refusals
 
 @click.command("chat")
 @agent_options(every=True)
-def command(chosen: Chosen) -> None:
+def command(selection: AgentSelection) -> None:
     """Talk with an agent.
 
     Enter sends, Alt-Enter starts a new line, and Ctrl-C cancels a turn. /help lists the commands.
     """
     if not (os.isatty(0) and os.isatty(1) and _keyboard.present()):
         raise InvalidInput("A chat needs a terminal. In a script or a pipe, use `tackroom run`.")
-    run_async(_Chat(chosen).run())
+    run_async(_Chat(selection).run())
 
 
 def _say(text: str) -> None:
@@ -41,16 +41,18 @@ def _say(text: str) -> None:
 
 
 class _Chat:
+    """The loop of prompts and slash commands, around a session that `/agent` and `/new` replace."""
+
     _session: Session
 
-    def __init__(self, chosen: Chosen) -> None:
-        self._chosen = chosen
-        self._terminal = Terminal(chosen.cwd)
-        self._names: Sequence[str] = chosen.names
+    def __init__(self, selection: AgentSelection) -> None:
+        self._selection = selection
+        self._terminal = Terminal(selection.cwd)
+        self._names: Sequence[str] = selection.names
         self._history = Briefing()
         #: What the agent has yet to be told of the conversation before it took over.
         self._briefing: list[str] = []
-        self._resumable = bool(chosen.options.get("resume"))
+        self._resumable = bool(selection.options.get("resume"))
 
     async def run(self) -> None:
         self._session = await self._open(self._names)
@@ -64,7 +66,7 @@ class _Chat:
             _say(f"Continue with: tackroom chat --resume {shlex.quote(one_line(id))}")
 
     async def _converse(self) -> None:
-        line = input_line(self._chosen.ids)
+        line = input_line(self._selection.ids)
         interrupted = False
         while True:
             click.echo()
@@ -91,14 +93,17 @@ class _Chat:
                 complain(error)
 
     async def _open(self, names: Sequence[str]) -> Session:
-        opening = session(agents_for(self._chosen, self._terminal, names), **self._chosen.options, on_event=self._note)
+        opening = session(
+            agents_for(self._selection, self._terminal, names), **self._selection.options, on_event=self._note
+        )
         err = self._terminal._err
         with err.status("Starting", spinner_style="cyan") if err.is_interactive else contextlib.nullcontext():
             await opening
-        self._chosen = self._chosen.without("resume", "fork")
-        facts = one_line("".join(f" · {fact}" for fact in (opening.model, self._chosen.cwd) if fact))
+        self._selection = self._selection.without("resume", "fork")
+        facts = one_line("".join(f" · {fact}" for fact in (opening.model, self._selection.cwd) if fact))
         click.echo(
-            click.style(one_line(self._chosen.name_of(opening.agent)), bold=True) + click.style(f" {facts}", dim=True)
+            click.style(one_line(self._selection.name_of(opening.agent)), bold=True)
+            + click.style(f" {facts}", dim=True)
         )
         return opening
 
@@ -127,7 +132,7 @@ class _Chat:
             raise
         finally:
             self._resumable = True
-            report_refusals(result, self._chosen, self._terminal)
+            report_refusals(result, self._selection, self._terminal)
 
     async def _command(self, name: str, argument: str | None) -> None:
         current = self._session.agent
@@ -140,7 +145,7 @@ class _Chat:
                 await self._replace(self._names, [])
                 self._history = Briefing()
             case "/agent", None:
-                _list(self._chosen.ids(), current)
+                _list(self._selection.ids(), current)
             case "/agent", str():
                 await self._hand_over(argument)
             case "/model", None:
@@ -154,13 +159,13 @@ class _Chat:
                 raise InvalidInput(f"There is no command called {name}. {suggestion(name, COMMANDS)}")
 
     async def _hand_over(self, name: str) -> None:
-        kept = self._chosen
+        kept = self._selection
         if registry.parse(name)[0] != self._session.agent:
-            self._chosen = kept.without("model", "effort", "binary", "transport")
+            self._selection = kept.without("model", "effort", "binary", "transport")
         try:
             await self._replace([name], list(filter(None, [self._history.text()])))
         except TackroomError:
-            self._chosen = kept
+            self._selection = kept
             raise
         if self._briefing:
             _say("It will be told the conversation so far.")

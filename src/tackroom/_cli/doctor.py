@@ -16,9 +16,9 @@ from .._config import files, trust
 from .._errors import InvalidInput
 from .._options import AcpAgent
 from ..terminal._text import one_line
-from ._defaults import checked
 from ._failures import complain
 from ._interrupts import run_async
+from ._selection import checked
 
 _STATES = {
     "ready": ("✓", "ready", "green"),

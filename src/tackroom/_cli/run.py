@@ -15,7 +15,7 @@ from .._session.turn import Turn
 from ..terminal import Terminal
 from ..terminal._stops import CUT_SHORT
 from ..terminal._text import one_line
-from ._agent_options import Chosen, agent_options
+from ._agent_options import AgentSelection, agent_options
 from ._failures import INTERRUPTED
 from ._interrupts import run_async
 from ._stdin import came_late, piped_text
@@ -36,7 +36,7 @@ _C1 = re.compile(rb"\xc2[\x80-\x9f]")
     help="A JSON Schema for the answer, which is then printed as JSON.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print each event as a line of JSON.")
-def command(words: tuple[str, ...], chosen: Chosen, schema: Path | None, as_json: bool) -> None:
+def command(words: tuple[str, ...], selection: AgentSelection, schema: Path | None, as_json: bool) -> None:
     """Give an agent one prompt, and print its answer.
 
     The answer goes to stdout and progress to stderr. Piped input joins the prompt. On a terminal you are asked before
@@ -47,14 +47,14 @@ def command(words: tuple[str, ...], chosen: Chosen, schema: Path | None, as_json
       git diff | tackroom run "Review this"
       tackroom run --permissions edit --allow 'shell:pytest *' "Fix the test"
     """
-    terminal = Terminal(chosen.cwd)
+    terminal = Terminal(selection.cwd)
     try:
-        agents = agents_for(chosen, terminal)
+        agents = agents_for(selection, terminal)
         output = _read_schema(schema) if schema else None
-        turn = stream(agents, _prompt(words), output=output, **chosen.options)
+        turn = stream(agents, _prompt(words), output=output, **selection.options)
         result = run_async(_take(turn, terminal, as_json=as_json, print_answer=schema is None))
     except TackroomError as error:
-        report_refusals(error.partial, chosen, terminal)
+        report_refusals(error.partial, selection, terminal)
         if as_json:
             _print_json(_error_event(error))
         raise
@@ -62,7 +62,7 @@ def command(words: tuple[str, ...], chosen: Chosen, schema: Path | None, as_json
         _print_json(result.output)
     if result.session_id and sys.stderr.isatty() and not as_json:
         click.secho(f"Continue with --resume {one_line(result.session_id)}", dim=True, err=True)
-    report_refusals(result, chosen, terminal)
+    report_refusals(result, selection, terminal)
     if result.stop_reason == "cancelled":
         raise click.exceptions.Exit(INTERRUPTED)
     if result.stop_reason in CUT_SHORT:

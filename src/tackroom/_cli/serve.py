@@ -14,7 +14,7 @@ import click
 
 from .._errors import InvalidInput
 from .._options import AgentConfig
-from ._agent_options import Chosen, agent_options
+from ._agent_options import AgentSelection, agent_options
 from ._board_options import board_option, member_option, person
 from ._interrupts import run_async
 
@@ -53,7 +53,7 @@ _FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=
     help="When an idle session's agent is let go. Its next turn resumes it.",
 )
 def command(
-    chosen: Chosen,
+    selection: AgentSelection,
     port: int | None,
     roots: Sequence[Path],
     location: str | None,
@@ -72,14 +72,14 @@ def command(
     from .._server.settings import Settings
     from ..board._location import default_location
 
-    others = chosen.without("model", "effort", "binary", "transport")
+    others = selection.without("model", "effort", "binary", "transport")
 
     def configure(names: Sequence[str], **how: Any) -> list[AgentConfig]:
         """A flag such as --model was meant for the default agent alone."""
-        ours = {name.partition(":")[0] for name in names} <= {name.partition(":")[0] for name in chosen.names}
-        return (chosen if ours else others).agent(names, **how)
+        ours = {name.partition(":")[0] for name in names} <= {name.partition(":")[0] for name in selection.names}
+        return (selection if ours else others).agent(names, **how)
 
-    token, home = _take_token(), chosen.cwd.resolve()
+    token, home = _take_token(), selection.cwd.resolve()
     digest = hashlib.sha256(os.fsencode(home)).hexdigest()[:16]
     given = Settings(
         token=token,
@@ -88,10 +88,10 @@ def command(
         or platformdirs.user_data_path("tackroom", appauthor=False) / "conversations" / f"{digest}.db",
         board=location or default_location(home),
         member=person(name),
-        agent=",".join(chosen.names),
+        agent=",".join(selection.names),
         configure=configure,
-        ids=chosen.ids(),
-        permissions=chosen.preset() or "ask",
+        ids=selection.ids(),
+        permissions=selection.preset() or "ask",
         **settings,
     )
     with _listen(port) as listener:

@@ -62,13 +62,13 @@ def take_part(file: Path, cwd: Path, location: str | None, as_json: bool, *, lea
     from .._team.config import load
     from .._team.worker import work
     from ..board import Board
-    from ._team_view import Watcher, figures
+    from ._team_view import RunWatcher, figures
 
     team = load(file)
     with Board(location) as board:
         if not lead and not any(each.ended_at is None for each in board.runs()):
             click.echo("Waiting for `tackroom team run` to start a run on this board.", err=True)
-        watcher = Watcher(board, [seat.name for seat in team.members], as_json)
+        watcher = RunWatcher(board, [member.name for member in team.members], as_json)
         try:
             with watcher.watching(from_start_of_run=lead):
                 ending = work(team, board, cwd, lead=lead, goal=goal, on_run=watcher.follow, run_async=run_async)

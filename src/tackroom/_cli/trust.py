@@ -9,7 +9,7 @@ import msgspec
 from .._config import files, trust
 from .._errors import InvalidInput
 from ..terminal._text import one_line, spelled_out
-from ._defaults import checked
+from ._selection import checked
 
 
 @click.command("trust")

@@ -26,7 +26,7 @@ from .._events import (
 from .._options import Image
 from .._session.session import Session
 from .._session.turn import Turn
-from ..terminal._standing import Standing
+from ..terminal._standing import StandingApprovals
 from . import acp_wire as wire
 from .resuming import BRIEFED, LOST, briefed, resume
 from .store import Conversation, Store
@@ -53,7 +53,7 @@ class Thread:
         self._cancels = 0
         self._servers, self._editor, self._store, self._open = servers, editor, store, open
         self._cwd = Path(record.cwd)
-        self._standing = Standing(self._cwd)
+        self._standing = StandingApprovals(self._cwd)
         self._one_request = asyncio.Lock()
         self._model: str | None = None
         self._unsaved: list[_Stored] = []

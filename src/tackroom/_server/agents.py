@@ -30,7 +30,9 @@ Future = TypeVar("Future", bound=asyncio.Future[Any])
 LONGEST_CHAIN = 10
 
 
-class Agents:
+class AgentSupply:
+    """Hands out sessions and models, within the server's permissions and its limit on running agents."""
+
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self.questions = Questions()

@@ -29,6 +29,8 @@ _TOO_LARGE = f"The request is over the limit of {MAX_BODY // 2**20} MiB."
 
 
 class Guard:
+    """Middleware that refuses a request unless it is for this host, from our own origin, and has the token."""
+
     def __init__(self, app: ASGIApp, token: str) -> None:
         self._app = app
         self._token = token

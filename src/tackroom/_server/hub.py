@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Callable
 from weakref import WeakValueDictionary
 
 from .._events import to_json
-from .agents import Agents
+from .agents import AgentSupply
 from .live import INTERRUPTED, Live
 from .problems import Problem
 from .resuming import resume
@@ -17,7 +17,7 @@ from .wire import KEEPALIVE, PING, frames
 
 
 class Hub:
-    def __init__(self, settings: Settings, store: Store, agents: Agents) -> None:
+    def __init__(self, settings: Settings, store: Store, agents: AgentSupply) -> None:
         self.store = store
         self.closed = False
         self._settings, self._agents = settings, agents

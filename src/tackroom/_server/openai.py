@@ -17,7 +17,7 @@ from .._errors import TackroomError
 from .._events import to_json
 from ..llm._failures import as_our_errors
 from .openai_request import ChatRequest
-from .openai_retries import Attempt
+from .openai_retries import RequestAttempt
 from .problems import Problem, cut_short, problem_for
 from .state import State
 from .wire import Json, event_stream, returns, while_connected
@@ -44,7 +44,7 @@ async def create_chat_completion(state: State, request: ChatRequest, retries: Re
     direct = request.model in state.settings.engines
     settings, ignored = request.settings(direct=direct)
     history, parameters = request.history(), request.parameters()
-    attempt = Attempt(request, retries != "0", state.abandoned, direct=direct)
+    attempt = RequestAttempt(request, retries != "0", state.abandoned, direct=direct)
     model = await state.agents.model(request.model)
     envelope = {"id": f"chatcmpl-{secrets.token_hex(12)}", "created": int(time.time()), "model": request.model}
     with_usage = bool(request.stream_options and request.stream_options.include_usage)

@@ -19,7 +19,7 @@ NO_RETRY = {"x-should-retry": "false"}
 MOST_ABANDONED = 1024
 
 
-class Attempt:
+class RequestAttempt:
     """One try of a request. `abandoned` has those that acted and lost their client, so that no header reached it."""
 
     def __init__(self, request: ChatRequest, retry: bool, abandoned: deque[bytes], *, direct: bool) -> None:

@@ -7,12 +7,12 @@ from typing import Annotated
 from fastapi import Depends, Request
 
 from ..board import Board
-from .agents import Agents
+from .agents import AgentSupply
 from .hub import Hub
 from .openai_retries import MOST_ABANDONED
 from .settings import Settings
 from .store import Store
-from .team import Team
+from .team import TeamRunner
 
 
 class ServerState:
@@ -20,9 +20,9 @@ class ServerState:
         self.settings = settings
         self.board = Board(settings.board)
         self.member = self.board.member(settings.member)
-        self.agents = Agents(settings)
+        self.agents = AgentSupply(settings)
         self.hub = Hub(settings, Store(settings.conversations, exclusive=True), self.agents)
-        self.team = Team(settings)
+        self.team = TeamRunner(settings)
         self.abandoned = deque[bytes](maxlen=MOST_ABANDONED)
 
     async def stop(self) -> None:

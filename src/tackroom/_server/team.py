@@ -10,7 +10,9 @@ if TYPE_CHECKING:
     from .._team.launch import TeamRun
 
 
-class Team:
+class TeamRunner:
+    """Starts and stops this server's team run, of which there is one at a time."""
+
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._starting = asyncio.Lock()

@@ -17,7 +17,7 @@ Role = Literal["plan", "build", "review"]
 CHECKS = "checks"
 
 
-class Seat(Struct, frozen=True):
+class MemberConfig(Struct, frozen=True):
     """A member that does one thing at a time. `count = 3` gives `builder`, `builder-2` and `builder-3`."""
 
     name: str
@@ -34,7 +34,9 @@ class Seat(Struct, frozen=True):
 
 
 class Team(Struct, frozen=True):
-    members: list[Seat]
+    """A `team.toml`, checked."""
+
+    members: list[MemberConfig]
     checks: list[str] = []
     check_timeout: float = 900
     branch: str = "tackroom/team"
@@ -46,8 +48,8 @@ class Team(Struct, frozen=True):
     cost_budget_usd: float | None = None
     lease: float = 30
 
-    def seats(self, role: Role) -> list[Seat]:
-        return [seat for seat in self.members if seat.role == role]
+    def with_role(self, role: Role) -> list[MemberConfig]:
+        return [member for member in self.members if member.role == role]
 
 
 def _role(name: str, _: Path) -> str:
@@ -87,18 +89,18 @@ def load(path: Path) -> Team:
         raise InvalidInput(f"There is no file {path}. `tackroom team init` writes one.")
     file, document = found
     settings = _checked(file, (), document, _FOR_THE_TEAM)
-    seats: list[Seat] = []
+    members: list[MemberConfig] = []
     for name, table in settings.pop("members", {}).items():
-        for seat in _seats(file, name, table):
-            if seat.name in (CHECKS, *(other.name for other in seats)):
-                raise file.mistake(("members", name), f"The name {seat.name!r} is taken. Give this member another.")
-            seats.append(seat)
-    if not any(seat.role == "build" for seat in seats):
+        for member in _members(file, name, table):
+            if member.name in (CHECKS, *(other.name for other in members)):
+                raise file.mistake(("members", name), f"The name {member.name!r} is taken. Give this member another.")
+            members.append(member)
+    if not any(member.role == "build" for member in members):
         raise InvalidInput(f'{path}: The team has nobody to build. Add [members.builder], with role = "build".')
-    return Team(seats, **settings)
+    return Team(members, **settings)
 
 
-def _seats(file: files.Config, name: str, table: dict[str, Any]) -> list[Seat]:
+def _members(file: files.Config, name: str, table: dict[str, Any]) -> list[MemberConfig]:
     at = ("members", name)
     options = _checked(file, at, table, _FOR_A_MEMBER)
     if "role" not in options:
@@ -111,7 +113,7 @@ def _seats(file: files.Config, name: str, table: dict[str, Any]) -> list[Seat]:
     permissions = options.pop("permissions", "ask" if role == "build" else "deny")
     allow, deny = options.pop("allow", []), options.pop("deny", [])
     names = [name.strip(), *(f"{name.strip()}-{number}" for number in range(2, count + 1))]
-    return [Seat(each, role, agents, permissions, allow, deny, options) for each in names]
+    return [MemberConfig(each, role, agents, permissions, allow, deny, options) for each in names]
 
 
 def _link(file: files.Config, at: tuple[str, ...], link: _Link | AcpAgent) -> str | AgentConfig | AcpAgent:

@@ -20,6 +20,8 @@ RunStage = Callable[[int, str, Stage, Progress], Awaitable[Progress]]
 
 
 class Workflows:
+    """Each task's stages as a DBOS workflow, which goes on where it was after a crash."""
+
     def __init__(self, ledger: Ledger, rounds: int, run_stage: RunStage) -> None:
         self._ledger, self._rounds = ledger, rounds
 

@@ -14,14 +14,14 @@ from .._workspace.index import GITLINK
 from .._workspace.submodules import MissingSubmodule
 from .._workspace.worktree import Commit, Worktree
 from ..board import Attempt, BoardError, Task
-from ..board._ledger import Desk
+from ..board._ledger import WorkLog
 from ..board._limits import MAX_TEXT, recorded
 from . import prompts, workplace
 from .config import CHECKS
-from .conversation import Conversation, is_set_within
-from .crew import Crew, TeamBudgetSpent
+from .context import TeamBudgetSpent, WorkerContext
 from .environment import environment
 from .flow import Progress, Stage
+from .member_session import MemberSession, is_set_within
 from .review import Verdict, record, review
 from .transcript import briefing
 
@@ -32,16 +32,18 @@ _CHECKPOINT_SECONDS = 2
 
 
 class Job:
-    worktree: Worktree
-    _builder: Conversation
+    """One attempt at a task, which runs its stages one at a time."""
 
-    def __init__(self, crew: Crew, attempt: Attempt) -> None:
+    worktree: Worktree
+    _builder: MemberSession
+
+    def __init__(self, context: WorkerContext, attempt: Attempt) -> None:
         self.attempt = attempt
-        self._crew, self._repository = crew, crew.repository
-        self._desk = Desk(crew.ledger, attempt.member, attempt)
-        builders = crew.team.seats("build")
+        self._context, self._repository = context, context.repository
+        self._work_log = WorkLog(context.ledger, attempt.member, attempt)
+        builders = context.team.with_role("build")
         # A worker whose file names other members can still take a task over.
-        self._seat = next((seat for seat in builders if seat.name == attempt.member), builders[0])
+        self._member = next((member for member in builders if member.name == attempt.member), builders[0])
         self._checkout = workplace.checkout_name(attempt)
         self._is_set_up = self._knows_task = False
         self._stuck: str | None = None
@@ -61,7 +63,7 @@ class Job:
             return await self._end("excused")
         except TackroomError as error:
             return await (
-                self._end("excused") if await self._crew.excuse(self._seat, error) else self._fail(str(error))
+                self._end("excused") if await self._context.excuse(self._member, error) else self._fail(str(error))
             )
         except OSError as error:
             return await self._fail(str(error))
@@ -79,14 +81,14 @@ class Job:
             self._stuck = reason
             return "A person will see it. End your turn now."
 
-        self.worktree, session_id = await workplace.set_up(self._crew, self.attempt)
+        self.worktree, session_id = await workplace.set_up(self._context, self.attempt)
         place = {"branch": self.worktree.branch, "worktree": str(self.worktree.path), "session_id": session_id}
-        await asyncio.to_thread(self._desk.note, **place)
-        self._builder = Conversation(self._crew, self._seat, self._desk, self.worktree.path, [give_up])
+        await asyncio.to_thread(self._work_log.note, **place)
+        self._builder = MemberSession(self._context, self._member, self._work_log, self.worktree.path, [give_up])
         self._builder.resume = session_id
         self._is_set_up = True
         if self.attempt.number > 1:
-            entries = await asyncio.to_thread(self._crew.board.transcript, self.attempt.task_id)
+            entries = await asyncio.to_thread(self._context.board.transcript, self.attempt.task_id)
             tip = await self._repository.tip()
             changed = await self._repository.changes(tip, f"refs/heads/{self.worktree.branch}")
             self._builder.briefing = briefing(entries, [recorded(path) for path in changed])
@@ -94,14 +96,14 @@ class Job:
     async def _build(self, progress: Progress) -> Progress:
         task, name = await self._task(), self.attempt.member
         if task.column == "review":
-            await asyncio.to_thread(self._desk.member.move, task.id, "in_progress")
+            await asyncio.to_thread(self._work_log.member.move, task.id, "in_progress")
         await self._stage("building")
         if progress.get("update") and (moved := await self.worktree.update(await self._repository.tip(), name)):
             await self._comment(prompts.kept(moved, self.worktree.kept))
         prompt = progress.get("feedback", "")
         if not self._knows_task:
-            comments = await asyncio.to_thread(self._crew.board.comments, task.id)
-            prompt = f"{prompts.build(name, task, comments, self._crew.team.checks)}\n\n{prompt}".strip()
+            comments = await asyncio.to_thread(self._context.board.comments, task.id)
+            prompt = f"{prompts.build(name, task, comments, self._context.team.checks)}\n\n{prompt}".strip()
             self._knows_task = True
         message = f"{task.title}\n\nTask #{task.id}.\n"
         try:
@@ -125,8 +127,8 @@ class Job:
         leftovers = await self.worktree.leftovers()
         if await self._repository.adds_nothing(tip, commit.id):
             return {"feedback": prompts.with_left_out(prompts.NO_CHANGE, leftovers)}
-        agents = {CHECKS, *(seat.name for seat in self._crew.team.members)}
-        reviews = await asyncio.to_thread(self._crew.board.reviews, self.attempt.task_id)
+        agents = {CHECKS, *(member.name for member in self._context.team.members)}
+        reviews = await asyncio.to_thread(self._context.board.reviews, self.attempt.task_id)
         by_people = [each for each in reviews if each.commit == commit.id and each.member not in agents]
         if by_people and by_people[-1].verdict == "changes_requested":  # no agent may approve what a person refused
             return {"feedback": prompts.unchanged_since(by_people[-1])}
@@ -146,23 +148,26 @@ class Job:
         if leftovers:
             await self._comment(prompts.left_out(leftovers))
         diff = await self._repository.diff(tip, commit)
-        await asyncio.to_thread(self._desk.member.submit, self.attempt.task_id, commit=commit, diff=diff)
+        await asyncio.to_thread(self._work_log.member.submit, self.attempt.task_id, commit=commit, diff=diff)
         return {"commit": commit}
 
     async def _review(self, progress: Progress) -> Progress:
         await self._stage("waiting for review")
-        if self._crew.team.seats("review"):
-            if problem := await review(self._crew, self.attempt):
+        if self._context.team.with_role("review"):
+            if problem := await review(self._context, self.attempt):
                 return await self._end("gave_up", problem)
         else:
-            judge, verdict = Desk(self._crew.ledger, CHECKS, self.attempt), Verdict(True, "The team has no reviewer.")
-            await asyncio.to_thread(record, self._crew, judge, self.attempt.task_id, progress["commit"], verdict)
+            judge, verdict = (
+                WorkLog(self._context.ledger, CHECKS, self.attempt),
+                Verdict(True, "The team has no reviewer."),
+            )
+            await asyncio.to_thread(record, self._context, judge, self.attempt.task_id, progress["commit"], verdict)
         return await self._objection(progress["commit"]) or progress
 
     async def _merge(self, progress: Progress) -> Progress:
         commit, repository = progress["commit"], self._repository
         await self._stage("waiting to merge")
-        while not await asyncio.to_thread(self._desk.hold, "merge", "merging"):
+        while not await asyncio.to_thread(self._work_log.hold, "merge", "merging"):
             await asyncio.sleep(0.1)
         task = await self._task()
         message = f"Merge task #{task.id}: {task.title}\n"
@@ -170,21 +175,21 @@ class Job:
             try:
                 merged = await merge_commit(repository, self._checkout, tip, commit, message, self.attempt.member)
             except Conflict as conflict:
-                await asyncio.to_thread(self._desk.record_conflict, [recorded(path) for path in conflict.files])
+                await asyncio.to_thread(self._work_log.record_conflict, [recorded(path) for path in conflict.files])
                 return {"feedback": prompts.conflict(conflict.files, tip), "update": True}
             if failure := await self._judge(tip, merged, merged=True):
                 return {"feedback": failure, "update": True}
-            await asyncio.to_thread(self._desk.hold, "merge", "merging")  # refused if the attempt has gone stale
+            await asyncio.to_thread(self._work_log.hold, "merge", "merging")  # refused if the attempt has gone stale
             if objection := await self._objection(commit):
                 return objection
             if await repository.advance(tip, merged):
                 break
-        await asyncio.to_thread(self._desk.member.move, task.id, "done")
+        await asyncio.to_thread(self._work_log.member.move, task.id, "done")
         return OVER
 
     async def _judge(self, tip: str, commit: str, *, merged: bool) -> str | None:
         """Run the checks on a clean checkout of the commit, and return what its builder must put right."""
-        team, record_check = self._crew.team, self._desk.record_check
+        team, record_check = self._context.team, self._work_log.record_check
 
         async def note(check: Check) -> None:
             await asyncio.to_thread(
@@ -221,29 +226,31 @@ class Job:
         task = await self._task()
         if task.approved_by and task.commit == commit:
             return None
-        reviews = await asyncio.to_thread(self._crew.board.reviews, task.id)
+        reviews = await asyncio.to_thread(self._context.board.reviews, task.id)
         if reviews and reviews[-1].verdict == "changes_requested" and reviews[-1].commit == commit:
             return {"feedback": prompts.changes_requested(reviews[-1])}
         return {"feedback": "A person sent the task back to you. Read its comments, and look over your work."}
 
     async def _out_of_rounds(self, progress: Progress) -> Progress:
-        reason = f"Still not right after {self._crew.team.rounds} rounds. {progress['feedback']}"
+        reason = f"Still not right after {self._context.team.rounds} rounds. {progress['feedback']}"
         if progress["feedback"].startswith(prompts.NO_CHANGE) and self._last_words:
             reason += f"\n{self.attempt.member} said: {self._last_words}"
         return await self._end("gave_up", reason)
 
     async def _fail(self, reason: str) -> Progress:
-        attempts = await asyncio.to_thread(self._crew.board.attempts, self.attempt.task_id)
+        attempts = await asyncio.to_thread(self._context.board.attempts, self.attempt.task_id)
         since = itertools.takewhile(lambda each: each.outcome not in ("gave_up", "done"), reversed(attempts))
         failures = 1 + sum(each.outcome == "failed" for each in since)
-        if failures >= self._crew.team.attempts:
-            return await self._end("gave_up", f"Attempt {failures} of {self._crew.team.attempts} failed. {reason}")
-        await asyncio.to_thread(self._desk.member.comment, self.attempt.task_id, f"The attempt failed. {reason}"[:5000])
+        if failures >= self._context.team.attempts:
+            return await self._end("gave_up", f"Attempt {failures} of {self._context.team.attempts} failed. {reason}")
+        await asyncio.to_thread(
+            self._work_log.member.comment, self.attempt.task_id, f"The attempt failed. {reason}"[:5000]
+        )
         return await self._end("failed")
 
     async def _end(self, outcome: str, problem: str | None = None) -> Progress:
         await self.close()
-        await asyncio.to_thread(self._desk.end, outcome, problem)
+        await asyncio.to_thread(self._work_log.end, outcome, problem)
         return OVER
 
     async def _save(self, message: str, decisions: dict[str, bool]) -> Commit:
@@ -257,8 +264,8 @@ class Job:
     async def _comment(self, text: str) -> None:
         """Say it on the task, unless an earlier round has."""
         text, task_id = recorded(text, MAX_TEXT), self.attempt.task_id
-        if all(comment.text != text for comment in await asyncio.to_thread(self._crew.board.comments, task_id)):
-            await asyncio.to_thread(self._desk.member.comment, task_id, text)
+        if all(comment.text != text for comment in await asyncio.to_thread(self._context.board.comments, task_id)):
+            await asyncio.to_thread(self._work_log.member.comment, task_id, text)
 
     @contextlib.asynccontextmanager
     async def _checkpoints(self, message: str) -> AsyncIterator[None]:
@@ -287,7 +294,7 @@ class Job:
             await asyncio.wait([pusher])
 
     async def _stage(self, stage: str) -> None:
-        await asyncio.to_thread(self._desk.note, stage=stage, holds=None)
+        await asyncio.to_thread(self._work_log.note, stage=stage, holds=None)
 
     async def _task(self) -> Task:
-        return await asyncio.to_thread(self._crew.board.task, self.attempt.task_id)
+        return await asyncio.to_thread(self._context.board.task, self.attempt.task_id)

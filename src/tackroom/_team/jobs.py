@@ -5,15 +5,17 @@ from typing import NoReturn
 
 from ..board import Attempt, BoardError
 from . import workplace
-from .crew import Crew
+from .context import WorkerContext
 from .flow import Progress, Stage
 from .job import OVER, Job
 
 
 class Jobs:
-    def __init__(self, crew: Crew) -> None:
-        self._crew = crew
-        self._limit = crew.team.concurrency or len(crew.team.seats("build"))
+    """The attempts that this worker is running, up to the team's `concurrency`."""
+
+    def __init__(self, context: WorkerContext) -> None:
+        self._context = context
+        self._limit = context.team.concurrency or len(context.team.with_role("build"))
         self._room = asyncio.Semaphore(self._limit)
         #: Every job that is here or on its way, by id. None until it has room and an attempt.
         self.held: dict[str, Job | None] = {}
@@ -44,7 +46,7 @@ class Jobs:
             if error and not (isinstance(error, BoardError) and error.rule == "stale_attempt"):
                 raise error
             # Either a person has taken the task away, which ends the job, or our lease has lapsed, which must not.
-            await asyncio.to_thread(self._crew.ledger.check_lease)
+            await asyncio.to_thread(self._context.ledger.check_lease)
         except Exception as failure:
             self.failure = failure
             await _never()
@@ -53,7 +55,7 @@ class Jobs:
     async def interrupt_stale(self) -> None:
         """Stop the agents and checks of tasks that a person has moved away."""
         ours = [(job, self._running.get(job_id)) for job_id, job in self.held.items() if job]
-        going = {_key(attempt) for attempt in await asyncio.to_thread(self._crew.board.attempts)} if ours else set()
+        going = {_key(attempt) for attempt in await asyncio.to_thread(self._context.board.attempts)} if ours else set()
         for job, work in ours:
             is_stale = _key(job.attempt) not in going and job.attempt.job not in self._closing
             if work and is_stale and not work.cancelling():
@@ -74,17 +76,17 @@ class Jobs:
             if job:
                 self._room.release()
                 await job.close()
-            await workplace.clear_up(self._crew, task_id)
+            await workplace.clear_up(self._context, task_id)
             self._closing.remove(job_id)
             del self.held[job_id]
             return OVER
         if job is None:
             await self._room.acquire()
-            attempt = await asyncio.to_thread(self._crew.ledger.take, task_id, job_id)
+            attempt = await asyncio.to_thread(self._context.ledger.take, task_id, job_id)
             if attempt is None:
                 self._room.release()
                 return OVER
-            job = self.held[job_id] = Job(self._crew, attempt)
+            job = self.held[job_id] = Job(self._context, attempt)
         return await job.run(stage, progress)
 
 

@@ -10,11 +10,11 @@ from .._errors import InvalidOutput, RateLimited, TackroomError
 from .._workspace.checkouts import clean_checkout
 from ..board import BoardError, Priority
 from ..board import _limits as limits
-from ..board._ledger import Desk
+from ..board._ledger import WorkLog
 from . import prompts
-from .config import Seat
-from .conversation import Conversation
-from .crew import Crew
+from .config import MemberConfig
+from .context import WorkerContext
+from .member_session import MemberSession
 
 MOST_TASKS = 100
 
@@ -47,40 +47,42 @@ class Plan(Struct):
                 raise ValueError(f"task {place}: {error.reason}") from None
 
 
-async def plan(crew: Crew, goal: str) -> None:
+async def plan(context: WorkerContext, goal: str) -> None:
     """Put the goal's tasks on the board and set the run going, both at once."""
-    async with clean_checkout(crew.repository, f"plan-{crew.run_id}", await crew.repository.tip()) as checkout:
+    async with clean_checkout(context.repository, f"plan-{context.run_id}", await context.repository.tip()) as checkout:
         while True:
-            if not (awake := await asyncio.to_thread(crew.awake, "plan")):
+            if not (awake := await asyncio.to_thread(context.awake, "plan")):
                 await asyncio.sleep(1)
                 continue
             try:
-                return await _ask(crew, awake[0], goal, checkout.path)
+                return await _ask(context, awake[0], goal, checkout.path)
             except TackroomError as error:
-                if not await crew.excuse(awake[0], error) or not (
-                    isinstance(error, RateLimited) or crew.usable("plan")
+                if not await context.excuse(awake[0], error) or not (
+                    isinstance(error, RateLimited) or context.usable("plan")
                 ):
                     raise
 
 
-async def _ask(crew: Crew, seat: Seat, goal: str, folder: Path) -> None:
-    desk = Desk(crew.ledger, seat.name)
-    lanes = await asyncio.to_thread(crew.board.kanban, MOST_TASKS)
+async def _ask(context: WorkerContext, member: MemberConfig, goal: str, folder: Path) -> None:
+    work_log = WorkLog(context.ledger, member.name)
+    lanes = await asyncio.to_thread(context.board.kanban, MOST_TASKS)
     unfinished = [task for lane in lanes if lane.column in ("todo", "in_progress", "review") for task in lane.tasks]
-    async with contextlib.aclosing(Conversation(crew, seat, desk, folder)) as planner:
-        answer = (await planner.say(prompts.plan(goal, len(crew.team.seats("build")), unfinished), Plan)).output
+    async with contextlib.aclosing(MemberSession(context, member, work_log, folder)) as planner:
+        answer = (await planner.say(prompts.plan(goal, len(context.team.with_role("build")), unfinished), Plan)).output
     if answer is None:
-        raise InvalidOutput(f"{seat.name}'s turn ended with no plan.")
+        raise InvalidOutput(f"{member.name}'s turn ended with no plan.")
 
     def add_tasks() -> None:
         ids: list[int] = []
-        with crew.board.atomic():
-            crew.ledger.check_lease()
+        with context.board.atomic():
+            context.ledger.check_lease()
             for task in answer.tasks:
                 after = [ids[place - 1] for place in task.after]
                 ids.append(
-                    desk.member.add(task.title, description=task.description, priority=task.priority, after=after).id
+                    work_log.member.add(
+                        task.title, description=task.description, priority=task.priority, after=after
+                    ).id
                 )
-            crew.ledger.update_run(crew.run_id, "running")
+            context.ledger.update_run(context.run_id, "running")
 
     await asyncio.to_thread(add_tasks)

@@ -13,12 +13,12 @@ from .._errors import InvalidOutput, TackroomError
 from .._events import Result
 from .._workspace.checkouts import clean_checkout
 from ..board import Attempt, Task
-from ..board._ledger import Desk
+from ..board._ledger import WorkLog
 from ..board._limits import MAX_TEXT, recorded
 from . import prompts, workplace
-from .config import Seat
-from .conversation import Conversation
-from .crew import Crew, TeamBudgetSpent
+from .config import MemberConfig
+from .context import TeamBudgetSpent, WorkerContext
+from .member_session import MemberSession
 
 #: How many times an answer that is no verdict is sent back.
 REPAIRS = 2
@@ -37,34 +37,34 @@ class Verdict(Struct):
             raise ValueError("say in `comment` what must change")
 
 
-async def review(crew: Crew, attempt: Attempt) -> str | None:
+async def review(context: WorkerContext, attempt: Attempt) -> str | None:
     """Returns once the task is approved or sent back, or else with why nobody can review it."""
-    desk, failures, problem = Desk(crew.ledger, attempt.member, attempt), 0, None
-    while _awaits_verdict(task := await asyncio.to_thread(crew.board.task, attempt.task_id)):
-        if failures >= crew.team.attempts:
+    work_log, failures, problem = WorkLog(context.ledger, attempt.member, attempt), 0, None
+    while _awaits_verdict(task := await asyncio.to_thread(context.board.task, attempt.task_id)):
+        if failures >= context.team.attempts:
             return problem
-        if not crew.usable("review"):
-            return f"No reviewer can run. {crew.benched[crew.team.seats('review')[0].name]}"
-        seat = await asyncio.to_thread(_find_reviewer, crew, desk)
-        if seat is None:
+        if not context.usable("review"):
+            return f"No reviewer can run. {context.benched[context.team.with_role('review')[0].name]}"
+        member = await asyncio.to_thread(_find_reviewer, context, work_log)
+        if member is None:
             await asyncio.sleep(_POLL_SECONDS)
             continue
         try:
-            await _ask_until_overruled(crew, seat, attempt, task)
+            await _ask_until_overruled(context, member, attempt, task)
         except TeamBudgetSpent:
             raise
         except TackroomError as error:
-            failures += not await crew.excuse(seat, error)
-            problem = f"{seat.name} could not review it. {error}"
-        await asyncio.to_thread(desk.note, holds=None, stage="waiting for review")
+            failures += not await context.excuse(member, error)
+            problem = f"{member.name} could not review it. {error}"
+        await asyncio.to_thread(work_log.note, holds=None, stage="waiting for review")
     return None
 
 
-def record(crew: Crew, desk: Desk, task_id: int, commit: str | None, verdict: Verdict) -> None:
+def record(context: WorkerContext, work_log: WorkLog, task_id: int, commit: str | None, verdict: Verdict) -> None:
     """Put a verdict on the board, unless a person's is there already."""
-    with crew.board.atomic():
-        if _awaits_verdict(crew.board.task(task_id)):
-            write = desk.member.approve if verdict.approve else desk.member.request_changes
+    with context.board.atomic():
+        if _awaits_verdict(context.board.task(task_id)):
+            write = work_log.member.approve if verdict.approve else work_log.member.request_changes
             write(task_id, recorded(verdict.comment, MAX_TEXT), commit=commit)
 
 
@@ -72,30 +72,34 @@ def _awaits_verdict(task: Task) -> bool:
     return task.column == "review" and not task.approved_by
 
 
-def _find_reviewer(crew: Crew, desk: Desk) -> Seat | None:
-    return next((seat for seat in crew.awake("review") if desk.hold(f"member:{seat.name}", "reviewing")), None)
+def _find_reviewer(context: WorkerContext, work_log: WorkLog) -> MemberConfig | None:
+    return next(
+        (member for member in context.awake("review") if work_log.hold(f"member:{member.name}", "reviewing")), None
+    )
 
 
-async def _ask_until_overruled(crew: Crew, seat: Seat, attempt: Attempt, task: Task) -> None:
-    desk, commit = Desk(crew.ledger, seat.name, attempt), str(task.commit)
-    diff = await crew.repository.diff(await crew.repository.tip(), commit)
-    comments, earlier = await asyncio.to_thread(lambda: (crew.board.comments(task.id), crew.board.reviews(task.id)))
+async def _ask_until_overruled(context: WorkerContext, member: MemberConfig, attempt: Attempt, task: Task) -> None:
+    work_log, commit = WorkLog(context.ledger, member.name, attempt), str(task.commit)
+    diff = await context.repository.diff(await context.repository.tip(), commit)
+    comments, earlier = await asyncio.to_thread(
+        lambda: (context.board.comments(task.id), context.board.reviews(task.id))
+    )
     async with (
-        clean_checkout(crew.repository, workplace.checkout_name(attempt), commit) as checkout,
-        contextlib.aclosing(Conversation(crew, seat, desk, checkout.path)) as reviewer,
+        clean_checkout(context.repository, workplace.checkout_name(attempt), commit) as checkout,
+        contextlib.aclosing(MemberSession(context, member, work_log, checkout.path)) as reviewer,
     ):
-        asking = asyncio.create_task(_ask(reviewer, prompts.review(seat.name, task, comments, earlier, diff)))
+        asking = asyncio.create_task(_ask(reviewer, prompts.review(member.name, task, comments, earlier, diff)))
         try:
-            while _awaits_verdict(await asyncio.to_thread(crew.board.task, task.id)):
+            while _awaits_verdict(await asyncio.to_thread(context.board.task, task.id)):
                 if asking.done():
-                    return await asyncio.to_thread(record, crew, desk, task.id, commit, asking.result())
+                    return await asyncio.to_thread(record, context, work_log, task.id, commit, asking.result())
                 await asyncio.wait([asking], timeout=_POLL_SECONDS)
         finally:
             asking.cancel()
             await asyncio.gather(asking, return_exceptions=True)
 
 
-async def _ask(reviewer: Conversation, prompt: str) -> Verdict:
+async def _ask(reviewer: MemberSession, prompt: str) -> Verdict:
     for _ in range(1 + REPAIRS):
         try:
             return _verdict(await reviewer.say(prompt))

@@ -1,28 +1,28 @@
 """How a run ended."""
 
 from ..board import Board, Task
-from .crew import Crew
+from .context import WorkerContext
 
 _LISTED = 50
 
 
-def summarise(crew: Crew) -> tuple[bool, str]:
+def summarise(context: WorkerContext) -> tuple[bool, str]:
     """Whether everything is done, and the account of it. What people have left in the backlog is not the team's."""
-    board, branch = crew.board, crew.team.branch
+    board, branch = context.board, context.team.branch
     unfinished = [task for task in board.tasks(column="backlog") if task.problem]
     unfinished += [task for column in ("todo", "in_progress", "review") for task in board.tasks(column=column)]
-    done = crew.ledger.finished(crew.run_id)
+    done = context.ledger.finished(context.run_id)
     if not done and not unfinished:
         return True, "There was nothing to do. Give a --goal, or add tasks with `tackroom board add`."
     total = done + len(unfinished)
     lines = [
         f"{done} of {total} {'task' if total == 1 else 'tasks'} done" + (f", on the branch {branch}." if done else ".")
     ]
-    for task_id, folders in sorted(crew.kept.items()):
+    for task_id, folders in sorted(context.kept.items()):
         lines += [f"What #{task_id} left unmerged is in {folder}" for folder in folders if folder.exists()]
     if unfinished:
-        lines += [str(spent)] if (spent := crew.over_budget()) else []
-        lines += [f"{name} cannot run: {error}" for name, error in crew.benched.items()]
+        lines += [str(spent)] if (spent := context.over_budget()) else []
+        lines += [f"{name} cannot run: {error}" for name, error in context.benched.items()]
     for task in unfinished[:_LISTED]:
         lines += [f"#{task.id} {task.title}", *(f"    {line}" for line in _why(board, task))]
     if len(unfinished) > _LISTED:

@@ -19,13 +19,13 @@ from .._errors import InvalidInput, TackroomError
 from .._workspace.git import GitError
 from .._workspace.repository import Repository
 from ..board import Attempt, Board, BoardError, Profile, Run
-from ..board._ledger import Desk, Ledger
+from ..board._ledger import Ledger, WorkLog
 from . import durable, workplace
 from .config import Team
-from .crew import Crew, has_exited
+from .context import WorkerContext, has_exited
 from .jobs import Jobs
+from .member_options import check_members
 from .planning import plan
-from .seating import check_members
 from .summary import summarise
 
 log = logging.getLogger("tackroom")
@@ -41,6 +41,8 @@ class LeaseLost(Exception):
 
 
 class Ending(Struct):
+    """How a worker's part in a run ended."""
+
     run: Run
     #: What stopped this worker from doing more, if it was not the tasks themselves.
     cause: TackroomError | None = None
@@ -58,7 +60,7 @@ def work(
 ) -> Ending:
     """Start a run if `lead`, or else wait for one, and work until it ends. Interrupted, it leaves all resumable."""
     check_members(team, cwd)
-    if goal is not None and not team.seats("plan"):
+    if goal is not None and not team.with_role("plan"):
         raise InvalidInput('A goal needs a planner. Add [members.planner], with role = "plan".')
     # This takes a second, in which the first task would otherwise block the loop, and with it the lease.
     import_module("tackroom._tools.listener")
@@ -79,7 +81,9 @@ def work(
 
 
 class _Worker:
-    _crew: Crew
+    """Holds a lease on the board, and claims tasks for its members until the run is over."""
+
+    _context: WorkerContext
 
     def __init__(self, team: Team, board: Board, run_id: int | None, on_run: Callable[[Run], object]) -> None:
         self.run_id = run_id
@@ -89,8 +93,8 @@ class _Worker:
     async def serve(self, cwd: Path, lead: bool, goal: str | None) -> Ending:
         team, ledger = self._team, self._ledger
         repository = await Repository.open(cwd, team.branch, team.remote, ledger.database.uid)
-        self._crew = Crew(team, ledger, repository)
-        members = [Profile(seat.name, seat.role, seat.agent_names, None) for seat in team.members]
+        self._context = WorkerContext(team, ledger, repository)
+        members = [Profile(member.name, member.role, member.agent_names, None) for member in team.members]
         ledger.join(socket.gethostname(), os.getpid(), team.lease, members)
         lease = asyncio.create_task(self._keep_lease())
         duty = asyncio.create_task(self._do_duty(lead, goal))
@@ -127,11 +131,11 @@ class _Worker:
                         await asyncio.sleep(0.5)
 
     async def _do_duty(self, lead: bool, goal: str | None) -> Ending:
-        crew = self._crew
+        context = self._context
         run = await (self._start_run(goal) if lead else self._join_run())
-        self.run_id = crew.run_id = run.id
+        self.run_id = context.run_id = run.id
         self._on_run(run)
-        jobs = Jobs(crew)
+        jobs = Jobs(context)
         async with durable.launched(self._ledger, self._team.rounds, jobs.run_stage) as workflows:
             try:
                 if lead and goal is not None:
@@ -139,20 +143,20 @@ class _Worker:
                 run = await self._dispatch(jobs, workflows)
             finally:
                 await jobs.stop()
-            await workplace.clear_up_all(crew)
+            await workplace.clear_up_all(context)
             with contextlib.suppress(GitError):
-                await crew.repository.mirror()
-        return Ending(run, crew.over_budget() or next(iter(crew.benched.values()), None))
+                await context.repository.mirror()
+        return Ending(run, context.over_budget() or next(iter(context.benched.values()), None))
 
     async def _start_run(self, goal: str | None) -> Run:
-        repository = self._crew.repository
+        repository = self._context.repository
         await asyncio.to_thread(self._abandoned)
         if await asyncio.to_thread(self._ledger.run) is None or len(await asyncio.to_thread(self._board.workers)) == 1:
             await repository.start_branch()
         return await asyncio.to_thread(self._ledger.start_run, goal, repository.branch, repository.checkout)
 
     async def _join_run(self) -> Run:
-        repository = self._crew.repository
+        repository = self._context.repository
         while (run := await asyncio.to_thread(self._ledger.run, self.run_id)) is None:
             await asyncio.sleep(0.5)
         if (run.branch, run.checkout) != (repository.branch, repository.checkout):
@@ -165,7 +169,7 @@ class _Worker:
 
     async def _plan(self, goal: str) -> None:
         try:
-            await plan(self._crew, goal)
+            await plan(self._context, goal)
         except TackroomError as error:
             await asyncio.to_thread(self._ledger.update_run, self.run_id, "incomplete", f"Planning failed. {error}")
             raise
@@ -197,32 +201,34 @@ class _Worker:
     def _put_back(self, abandoned: Attempt) -> None:
         with self._board.atomic():
             if attempt := self._ledger.take(abandoned.task_id, str(abandoned.job)):
-                Desk(self._ledger, attempt.member, attempt).end("released")
+                WorkLog(self._ledger, attempt.member, attempt).end("released")
 
     def _claim(self, room: int) -> list[Attempt]:
         claimed: list[Attempt] = []
         if room > 0 and (run := self._ledger.run(self.run_id)) and run.status == "running":
             busy = {attempt.member for attempt in self._board.attempts() if attempt.worker}
-            for seat in [] if self._crew.over_budget() else self._crew.awake("build"):
-                wanted = len(claimed) < room and seat.name not in busy and self._ledger.has_ready_task(seat.name)
-                if wanted and (attempt := self._ledger.claim(seat.name)):
+            for member in [] if self._context.over_budget() else self._context.awake("build"):
+                wanted = len(claimed) < room and member.name not in busy and self._ledger.has_ready_task(member.name)
+                if wanted and (attempt := self._ledger.claim(member.name)):
                     claimed.append(attempt)
         return claimed
 
     def _end_if_idle(self) -> Run | None:
         """The run, once this worker has no more part in it. It ends the run if nothing can progress."""
-        crew, ledger = self._crew, self._ledger
+        context, ledger = self._context, self._ledger
         with self._board.atomic():
             run = ledger.run(self.run_id)
             assert run
             if run.status != "running":
                 return run if run.ended_at else None
-            if not crew.usable("build") and len(self._board.workers()) > 1:
+            if not context.usable("build") and len(self._board.workers()) > 1:
                 return run  # the others may have the agents that this machine lacks
             if any(attempt.worker for attempt in self._board.attempts()):
                 return None
-            if not crew.over_budget() and any(ledger.has_ready_task(seat.name) for seat in crew.usable("build")):
+            if not context.over_budget() and any(
+                ledger.has_ready_task(member.name) for member in context.usable("build")
+            ):
                 return None
-            is_done, summary = summarise(crew)
+            is_done, summary = summarise(context)
             ledger.update_run(run.id, "done" if is_done else "incomplete", summary)
             return ledger.run(run.id)

@@ -25,6 +25,8 @@ _alembic_lock = threading.Lock()  # Alembic keeps the running migration in modul
 
 
 class Reader:
+    """A transaction that only reads."""
+
     def __init__(self, connection: sa.Connection) -> None:
         self.execute = connection.execute
         self.scalar = connection.scalar
@@ -55,6 +57,8 @@ class Writer(Reader):
 
 
 class Database:
+    """The connections to one board, which is created or migrated as it opens."""
+
     def __init__(self, location: str) -> None:
         self.url = _url(location)
         self.is_sqlite = self.url.get_backend_name() == "sqlite"

@@ -166,7 +166,7 @@ class Ledger:
             writer.emit("run_changed", None, run=run_id, status=status)
 
 
-class Desk:
+class WorkLog:
     """Where one member records its work on one attempt, or on planning. A stale attempt's writes are refused."""
 
     def __init__(self, ledger: Ledger, name: str, attempt: Attempt | None = None) -> None:

@@ -78,6 +78,8 @@ class Review(Struct, frozen=True):
 
 
 class Message(Struct, frozen=True):
+    """From one member to another's inbox."""
+
     id: int
     sender: str
     recipient: str
@@ -106,6 +108,8 @@ class Attempt(Struct, frozen=True):
 
 
 class Check(Struct, frozen=True):
+    """One run of one of the team's check commands, on `commit`."""
+
     id: int
     task_id: int
     attempt: int
@@ -119,6 +123,8 @@ class Check(Struct, frozen=True):
 
 
 class TranscriptEntry(Struct, frozen=True):
+    """Something that a member's agent was told, said or did. `data` is an event or a prompt, as JSON."""
+
     id: int
     task_id: int | None  # None for planning
     attempt: int | None
@@ -161,6 +167,8 @@ class Profile(Struct, frozen=True):
 
 
 class Worker(Struct, frozen=True):
+    """A process that runs a team's members. The others take over its tasks once its lease has lapsed."""
+
     id: str
     host: str
     pid: int
@@ -169,6 +177,8 @@ class Worker(Struct, frozen=True):
 
 
 class Run(Struct, frozen=True):
+    """A team's work on the board, from `tackroom team run` until no task is left for it."""
+
     id: int
     goal: str | None
     branch: str

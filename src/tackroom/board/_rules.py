@@ -17,6 +17,8 @@ ACTIVE: tuple[Column, ...] = ("in_progress", "review")
 
 
 class Move(Struct, frozen=True):
+    """A wish to move a task, with all that the rules must know to judge it."""
+
     task: Task
     member: str
     run_by_another: bool  # a team's worker holds the attempt, and this move is not that worker's

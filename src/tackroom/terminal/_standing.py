@@ -61,7 +61,7 @@ def _command_pattern(words: list[str]) -> str:
     return shlex.join(words[: 1 + (program in _WITH_SUBCOMMANDS)]) + " *"
 
 
-class Standing:
+class StandingApprovals:
     """The "always" answers of one run. They are kept in memory only."""
 
     def __init__(self, cwd: Path) -> None:

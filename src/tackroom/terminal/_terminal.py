@@ -16,9 +16,9 @@ from .._errors import TackroomError
 from .._events import PermissionRequest, Question, Result
 from .._permissions import Deny
 from . import _keyboard, _lines
-from ._standing import Standing
+from ._standing import StandingApprovals
 from ._text import one_line, printable, spelled_out
-from ._view import View
+from ._view import TurnView
 
 if TYPE_CHECKING:
     from .._session.turn import Turn
@@ -45,16 +45,16 @@ class Terminal:
     def __init__(self, cwd: str | os.PathLike[str] = ".") -> None:
         self._cwd = Path(os.path.abspath(cwd))
         self._out, self._err = _console(1), _console(2)
-        self._standing = Standing(self._cwd)
+        self._standing = StandingApprovals(self._cwd)
         self._one_prompt = asyncio.Lock()
-        self._view: View | None = None
+        self._view: TurnView | None = None
         self._prompters: list[asyncio.Task[Any]] = []
         #: The ids of the requests that were put to the person.
         self._asked: set[str] = set()
 
     async def show(self, turn: "Turn[T]", *, print_answer: bool = True) -> Result[T]:
         """Run a turn that `stream` gave, and show it as it goes. In a pipe, stdout gets only the final answer."""
-        view = self._view = View(self._out, self._err, self._cwd, print_answer=print_answer)
+        view = self._view = TurnView(self._out, self._err, self._cwd, print_answer=print_answer)
         asking: list[asyncio.Task[Any]] = []
         try:
             async with turn:

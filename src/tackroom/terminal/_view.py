@@ -42,7 +42,9 @@ _STOPPED = {
 }
 
 
-class View:
+class TurnView:
+    """Takes a turn's events, and draws them."""
+
     def __init__(self, out: Console, err: Console, cwd: Path, *, print_answer: bool) -> None:
         self.status = "Working"
         #: The tool calls whose diff a permission prompt has shown already.

@@ -50,7 +50,7 @@ class Tool:
 
 
 @dataclass
-class Conversation:
+class RequestContent:
     """What a dialect reads out of a request's body."""
 
     model: str
@@ -64,7 +64,7 @@ class ModelRequest:
     """One request that the model server received."""
 
     def __init__(
-        self, api: str, path: str, headers: Mapping[str, str], body: dict[str, Any], conversation: Conversation
+        self, api: str, path: str, headers: Mapping[str, str], body: dict[str, Any], conversation: RequestContent
     ) -> None:
         self.api = api
         """`anthropic`, `responses`, `chat` or `gemini`."""

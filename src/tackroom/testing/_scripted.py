@@ -9,6 +9,8 @@ from ._steps import Step
 
 
 class Scripted:
+    """What a `ModelServer` and a `FakeAgent` share: a script to play, and the requests that it answered."""
+
     #: The requests that the script answered, oldest first.
     requests: list[ModelRequest]
     #: Set while a reply waits at a `Hold` or a `Stall`.

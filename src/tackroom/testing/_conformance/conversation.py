@@ -25,7 +25,7 @@ from tackroom import (
 
 from .._request import ModelRequest, Tokens
 from .._steps import Call, Hold, Read, Say, Think
-from .trial import Seen, Trial, eventually, word
+from .trial import ObservedTurn, Trial, eventually, word
 
 _PNG = base64.b64decode(
     "iVBORw0KGgoAAAANSUhEUgAAAAgAAAAICAIAAABLbSncAAAAEUlEQVR4nGM4YWODFTEMLQkAZZlQAVIPr1MAAAAASUVORK5CYII="
@@ -92,7 +92,7 @@ def _command_lines() -> Iterator[bytes]:
             yield path.read_bytes()
 
 
-async def _first_turn(t: Trial, session: Session) -> Seen:
+async def _first_turn(t: Trial, session: Session) -> ObservedTurn:
     early: list[str] = []
 
     async def release(_: object) -> None:
@@ -119,7 +119,7 @@ async def _first_turn(t: Trial, session: Session) -> Seen:
     return seen
 
 
-async def _second_turn(t: Trial, session: Session, first: Seen) -> None:
+async def _second_turn(t: Trial, session: Session, first: ObservedTurn) -> None:
     content, attached = word(), word()
     (t.cwd / "notes.txt").write_text(f"{content}\n")
     (t.cwd / "attached.txt").write_text(f"{attached}\n")
@@ -145,7 +145,7 @@ async def _literal_text(t: Trial, session: Session) -> None:
         t.expect("literal prompts", secret not in seen.told, "an @path in the prompt put that file in the request")
 
 
-def _usage(t: Trial, seen: Seen) -> None:
+def _usage(t: Trial, seen: ObservedTurn) -> None:
     usage, calls, each = seen.result.usage, len(seen.requests), Tokens()
     figures = {
         "input_tokens": each.input * calls,

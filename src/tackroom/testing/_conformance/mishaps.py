@@ -9,7 +9,7 @@ from .._request import ModelRequest
 from .._script import Choose
 from .._steps import Break, MaxTokens, Overflow, Overloaded, Ramble, Say, Step
 from .conversation import Verdict
-from .trial import Seen, Trial
+from .trial import ObservedTurn, Trial
 
 CLAIMS = ("a broken stream", "max_tokens", "an overloaded model", "a rambling model", "a full context")
 _FIRST, _SECOND = "The first half, ", "and the second."
@@ -54,7 +54,7 @@ async def _broken_stream(t: Trial, session: Session) -> None:
         )
 
 
-async def _may_fail(t: Trial, session: Session, claim: str, *steps: Step | Choose) -> Seen | None:
+async def _may_fail(t: Trial, session: Session, claim: str, *steps: Step | Choose) -> ObservedTurn | None:
     """An agent that does not try again must fail, and so that a chain moves on to its next agent."""
     try:
         return await t.turn(session, *steps)
@@ -63,7 +63,7 @@ async def _may_fail(t: Trial, session: Session, claim: str, *steps: Step | Choos
         return None
 
 
-def _joined(seen: Seen) -> str:
+def _joined(seen: ObservedTurn) -> str:
     text = ""
     for event in seen.events:
         if isinstance(event, TextDelta) and not event.parent_id:

@@ -36,7 +36,7 @@ class Finding:
 
 
 @dataclass(frozen=True)
-class Seen:
+class ObservedTurn:
     """One turn, from the caller's side and from the model's."""
 
     events: list[Event]
@@ -58,6 +58,8 @@ class Seen:
 
 
 class Trial:
+    """One check's workspace, agent and model server, and what it has found so far."""
+
     def __init__(self, agent: str, transport: str | None, server: ModelServer, root: Path) -> None:
         self.agent, self.transport, self.server = agent, transport, server
         self.can = tackroom.capabilities(agent, transport=transport)
@@ -107,7 +109,7 @@ class Trial:
         output: Any = None,
         meanwhile: Callable[[tackroom.Turn[Any]], Awaitable[None]] | None = None,
         on_event: Callable[[Event], object] = lambda event: None,
-    ) -> Seen:
+    ) -> ObservedTurn:
         """Play `steps` in one turn. With none, go on with what is left of the script."""
         if steps:
             self.server.play(steps)
@@ -122,21 +124,21 @@ class Trial:
                 beside.cancel()
             if beside.done() and not beside.cancelled():
                 beside.result()
-        seen = Seen(events, turn.result, self.server.requests[before:])
+        seen = ObservedTurn(events, turn.result, self.server.requests[before:])
         calls = sorted(call.id for call in seen.all(tackroom.ToolCall))
         results = sorted(result.id for result in seen.all(tackroom.ToolResult))
         self.equal("events", "the list of tool calls with a result", results, calls)
         self.expect("events", seen.all(tackroom.Done) == events[-1:], "the turn did not end with one Done")
         return seen
 
-    async def attempt(self, session: Session, steps: Iterable[Step | Choose], **how: Any) -> Seen:
+    async def attempt(self, session: Session, steps: Iterable[Step | Choose], **how: Any) -> ObservedTurn:
         """Play every step, prompting again wherever a refusal ends the turn."""
         seen = await self.turn(session, *steps, Say("Finished."), **how)
         while len(self.server.remaining) > 1:
             more = await self.turn(session, **how)
             if not more.requests:
                 raise AssertionError("a turn ended without a model call")
-            seen = Seen(seen.events + more.events, more.result, seen.requests + more.requests)
+            seen = ObservedTurn(seen.events + more.events, more.result, seen.requests + more.requests)
         return seen
 
 

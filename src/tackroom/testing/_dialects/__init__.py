@@ -5,15 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Protocol
 
-from .._request import Conversation, Part, Tokens
+from .._request import Part, RequestContent, Tokens
 from . import anthropic, chat, gemini, responses
 from ._blocks import Refusal
 
 
 class Dialect(Protocol):
+    """One vendor's model API: how its requests are read, and its replies written."""
+
     NAME: str
 
-    def parse(self, path: str, body: dict[str, Any]) -> Conversation: ...
+    def parse(self, path: str, body: dict[str, Any]) -> RequestContent: ...
 
     def stream(self, parts: Iterable[Part], model: str, tokens: Tokens) -> Iterator[str]:
         """Server-sent events, each produced as soon as its part is."""

@@ -8,7 +8,7 @@ import secrets
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from .._request import Conversation, Message, Part, ToolUse
+from .._request import Message, Part, RequestContent, ToolUse
 
 #: A status, a message, and the body that carries it.
 Refusal = tuple[int, str, dict[str, Any]]
@@ -30,7 +30,7 @@ def runs(parts: Iterable[Part]) -> Iterator[tuple[Part, Iterator[str]]]:
         yield first, (part.text for part in itertools.chain([first], group) if not isinstance(part, ToolUse))
 
 
-def text_of(content: Any, conversation: Conversation) -> str:
+def text_of(content: Any, conversation: RequestContent) -> str:
     """The text of a string or a list of content blocks. Images are added to the conversation."""
     if not isinstance(content, list):
         return content or ""
@@ -48,6 +48,6 @@ def text_of(content: Any, conversation: Conversation) -> str:
     return "\n".join(texts)
 
 
-def add_message(conversation: Conversation, role: str, content: Any) -> None:
+def add_message(conversation: RequestContent, role: str, content: Any) -> None:
     if text := text_of(content, conversation):
         conversation.messages.append(Message("system" if role == "developer" else role, text))

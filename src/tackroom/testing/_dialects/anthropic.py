@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from .._request import Conversation, Message, Part, Text, Tokens, Tool, ToolUse
+from .._request import Message, Part, RequestContent, Text, Tokens, Tool, ToolUse
 from ._blocks import Refusal, add_message, event, new_id, runs, text_of
 
 NAME = "anthropic"
@@ -23,8 +23,8 @@ _ERRORS = {
 }
 
 
-def parse(path: str, body: dict[str, Any]) -> Conversation:
-    conversation = Conversation(body["model"], bool(body.get("stream")))
+def parse(path: str, body: dict[str, Any]) -> RequestContent:
+    conversation = RequestContent(body["model"], bool(body.get("stream")))
     add_message(conversation, "system", body.get("system"))
     for message in body["messages"]:
         content = message["content"]

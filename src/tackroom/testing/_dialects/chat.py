@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from .._request import Conversation, Message, Part, Text, Tokens, Tool, ToolUse
+from .._request import Message, Part, RequestContent, Text, Tokens, Tool, ToolUse
 from ._blocks import Refusal, add_message, event, new_id, runs, text_of
 
 NAME = "chat"
@@ -18,8 +18,8 @@ _ERRORS = {
 }
 
 
-def parse(path: str, body: dict[str, Any]) -> Conversation:
-    conversation = Conversation(body["model"], bool(body.get("stream")))
+def parse(path: str, body: dict[str, Any]) -> RequestContent:
+    conversation = RequestContent(body["model"], bool(body.get("stream")))
     for message in body["messages"]:
         if message["role"] == "tool":
             result = text_of(message["content"], conversation)

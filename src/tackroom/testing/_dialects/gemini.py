@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from .._request import Conversation, Message, Part, Text, Tokens, Tool, ToolUse
+from .._request import Message, Part, RequestContent, Text, Tokens, Tool, ToolUse
 from ._blocks import Refusal, add_message, event, new_id, runs
 
 NAME = "gemini"
@@ -20,9 +20,9 @@ _ERRORS = {
 }
 
 
-def parse(path: str, body: dict[str, Any]) -> Conversation:
+def parse(path: str, body: dict[str, Any]) -> RequestContent:
     model, _, method = path.rpartition("/models/")[2].rpartition(":")
-    conversation = Conversation(model, method == "streamGenerateContent")
+    conversation = RequestContent(model, method == "streamGenerateContent")
     add_message(conversation, "system", (body.get("systemInstruction") or {}).get("parts"))
     for content in body["contents"]:
         parts = [part for part in content.get("parts", ()) if not part.get("thought")]

@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from .._request import Conversation, Message, Part, Text, Tokens, Tool, ToolUse
+from .._request import Message, Part, RequestContent, Text, Tokens, Tool, ToolUse
 from ._blocks import add_message, event, new_id, runs, text_of
 from .chat import error as error
 from .chat import overflow as overflow
@@ -17,8 +17,8 @@ from .chat import overloaded as overloaded
 NAME = "responses"
 
 
-def parse(path: str, body: dict[str, Any]) -> Conversation:
-    conversation = Conversation(body["model"], bool(body.get("stream")))
+def parse(path: str, body: dict[str, Any]) -> RequestContent:
+    conversation = RequestContent(body["model"], bool(body.get("stream")))
     add_message(conversation, "system", body.get("instructions"))
     conversation.tools += _tools(body.get("tools") or ())
     given = body["input"]

@@ -17,7 +17,7 @@ from typing import Any, cast
 
 from ..._driver.spec import AgentSpec, Transport
 from ..._options import AcpAgent
-from .._request import Conversation, Message, ModelRequest, Text, Thought, Tool, ToolUse
+from .._request import Message, ModelRequest, RequestContent, Text, Thought, Tool, ToolUse
 from .._script import Action, Choose
 from .._scripted import Scripted
 from .._steps import Break, Fail, Hold, MaxTokens, Pause, Stall, Step
@@ -109,7 +109,7 @@ class FakeAgent(AcpAgent, Scripted):
         system = [Message("system", asked["instructions"])] if asked.get("instructions") else []
         messages = cast(list[Message], _Messages(self._thread(asked), system))  # A request only reads them.
         tools = [Tool(**tool) for tool in asked["tools"]]
-        conversation = Conversation(asked.get("model", "fake"), True, messages, tools, asked["images"])
+        conversation = RequestContent(asked.get("model", "fake"), True, messages, tools, asked["images"])
         request = ModelRequest("anthropic", "", {}, asked, conversation)
         with self._lock:
             self.prompts += asked["prompts"]

@@ -30,7 +30,7 @@ COST_USD = 0.001
 
 
 class Cancelled(Exception):
-    pass
+    """The client has cancelled the turn."""
 
 
 class Exhausted(Exception):
@@ -41,7 +41,7 @@ class Refusal(Exception):
     """Its argument is a JSON-RPC error."""
 
 
-class Thread:
+class MessageLog:
     """A conversation's messages. The `FakeAgent` keeps them under `id`, and is sent only the unsaved ones."""
 
     def __init__(self) -> None:
@@ -57,12 +57,14 @@ class Thread:
 
 
 class Agent:
+    """The fake's own process, which asks its `FakeAgent` for each reply and runs the tools itself."""
+
     def __init__(self, port: int, token: str) -> None:
         self.address, self.token = ("127.0.0.1", port), token
         self.native = False
         self.settings: Json = {}
         self.session = ""
-        self.history = Thread()
+        self.history = MessageLog()
         self.tools = tools.Tools(os.getcwd(), [])
         self.steering: list[str] = []
         self.calls = 0
@@ -155,7 +157,7 @@ class Agent:
 
     def open(self, params: Json, keep_id: bool) -> Json:
         if earlier := params.get("sessionId"):
-            self.history = Thread()
+            self.history = MessageLog()
             [found] = self.host("load", session=earlier, thread=self.history.id)
             if found["saved"] is None:
                 raise Refusal({"code": -32002, "message": f"Session not found: {earlier}"})
@@ -189,7 +191,7 @@ class Agent:
     def usage(self) -> Json:
         return {name: count * self.calls for name, count in USAGE.items()} | {"cost_usd": COST_USD * self.calls}
 
-    def converse(self, thread: Thread, prompt: str, parent: str | None) -> str:
+    def converse(self, thread: MessageLog, prompt: str, parent: str | None) -> str:
         prompts = [prompt]
         while True:
             for text in prompts:
@@ -204,7 +206,7 @@ class Agent:
             if prompts:
                 self.emit("new_message")
 
-    def reply(self, thread: Thread, prompts: list[str], parent: str | None) -> tuple[str, list[Json]]:
+    def reply(self, thread: MessageLog, prompts: list[str], parent: str | None) -> tuple[str, list[Json]]:
         said, uses, attempt = [], [], 0
         while True:
             failure, exhausted = None, False
@@ -252,14 +254,14 @@ class Agent:
         change = None
         try:
             if name == "Agent":
-                output = self.converse(Thread(), arguments["prompt"], id)
+                output = self.converse(MessageLog(), arguments["prompt"], id)
             else:
                 change = self.tools.change(name, arguments)
                 if not callers:
                     self.seek_permission(call, change)
                 output = self.tools.run(name, arguments, self.check)
             status = "completed"
-        except (tools.Failed, OSError, ValueError) as error:
+        except (tools.ToolFailed, OSError, ValueError) as error:
             status, output, change = "failed", str(error), None
         self.check()
         if self.native or not callers:
@@ -274,7 +276,7 @@ class Agent:
         if answer.get("cancelled"):
             raise Cancelled
         if not answer["allowed"]:
-            raise tools.Failed(f"Permission denied. {answer.get('reason', '')}".strip())
+            raise tools.ToolFailed(f"Permission denied. {answer.get('reason', '')}".strip())
 
     def question(self, id: str, asked: Json) -> str:
         options = [option["label"] for option in asked.get("options", [])]

@@ -27,7 +27,7 @@ OWN = {
 }
 
 
-class Failed(Exception):
+class ToolFailed(Exception):
     """The tool did not work, and the model is told why."""
 
 
@@ -60,7 +60,7 @@ class McpClient:
         self.requests += 1
         reply = self.send({"id": self.requests, "method": method, "params": params}, check)
         if "result" not in reply:
-            raise Failed(reply.get("error", {}).get("message", "The MCP server did not answer."))
+            raise ToolFailed(reply.get("error", {}).get("message", "The MCP server did not answer."))
         result: Json = reply["result"]
         return result
 
@@ -107,6 +107,8 @@ class McpClient:
 
 
 class Tools:
+    """The fake's own tools, and those of its MCP servers."""
+
     def __init__(self, cwd: str, servers: list[Json], sh: str | None = None) -> None:
         self.cwd, self.sh = cwd, sh
         self.shell: Popen[bytes] | None = None
@@ -133,7 +135,7 @@ class Tools:
     def change(self, name: str, arguments: Json) -> Json | None:
         """What an edit would do to its file. This also turns down a tool that does not exist."""
         if name not in OWN and name not in self.mcp:
-            raise Failed(f"There is no tool called {name}.")
+            raise ToolFailed(f"There is no tool called {name}.")
         if name not in ("Write", "Edit"):
             return None
         path = self.path(arguments)
@@ -141,7 +143,7 @@ class Tools:
         if name == "Write":
             return {"path": path, "old": old, "new": arguments["content"]}
         if old is None or arguments["old_string"] not in old:
-            raise Failed(f"{path} does not hold the text to replace.")
+            raise ToolFailed(f"{path} does not hold the text to replace.")
         return {"path": path, "old": old, "new": old.replace(arguments["old_string"], arguments["new_string"], 1)}
 
     def run(self, name: str, arguments: Json, check: Callable[[], None]) -> str:
@@ -158,7 +160,7 @@ class Tools:
         result = client.request("tools/call", {"name": tool["name"], "arguments": arguments}, check)
         text = "\n".join(part["text"] for part in result.get("content", []) if "text" in part)
         if result.get("isError"):
-            raise Failed(text)
+            raise ToolFailed(text)
         return text
 
     def bash(self, command: str, check: Callable[[], None]) -> str:
@@ -186,7 +188,7 @@ class Tools:
             printed.seek(0)
             output = printed.read().decode(errors="replace")
         if code:
-            raise Failed(f"{output}Exit code {code}")
+            raise ToolFailed(f"{output}Exit code {code}")
         return output
 
     def interrupt(self) -> None:

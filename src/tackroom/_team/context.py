@@ -11,7 +11,7 @@ from .._events import Usage
 from .._workspace.repository import Repository
 from ..board import Worker
 from ..board._ledger import Ledger
-from .config import Role, Seat, Team
+from .config import MemberConfig, Role, Team
 
 #: Errors that another try on this machine would only meet again.
 UNUSABLE = (NotInstalled, NotAuthenticated, Unsupported)
@@ -41,7 +41,9 @@ def has_exited(worker: Worker) -> bool:
     return False
 
 
-class Crew:
+class WorkerContext:
+    """One worker's view of its run, which all of its jobs share."""
+
     def __init__(self, team: Team, ledger: Ledger, repository: Repository) -> None:
         self.team = team
         self.ledger = ledger
@@ -53,24 +55,24 @@ class Crew:
         #: By done task, the folders that are still there only if they hold something that was not merged.
         self.kept: dict[int, list[Path]] = {}
 
-    def usable(self, role: Role) -> list[Seat]:
-        return [seat for seat in self.team.seats(role) if seat.name not in self.benched]
+    def usable(self, role: Role) -> list[MemberConfig]:
+        return [member for member in self.team.with_role(role) if member.name not in self.benched]
 
-    def awake(self, role: Role) -> list[Seat]:
+    def awake(self, role: Role) -> list[MemberConfig]:
         now = datetime.now(UTC)
         resting = {member.name for member in self.board.members() if (member.resting_until or now) > now}
-        return [seat for seat in self.usable(role) if seat.name not in resting]
+        return [member for member in self.usable(role) if member.name not in resting]
 
-    async def excuse(self, seat: Seat, error: TackroomError) -> bool:
+    async def excuse(self, member: MemberConfig, error: TackroomError) -> bool:
         """Rest or bench a member, if the error is its agent's trouble and not its task's."""
         if isinstance(error, RateLimited):
             now = datetime.now(UTC)
             await asyncio.to_thread(
-                self.ledger.rest, seat.name, max(error.reset_at or now + USUAL_REST, now + LEAST_REST)
+                self.ledger.rest, member.name, max(error.reset_at or now + USUAL_REST, now + LEAST_REST)
             )
         elif isinstance(error, UNUSABLE):
-            self.benched[seat.name] = error
-            await asyncio.to_thread(self.ledger.bench, seat.name, str(error))
+            self.benched[member.name] = error
+            await asyncio.to_thread(self.ledger.bench, member.name, str(error))
         return isinstance(error, (RateLimited, *UNUSABLE))
 
     def over_budget(self) -> TeamBudgetSpent | None:

@@ -14,12 +14,12 @@ from .._session.api import session
 from .._session.session import Session
 from .._session.turn import Turn
 from ..board import Request
-from ..board._ledger import Desk
+from ..board._ledger import WorkLog
 from ..board._tools import board_tools
 from . import prompts
-from .config import Seat
-from .crew import Crew, tokens
-from .seating import all_can, session_options
+from .config import MemberConfig
+from .context import WorkerContext, tokens
+from .member_options import all_can, session_options
 from .transcript import Transcript
 
 #: How often one prompt is followed up, because messages came meanwhile.
@@ -32,8 +32,8 @@ _BOARD_TOOLS = ("list_tasks", "show_task", "comment_on_task", "attach_text", "re
 class _Spend:
     """One turn's usage, written to the board as it grows: other workers count it, and it outlives a killed one."""
 
-    def __init__(self, crew: Crew, desk: Desk) -> None:
-        self._crew, self._desk = crew, desk
+    def __init__(self, context: WorkerContext, work_log: WorkLog) -> None:
+        self._context, self._work_log = context, work_log
         self.usage: Usage | None = None
         self._written: Usage | None = None
         self._row: int | None = None
@@ -42,21 +42,30 @@ class _Spend:
         if (usage := self.usage) and (final or usage != self._written):
             self._written = usage
             self._row = await asyncio.to_thread(
-                self._desk.record_spend, self._crew.run_id, tokens(usage), usage.cost_usd, self._row, final=final
+                self._work_log.record_spend, self._context.run_id, tokens(usage), usage.cost_usd, self._row, final=final
             )
 
 
-class Conversation:
-    def __init__(self, crew: Crew, seat: Seat, desk: Desk, cwd: Path, tools: Sequence[Callable[..., str]] = ()) -> None:
-        self._crew, self._seat, self._desk = crew, seat, desk
+class MemberSession:
+    """One member's agent in one folder. It starts with the first `say`, and goes on with each later one."""
+
+    def __init__(
+        self,
+        context: WorkerContext,
+        member: MemberConfig,
+        work_log: WorkLog,
+        cwd: Path,
+        tools: Sequence[Callable[..., str]] = (),
+    ) -> None:
+        self._context, self._member, self._work_log = context, member, work_log
         self._transcript = Transcript()
         self._session: Session | None = None
         self._noted_id: str | None = None
-        self._options = session_options(seat, cwd, self._ask_permission)
-        if all_can(seat, self._options, "questions"):
+        self._options = session_options(member, cwd, self._ask_permission)
+        if all_can(member, self._options, "questions"):
             self._options["on_question"] = self._ask_question
-        if all_can(seat, self._options, "tools"):
-            on_board = board_tools(crew.board, desk.member)
+        if all_can(member, self._options, "tools"):
+            on_board = board_tools(context.board, work_log.member)
             self._options["tools"] = [*(on_board[name] for name in _BOARD_TOOLS), *tools]
         #: A session to continue, and what to say first to an agent that cannot.
         self.resume: str | None = None
@@ -68,7 +77,7 @@ class Conversation:
         """Prompt the agent, and pass on the messages that came during its turn."""
         for _ in range(1 + FOLLOW_UPS):
             result = await self._say_once(prompt, output)
-            if result.stop_reason != "done" or not await asyncio.to_thread(self._desk.member.inbox):
+            if result.stop_reason != "done" or not await asyncio.to_thread(self._work_log.member.inbox):
                 break
             prompt = ""
         return result
@@ -79,32 +88,32 @@ class Conversation:
             await session.close()
 
     async def _say_once(self, prompt: str, output: Any) -> Result[Any]:
-        if spent := await asyncio.to_thread(self._crew.over_budget):
+        if spent := await asyncio.to_thread(self._context.over_budget):
             raise spent
         if resume := self.resume:
             self.resume = None
             # InvalidInput: the session is of an agent that is no longer this member's.
             with contextlib.suppress(SessionNotFound, Unsupported, InvalidInput):
-                self._session = await session(self._seat.agents, **self._options, resume=resume)
+                self._session = await session(self._member.agents, **self._options, resume=resume)
                 result = await self._turn(self._session, f"{prompts.RESUMED}\n\n{prompt}", output)
                 self.briefing = ""
                 return result
             await self.aclose()
-        self._session = self._session or await session(self._seat.agents, **self._options)
+        self._session = self._session or await session(self._member.agents, **self._options)
         briefing, self.briefing = self.briefing, ""
         return await self._turn(self._session, prompt, output, briefing)
 
     async def _turn(self, session: Session, prompt: str, output: Any, briefing: str = "") -> Result[Any]:
-        received = await asyncio.to_thread(self._desk.member.inbox)
+        received = await asyncio.to_thread(self._work_log.member.inbox)
         prompt = "\n\n".join(filter(None, [prompt, prompts.messages(received)])) or prompts.GO_ON
         if briefing:  # kept out of the transcript, from which the next briefing is made
             self._transcript.add(Notice("A new conversation takes over, and is told what has happened so far."))
         self._transcript.prompt(prompt)
         await self._flush(session)
-        ended, spend = asyncio.Event(), _Spend(self._crew, self._desk)
+        ended, spend = asyncio.Event(), _Spend(self._context, self._work_log)
         try:
             async with session.stream(f"{briefing}\n\n{prompt}".lstrip(), output=output) as turn:
-                await asyncio.to_thread(self._desk.member.mark_read, [message.id for message in received])
+                await asyncio.to_thread(self._work_log.member.mark_read, [message.id for message in received])
                 attendant = asyncio.create_task(self._attend(session, turn, spend, ended))
                 try:
                     await self._read(turn, spend)
@@ -136,23 +145,23 @@ class Conversation:
             while not await is_set_within(ended, _POLL_SECONDS):
                 await self._flush(session)
                 await spend.write()
-                if spent := await asyncio.to_thread(self._crew.over_budget):
+                if spent := await asyncio.to_thread(self._context.over_budget):
                     raise spent
-                if session.capabilities.steer and (received := await asyncio.to_thread(self._desk.member.inbox)):
+                if session.capabilities.steer and (received := await asyncio.to_thread(self._work_log.member.inbox)):
                     with contextlib.suppress(TackroomError):  # the turn has just ended: they go in the next prompt
                         await turn.steer(prompts.messages(received))
                         self._transcript.prompt(prompts.messages(received))
-                        await asyncio.to_thread(self._desk.member.mark_read, [message.id for message in received])
+                        await asyncio.to_thread(self._work_log.member.mark_read, [message.id for message in received])
         except Exception:
             await turn.cancel()
             raise
 
     async def _flush(self, session: Session) -> None:
-        if self._seat.role == "build" and session.id and session.id != self._noted_id:
+        if self._member.role == "build" and session.id and session.id != self._noted_id:
             self._noted_id = session.id
-            await asyncio.to_thread(self._desk.note, session_id=session.id)
+            await asyncio.to_thread(self._work_log.note, session_id=session.id)
         if entries := self._transcript.take():
-            await asyncio.to_thread(self._desk.record_transcript, entries)
+            await asyncio.to_thread(self._work_log.record_transcript, entries)
 
     async def _ask_permission(self, request: PermissionRequest) -> bool | Deny:
         closed = await self._wait_for_a_person("permission", request.title, request)
@@ -163,13 +172,13 @@ class Conversation:
         return closed.answer if closed.status == "answered" else None
 
     async def _wait_for_a_person(self, kind: str, title: str, event: PermissionRequest | Question) -> Request:
-        request_id = await asyncio.to_thread(self._desk.ask, kind, title, json.loads(to_json(event)))
+        request_id = await asyncio.to_thread(self._work_log.ask, kind, title, json.loads(to_json(event)))
         try:
-            while (request := await asyncio.to_thread(self._desk.request, request_id)).status == "waiting":
+            while (request := await asyncio.to_thread(self._work_log.request, request_id)).status == "waiting":
                 await asyncio.sleep(_POLL_SECONDS)
             return request
         finally:
-            await asyncio.to_thread(self._desk.withdraw, request_id)
+            await asyncio.to_thread(self._work_log.withdraw, request_id)
 
 
 async def is_set_within(event: asyncio.Event, seconds: float) -> bool:

@@ -56,8 +56,8 @@ def _id(name: str) -> str:
     return registry.parse(name)[0]
 
 
-class Chosen:
-    """What the user chose. `tackroom.session(chosen.agent(), **chosen.options)` opens it."""
+class AgentSelection:
+    """What the user chose. `tackroom.session(selection.agent(), **selection.options)` opens it."""
 
     def __init__(self, flags: dict[str, Any], *, permissions: bool) -> None:
         self._given = flags
@@ -157,11 +157,11 @@ class Chosen:
     def ids(self) -> list[str]:
         return list(dict.fromkeys([*registry.ids(), *(id for config in self._configs for id in config.agents)]))
 
-    def elsewhere(self, cwd: Path, resume: str | None) -> "Chosen":
+    def elsewhere(self, cwd: Path, resume: str | None) -> "AgentSelection":
         """The same flags for another folder, with that project's file."""
-        return Chosen(self._given | {"cwd": cwd, "resume": resume}, permissions=self._with_permissions)
+        return AgentSelection(self._given | {"cwd": cwd, "resume": resume}, permissions=self._with_permissions)
 
-    def without(self, *flags: str) -> "Chosen":
+    def without(self, *flags: str) -> "AgentSelection":
         """A copy without flags that no longer apply, such as the model once the agent has changed."""
         other = copy.copy(self)
         other._flags = {key: value for key, value in self._flags.items() if key not in flags}

@@ -98,6 +98,8 @@ class _Issue(Struct, rename="camel"):
 
 
 class Imported(Struct):
+    """The ids of the new tasks, and how many were on the board already."""
+
     added: list[int]
     skipped: int
 
