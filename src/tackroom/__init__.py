@@ -35,6 +35,7 @@ if TYPE_CHECKING:
         Plan,
         PlanStep,
         Question,
+        Quota,
         Result,
         Retry,
         TextDelta,
@@ -83,6 +84,7 @@ __all__ = [
     "Pool",
     "ProtocolError",
     "Question",
+    "Quota",
     "RateLimited",
     "Result",
     "Retry",
@@ -128,7 +130,7 @@ _HOMES = {
     ),
     "_events": (
         "Done Event Handoff Notice PermissionRequest Plan PlanStep "
-        "Question Result Retry TextDelta ThinkingDelta ToolCall ToolResult ToolUpdate Unknown Usage UsageUpdate"
+        "Question Quota Result Retry TextDelta ThinkingDelta ToolCall ToolResult ToolUpdate Unknown Usage UsageUpdate"
     ),
     "_options": "AcpAgent AgentConfig Command Endpoint Image Sandbox Subagent Tool",
     "_permissions": "Deny Rules",

@@ -1,6 +1,7 @@
 """What a turn reports: its events and its result. Every event has a stable JSON form, tagged by `type`."""
 
 from collections.abc import Callable, Generator, Sequence
+from datetime import datetime
 from typing import Any, ClassVar, Generic, Literal, Self, TypeAlias, TypeVar
 
 import msgspec
@@ -181,12 +182,21 @@ class Question(_Event, frozen=True, tag="question"):
         return _give(self, answer)
 
 
+class Quota(Struct, frozen=True):
+    """One limit of the agent's plan, such as the `window` "5h" or "7d". `used` is from 0 to 1."""
+
+    window: str
+    used: float
+    reset_at: datetime | None = None
+
+
 class UsageUpdate(_Event, frozen=True, tag="usage_update"):
-    """The turn's usage so far, and how many tokens of the context window are in use."""
+    """The turn's usage so far, how many tokens of the context window are in use, and the quotas reported in it."""
 
     usage: Usage
     context_used: int | None = None
     context_size: int | None = None
+    quotas: list[Quota] = []
 
 
 class Retry(_Event, frozen=True, tag="retry"):

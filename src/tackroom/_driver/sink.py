@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from .._errors import TackroomError
-from .._events import Event, PermissionRequest, Question, StopReason, Usage
+from .._events import Event, PermissionRequest, Question, Quota, StopReason, Usage
 from .._permissions import CANCELLED, Decision
 
 T = TypeVar("T")
@@ -57,6 +57,9 @@ class Sink:
 
     def usage(self, usage: Usage | None, context_used: int | None = None, context_size: int | None = None) -> None:
         """The usage of this turn so far, which replaces what was reported before. `None` keeps that."""
+
+    def quota(self, quota: Quota, *, binding: bool = True) -> None:
+        """How much of one window is used. It is not `binding` if it is one model's own, or credits can go beyond it."""
 
     def ask(self, request: PermissionRequest) -> asyncio.Future[Decision]:
         """Put a request to the caller's policy. Cancel the future if the agent withdraws it."""

@@ -26,6 +26,7 @@ from .._events import (
     Notice,
     PermissionRequest,
     Question,
+    Quota,
     Retry,
     StopReason,
     TextDelta,
@@ -92,6 +93,9 @@ class Exchange(Sink):
         #: Why the latest request was refused.
         self.refusal = ""
         self.used = Usage()
+        #: The latest figures for each window, and whether it stops the agent when it is full.
+        self.quotas: dict[str, tuple[Quota, bool]] = {}
+        self._context: tuple[int | None, int | None] = None, None
         #: The seconds that counted towards the turn's `timeout`.
         self.clocked = 0.0
         self.denied: list[PermissionRequest] = []
@@ -211,11 +215,18 @@ class Exchange(Sink):
 
     def usage(self, usage: Usage | None, context_used: int | None = None, context_size: int | None = None) -> None:
         if self.running:
-            update = _checked(UsageUpdate(_checked(usage or self.used), context_used, context_size))
-            self.used = update.usage
+            quotas = [quota for quota, _ in self.quotas.values()]
+            update = _checked(UsageUpdate(_checked(usage or self.used), context_used, context_size, quotas))
+            self.used, self._context = update.usage, (context_used, context_size)
             self.emit(update)
             if error := self._check_budget(self.used):
                 self.abort(error)
+
+    def quota(self, quota: Quota, *, binding: bool = True) -> None:
+        report = replace(_checked(quota), used=min(1.0, max(0.0, quota.used))), binding
+        if self.running and self.quotas.get(quota.window) != report:
+            self.quotas[quota.window] = report
+            self.usage(None, *self._context)
 
     def ask(self, request: PermissionRequest) -> asyncio.Future[Decision]:
         request = _checked(request)

@@ -6,7 +6,7 @@ import contextlib
 import itertools
 import re
 import uuid
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any, Literal
 
 import msgspec
@@ -18,7 +18,7 @@ from ..._events import Notice, Retry, StopReason, TextDelta, ThinkingDelta, Tool
 from ..._options import Image
 from ..._permissions import Decision
 from ..._process.process import Process
-from . import launch, tools, wire
+from . import launch, limits, tools, wire
 from .approvals import Approvals, hook_answer
 from .config import UserConfig
 from .instructions import Instructions
@@ -82,8 +82,6 @@ class _Progress:
 
 
 class ClaudeDriver(Driver):
-    drift = (Drift,)
-
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         options = self.options
@@ -214,8 +212,9 @@ class ClaudeDriver(Driver):
                 self._retry(convert(message, wire.ApiRetry))
             case "rate_limit_event":
                 limit = convert(message, wire.RateLimit).rate_limit_info
-                if limit.status == "rejected" and limit.resets_at:
-                    self._progress.reset_at = datetime.fromtimestamp(limit.resets_at, UTC)
+                limits.report(limit, self.turn)
+                if limit.status == "rejected":
+                    self._progress.reset_at = limits.moment(limit.resets_at)
             case "compact_boundary":
                 if self._instructions:
                     self._instructions.forget()

@@ -179,9 +179,21 @@ class ApiRetry(Struct):
     error: Any = None
 
 
+class Window(Struct, rename="camel"):
+    utilization: Amount | None = None
+    resets_at: Amount | None = None
+
+
 class Limit(Struct, rename="camel"):
+    """The window that is nearest its end, which is `rate_limit_type`, and all of them."""
+
     status: str
     resets_at: Amount | None = None
+    rate_limit_type: str | None = None
+    utilization: Amount | None = None
+    unified_windows: dict[str, Window] | None = None
+    overage_status: str | None = None
+    is_using_overage: bool | None = None
 
 
 class RateLimit(Struct):

@@ -48,7 +48,6 @@ _decode_delta = msgspec.json.Decoder(wire.StreamedDelta).decode
 
 class DroidDriver(JsonRpcDriver):
     envelope: ClassVar[Json] = {"jsonrpc": "2.0", "factoryApiVersion": "1.0.0"}
-    drift = (Drift,)
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
