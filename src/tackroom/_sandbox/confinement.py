@@ -125,6 +125,11 @@ class Confinement:
             self._keeper.write(b"rest\n")
             await self._reply("rested")
 
+    async def clear(self) -> None:
+        """End all that commands have left running. This raises if the sandbox has failed, which is not their fault."""
+        self._keeper.write(b"clear\n")
+        await self._reply("rested")
+
     async def open(self) -> Self:
         """An agent may be started at once, but must not be prompted before `proven`."""
         if sys.platform not in ("linux", "darwin"):

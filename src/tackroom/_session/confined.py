@@ -1,6 +1,8 @@
 """A session's side of its sandbox: opening it for an agent, and seeing that the agent really keeps to it."""
 
+import contextlib
 import os
+from collections.abc import AsyncIterator, Mapping, Sequence
 
 from .._agents import registry
 from .._agents.prepare import environment
@@ -14,10 +16,33 @@ from .._sandbox.limits import limits_for
 
 
 async def confinement_for(sandbox: Sandbox, spec: AgentSpec, options: Options) -> Confinement:
-    env, specs = environment(registry.to_start(spec), options), [spec, *registry.drivable()]
+    env = environment(registry.to_start(spec), options)
+    return await _confinement(sandbox, [spec, *registry.drivable()], options, env)
+
+
+async def _confinement(
+    sandbox: Sandbox, specs: Sequence[AgentSpec], options: Options, env: Mapping[str, str]
+) -> Confinement:
     protected = [name for each in specs for name in each.project_files]
     limits = await limits_for(sandbox, options.cwd, env, options.permissions, protected)
     return Confinement(limits, env, given=options.env, logins=[name for each in specs for name in each.variables])
+
+
+def sandbox_for_checks(options: Options) -> Sandbox | None:
+    """Checks run what an agent wrote, so they get no more rights than an agent with these options."""
+    if options.sandbox is None:
+        return None if options.permissions == "allow" else Sandbox()
+    return options.sandbox or None
+
+
+@contextlib.asynccontextmanager
+async def confined_checks(options: Options, env: Mapping[str, str]) -> AsyncIterator[Confinement | None]:
+    """The `sandbox` for `run_checks` in `options.cwd`, which is to be given the same `env`."""
+    if sandbox := sandbox_for_checks(options):
+        async with await _confinement(sandbox, registry.drivable(), options, env) as confinement:
+            yield confinement
+    else:
+        yield None
 
 
 class Audit:

@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Protocol
 
 from msgspec import Struct
 
@@ -29,6 +30,14 @@ class Check(Struct, frozen=True):
         return self.exit_code == 0 and not self.rewrote
 
 
+class Confined(Protocol):
+    """A sandbox, as far as checks need to know it."""
+
+    def shell(self, name: str) -> Path: ...
+
+    async def clear(self) -> None: ...
+
+
 async def run_checks(
     commands: Sequence[str],
     folder: Path,
@@ -37,6 +46,7 @@ async def run_checks(
     env: Mapping[str, str],
     rewritten: Callable[[], Awaitable[list[str]]],
     on_check: Callable[[Check], Awaitable[object]],
+    sandbox: Confined | None = None,
 ) -> Check | None:
     """Run the commands in order until one fails, and return that one.
 
@@ -44,7 +54,7 @@ async def run_checks(
     """
     for command in commands:
         started = time.monotonic()
-        exit_code, output = await _run(command, folder, timeout, env)
+        exit_code, output = await _run(command, folder, timeout, env, sandbox)
         check = Check(command, exit_code, output, time.monotonic() - started, await rewritten())
         await on_check(check)
         if not check.passed:
@@ -52,14 +62,17 @@ async def run_checks(
     return None
 
 
-async def _run(command: str, folder: Path, seconds: float, env: Mapping[str, str]) -> tuple[int | None, str]:
+async def _run(
+    command: str, folder: Path, seconds: float, env: Mapping[str, str], sandbox: Confined | None
+) -> tuple[int | None, str]:
     tail = bytearray()
 
     def keep(data: bytes) -> None:
         tail.extend(data)
         del tail[:-KEPT_OUTPUT]
 
-    shell = [os.environ["COMSPEC"], "/c", command] if os.name == "nt" else ["/bin/sh", "-c", f"exec 2>&1; {command}"]
+    sh = str(sandbox.shell("sh")) if sandbox else "/bin/sh"
+    shell = [os.environ["COMSPEC"], "/c", command] if os.name == "nt" else [sh, "-c", f"exec 2>&1; {command}"]
     process = Process(keep)
     try:
         await process.start(shell, cwd=folder, env=env)
@@ -68,6 +81,8 @@ async def _run(command: str, folder: Path, seconds: float, env: Mapping[str, str
     finally:
         process.kill()
         await process.stop()
+    if sandbox:
+        await sandbox.clear()
     if process.failure:
         raise process.failure
     return process.exit_code if ended else None, tail.decode(errors="replace") + process.stderr

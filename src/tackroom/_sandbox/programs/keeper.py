@@ -69,8 +69,8 @@ class Keeper:
             if self.supervisor or self.start(guarded=False):
                 say("holds")
                 self.rest(quietly=True)
-        elif order == b"rest":
-            self.rest()
+        elif order in (b"rest", b"clear"):
+            self.rest() if order == b"rest" else self.put_away()
             say("rested")
         elif self.supervisor:
             with contextlib.suppress(OSError):
