@@ -10,6 +10,7 @@ import pytest
 import tackroom
 from tackroom.testing import Call, Overflow, Say, Shell, Stall
 from tackroom.testing._conformance import mcp_server
+from tests.faults.playback import CORPUS, played_back, read, two_turns  # noqa: F401
 
 real = pytest.mark.real
 on_both = pytest.mark.parametrize("transport", ["acp", "exec"])
@@ -44,6 +45,16 @@ async def test_its_own_remarks_are_no_answer(goose, model_server, transport):
         assert (result.text, result.stop_reason) == ("", "max_turns")
         model_server.play([Say("Network error: that is what the log says.")])
         assert (await session.run("Quote it")).text == "Network error: that is what the log says."
+
+
+@on_both
+@pytest.mark.usefixtures("played_back")
+async def test_a_providers_refusal_is_a_stop_reason(tmp_path, transport):
+    """The scripted model cannot refuse, so Goose's words for that go in the place of a recorded failure."""
+    [sample] = [path for path in CORPUS if path.stem == f"goose.{transport}"]
+    recorded = json.dumps(read(sample)).replace("Ran into this error: ", "The provider refused this request. ")
+    _, (events, error) = await two_turns(json.loads(recorded), tmp_path)
+    assert (error, events[-1].result.text, events[-1].result.stop_reason) == (None, "", "refusal")
 
 
 @real

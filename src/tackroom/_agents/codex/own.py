@@ -43,6 +43,7 @@ class Settings(Struct):
     mcp_servers: dict[str, Server] = {}
     mcp_optional_startup_grace_ms: int | None = None
     project_doc_fallback_filenames: list[str] = []
+    project_root_markers: list[str] | None = None
     default_permissions: str | None = None
     permissions: dict[str, Profile] = {}
 

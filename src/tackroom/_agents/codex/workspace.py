@@ -1,6 +1,7 @@
 """The files of a workspace that Codex reads by itself, trusted or not: its instructions and its skills."""
 
 import os
+from pathlib import Path
 
 from ..._driver import instruction_files
 from ..._driver.driver import Json
@@ -20,20 +21,25 @@ class Workspace:
         self._cwd = options.cwd
         fallbacks = (name for each in own.settings for name in each.project_doc_fallback_filenames)
         self._names = [*INSTRUCTION_FILES, *fallbacks]
+        self._folders = _project_folders(self._cwd, own)
         self.config: Json = {}
         self.notice: Notice | None = None
         #: Whether it still reads the instruction files, in a folder that is not marked as untrusted.
         self.reads_instructions = True
         if options.project_config:
             return
-        documents = instruction_files.leading_out(self._cwd, self._names)
-        skills = instruction_files.leading_out(self._cwd, [f"{folder}/**/SKILL.md" for folder in SKILL_FOLDERS])
+        documents = self._leading_out(self._names)
+        skills = self._leading_out([f"{folder}/**/SKILL.md" for folder in SKILL_FOLDERS])
         if documents:
             self.config["project_doc_max_bytes"], self.reads_instructions = 0, False
         if skills:
             self.config["skills.config"] = [{"path": os.path.realpath(skill), "enabled": False} for skill in skills]
         if left_out := ", ".join(map(str, [*documents, *skills])):
             self.notice = Notice(f"Codex is not given {left_out}, which would lead out of the repository.", "warning")
+
+    def _leading_out(self, patterns: list[str]) -> list[Path]:
+        found = (path for folder in self._folders for path in instruction_files.leading_out(folder, patterns))
+        return list(dict.fromkeys(found))
 
     def trust(self, trusted: bool) -> Json:
         folders = instruction_files.repository_folders(self._cwd)
@@ -42,9 +48,18 @@ class Workspace:
 
     def instructions(self) -> str:
         """What it would have read, for us to pass on."""
-        folders = instruction_files.repository_folders(self._cwd)
-        root, files = folders[0].resolve(), []
-        for folder in folders:
+        texts = []
+        for folder in self._folders:
+            root = instruction_files.repository_folders(folder)[0].resolve()
             present = (folder / name for name in self._names if os.path.isfile(folder / name))
-            files += [str(file) for file in present if not instruction_files.leads_out(file, root)][:1]
-        return instruction_files.read(self._cwd, files)
+            safe = [str(file) for file in present if not instruction_files.leads_out(file, root)]
+            texts.append(instruction_files.read(folder, safe[:1]))
+        return "\n\n".join(filter(None, texts))
+
+
+def _project_folders(cwd: Path, own: OwnConfig) -> list[Path]:
+    """From what Codex takes for the project's root down to `cwd`. That need not be a git repository's."""
+    chosen = [each.project_root_markers for each in own.settings if each.project_root_markers is not None]
+    markers, chain = chosen[-1] if chosen else [".git"], [*reversed(cwd.parents), cwd]
+    roots = [at for at, folder in enumerate(chain) if any(os.path.exists(folder / name) for name in markers)]
+    return chain[roots[-1] :] if roots else [cwd]
