@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import re
+from datetime import datetime
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,8 +13,9 @@ from msgspec import DecodeError, Struct, json
 from .._driver.driver import Launch
 from .._driver.spec import AgentSpec
 from .._errors import InvalidInput, NotAuthenticated, NotInstalled
+from .._events import Quota
 from .._options import AcpAgent, Options
-from . import discovery, registry
+from . import discovery, quota, registry
 from .prepare import prepare, search_env
 
 #: Seconds that one probe may take. All of them run side by side, and some agents need seconds of CPU to start.
@@ -23,7 +25,10 @@ Login = Literal["ready", "missing", "unknown"]
 
 
 class Status(Struct, frozen=True, kw_only=True):
-    """One agent on this machine. `fix` is the command that installs it or logs in, where one is needed."""
+    """One agent on this machine. `fix` is the command that installs it or logs in, where one is needed.
+
+    `quotas` are as its last runs reported them, and `spent_until` is set while it is known to be spent.
+    """
 
     id: str
     name: str
@@ -33,6 +38,8 @@ class Status(Struct, frozen=True, kw_only=True):
     login: Login = "unknown"
     fix: str | None = None
     note: str | None = None
+    quotas: list[Quota] = []
+    spent_until: datetime | None = None
 
 
 class _Package(Struct):
@@ -73,8 +80,18 @@ async def status(agent: str | AcpAgent, binary: str | None = None, env: dict[str
     elif version and spec.tested and version != spec.tested:
         note = f"tested with {spec.tested}; `tackroom verify {id}` checks yours"
     fix = spec.login if state == "missing" else None
+    known = quota.standing(spec, options)
     return Status(
-        id=id, name=spec.name, installed=True, path=str(path), version=version, login=state, fix=fix or None, note=note
+        id=id,
+        name=spec.name,
+        installed=True,
+        path=str(path),
+        version=version,
+        login=state,
+        fix=fix or None,
+        note=note,
+        quotas=known.quotas,
+        spent_until=known.spent_until(None),
     )
 
 

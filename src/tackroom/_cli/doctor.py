@@ -11,6 +11,7 @@ import click
 import msgspec
 
 from .._agents import registry
+from .._agents.quota import in_words
 from .._agents.status import Status, status
 from .._config import files, trust
 from .._errors import InvalidInput
@@ -54,6 +55,7 @@ def command(as_json: bool) -> None:
     _show_files(configs)
     click.echo()
     if usable := [a for login in ("ready", "unknown") for a in agents if a.installed and a.login == login]:
+        usable.sort(key=lambda agent: bool(agent.spent_until))
         click.echo("Try: " + click.style(f'tackroom run -a {usable[0].id} "Explain this repo"', bold=True))
     else:
         click.echo("No agent is ready. Run one of the commands above, or see one at work with `tackroom demo`.")
@@ -121,6 +123,11 @@ def _show_agents(agents: list[Status]) -> None:
         click.echo("  ".join(filter(None, cells)))
         if agent.path and agent.fix:
             click.echo(f"{'':{ids + 4}}Log in with: {click.style(agent.fix, bold=True)}")
+        if agent.spent_until:
+            click.secho(f"{'':{ids + 4}}Spent until {in_words(agent.spent_until)}", fg="yellow")
+        for quota in agent.quotas:
+            reset = f", resets {in_words(quota.reset_at)}" if quota.reset_at else ""
+            click.secho(f"{'':{ids + 4}}{one_line(quota.window)} quota: {quota.used:.0%} used{reset}", dim=True)
         if agent.note:
             click.secho(f"{'':{ids + 4}}{one_line(agent.note)}", dim=True)
 

@@ -1,12 +1,13 @@
 """From the caller's `agent` and options to the agents that can honour them, before any process starts."""
 
 from collections.abc import Callable, Mapping
+from datetime import datetime
 from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from .._agents import registry
+from .._agents import quota, registry
 from .._capabilities import Capabilities, Capability
 from .._driver.spec import AgentSpec, Transport
 from .._errors import InvalidInput, NotAuthenticated, NotInstalled, TackroomError, Unsupported
@@ -28,6 +29,10 @@ class Link(Struct, frozen=True):
     @property
     def links(self) -> "list[Link]":
         return [self]
+
+    def spent_until(self) -> datetime | None:
+        """When its quota is reset, if that is known to be spent."""
+        return quota.spent_until(self.spec, self.options)
 
     def requiring(self, option: str, needs: Callable[[Capabilities], Capability]) -> "Link":
         """Itself, if it has the capability."""
@@ -55,10 +60,19 @@ class Auto(Struct, frozen=True):
             [link for link in self.links if needs(link.capabilities)] or [self.links[0].requiring(option, needs)]
         )
 
+    def spent_until(self) -> datetime | None:
+        """The first reset, if all that are installed are known to be spent."""
+        from .._agents import status
+
+        resets = [link.spent_until() for link in self.links if status.installed(link.spec, link.options)]
+        return min(filter(None, resets)) if resets and all(resets) else None
+
     async def pick(self) -> Link:
         from .._agents import status
 
         found = [link for link in self.links if status.installed(link.spec, link.options)]
+        spent = [link for link in found if link.spent_until()]
+        found.sort(key=lambda link: link in spent)
         if len(found) == 1 or (found and found[0].options.endpoint):
             return found[0]  # There is no choice to make, or no login to need, so a probe would only cost time.
         installed: list[tuple[Link, status.Login]] = []
@@ -67,11 +81,11 @@ class Auto(Struct, frozen=True):
                 state = await status.login(link.spec, link.options)
             except NotInstalled:
                 continue
-            if state == "ready":
+            if state == "ready" and link not in spent:
                 return link
             installed.append((link, state))
         for link, state in installed:
-            if state == "unknown":
+            if state != "missing":
                 return link
         if installed:
             fixes = " or ".join(f"`{link.spec.login}`" for link, _ in installed)

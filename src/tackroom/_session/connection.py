@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from msgspec.structs import replace
 
-from .._agents import registry
+from .._agents import quota, registry
 from .._agents.prepare import prepare
 from .._driver.driver import CLOSED, Driver, Json, Parts
 from .._driver.recording import Recording
@@ -218,8 +218,14 @@ class Connection:
                 driver.prompt([*self._preamble, *self._summary, *parts], schema) if parts else driver.compact()
             )
             self.prompted = True
+            exchange.finished.add_done_callback(lambda _: self._note_quota(exchange))
             exchange.finished.add_done_callback(self._introduced if parts else self._compacted)
         return exchange
+
+    def _note_quota(self, exchange: Exchange) -> None:
+        answered = not exchange.error and exchange.stop_reason != "cancelled"
+        options = replace(self.link.options, model=self._options.model)
+        quota.remember(self.link.spec, options, exchange.quotas.values(), error=exchange.error, answered=answered)
 
     def _introduced(self, _: Any) -> None:
         """An agent may forget a prompt that failed or was cancelled, so the preamble goes with each until one lands."""

@@ -8,10 +8,12 @@ from pathlib import Path
 
 from .._errors import BudgetExceeded, NotAuthenticated, NotInstalled, RateLimited, TackroomError, Unsupported
 from .._events import Usage
+from .._session.chain import Auto, Link
 from .._workspace.repository import Repository
 from ..board import Worker
 from ..board._ledger import Ledger
 from .config import MemberConfig, Role, Team
+from .member_options import chain_of
 
 #: Errors that another try on this machine would only meet again.
 UNUSABLE = (NotInstalled, NotAuthenticated, Unsupported)
@@ -54,14 +56,22 @@ class WorkerContext:
         self.benched: dict[str, TackroomError] = {}
         #: By done task, the folders that are still there only if they hold something that was not merged.
         self.kept: dict[int, list[Path]] = {}
+        self._chains: dict[str, list[Link | Auto]] = {}
 
     def usable(self, role: Role) -> list[MemberConfig]:
         return [member for member in self.team.with_role(role) if member.name not in self.benched]
 
     def awake(self, role: Role) -> list[MemberConfig]:
+        """Those whose agents are all known to be spent come last."""
         now = datetime.now(UTC)
         resting = {member.name for member in self.board.members() if (member.resting_until or now) > now}
-        return [member for member in self.usable(role) if member.name not in resting]
+        awake = [member for member in self.usable(role) if member.name not in resting]
+        return sorted(awake, key=self._is_spent) if len(awake) > 1 else awake
+
+    def _is_spent(self, member: MemberConfig) -> bool:
+        if member.name not in self._chains:
+            self._chains[member.name] = chain_of(member, self.repository.git.folder)
+        return all(link.spent_until() for link in self._chains[member.name])
 
     async def excuse(self, member: MemberConfig, error: TackroomError) -> bool:
         """Rest or bench a member, if the error is its agent's trouble and not its task's."""

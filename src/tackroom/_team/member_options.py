@@ -8,7 +8,7 @@ from .._errors import TackroomError
 from .._options import check_options
 from .._permissions import Rules
 from .._session.api import session
-from .._session.chain import fit
+from .._session.chain import Auto, Link, fit
 from .config import MemberConfig, Team
 from .environment import HIDDEN
 
@@ -29,17 +29,21 @@ def all_can(member: MemberConfig, options: dict[str, Any], feature: str) -> bool
     )
 
 
+def chain_of(member: MemberConfig, cwd: Path) -> list[Link | Auto]:
+    return [fit(each) for each in session(member.agents, **session_options(member, cwd, _nobody)).chain]
+
+
+async def _nobody(_: object) -> bool:
+    return False
+
+
 def check_members(team: Team, cwd: Path) -> None:
     """Refuse, before anything starts, a member whose agents cannot honour its options or the team's budget."""
-
-    async def nobody(_: object) -> bool:
-        return False
-
     budgets: dict[str, Any] = {"token_budget": team.token_budget, "cost_budget_usd": team.cost_budget_usd}
     for member in team.members:
         try:
             check_options(member.options)  # so that a malformed `env` is refused before we add to it
-            session(member.agents, **session_options(member, cwd, nobody) | {k: v for k, v in budgets.items() if v})
+            session(member.agents, **session_options(member, cwd, _nobody) | {k: v for k, v in budgets.items() if v})
         except TackroomError as error:
             error.args = (f"[members.{member.name}]: {error}",)
             raise

@@ -6,10 +6,12 @@ from pathlib import Path
 
 from rich.text import Text
 
-from .._events import PermissionRequest, Plan, Result, ToolCall, ToolResult
+from .._agents.quota import in_words
+from .._events import PermissionRequest, Plan, Quota, Result, ToolCall, ToolResult
 from ._text import one_line, printable, spelled_out
 
 MOST_DIFF_LINES, MOST_OUTPUT_LINES = 40, 4
+NEARLY_SPENT = 0.9
 
 _LABELS = {"mcp": "Tool", "subagent": "Agent", "other": "Tool", "shell": "Run"}
 _MARKS = {"completed": ("✓", "green"), "failed": ("✗", "red"), "denied": ("✗", "yellow"), "cancelled": ("■", "dim")}
@@ -104,6 +106,16 @@ def plan(event: Plan) -> list[Text]:
 
 def seconds(duration: float) -> str:
     return f"{duration:.1f}s" if duration < 60 else f"{int(duration) // 60}m {int(duration) % 60:02}s"
+
+
+def quota(limit: Quota) -> Text:
+    """For the end of the summary."""
+    used = one_line(f"{limit.window} quota {limit.used:.0%}")
+    if limit.used < NEARLY_SPENT:
+        return Text(f" · {used}", "dim")
+    return Text.assemble(
+        (" · ", "dim"), (used + (f", resets {in_words(limit.reset_at)}" if limit.reset_at else ""), "yellow")
+    )
 
 
 def summary(result: Result[object]) -> Text:

@@ -20,6 +20,7 @@ from .._events import (
     Notice,
     PermissionRequest,
     Plan,
+    Quota,
     Result,
     Retry,
     TextDelta,
@@ -27,6 +28,7 @@ from .._events import (
     ToolCall,
     ToolResult,
     ToolUpdate,
+    UsageUpdate,
 )
 from . import _lines
 from ._text import one_line, printable
@@ -57,6 +59,7 @@ class TurnView:
         self._calls: dict[str, ToolCall] = {}
         self._commands: dict[str, str] = {}
         self._progress: dict[str, str] = {}
+        self._quotas: list[Quota] = []
         self._thought = ""
         self._arrived: list[str] = []
         self._tail: list[Text] = []
@@ -145,7 +148,10 @@ class TurnView:
                     self._note(line)
             case Notice(text, level) if level == "warning" or self._err.is_terminal:
                 self._note(Text(f"! {printable(text)}", "yellow" if level == "warning" else "dim"))
+            case UsageUpdate(quotas=quotas) if quotas:
+                self._quotas = quotas
             case Handoff(from_agent, to_agent, cause):
+                self._quotas = []
                 self._note(Text(one_line(f"→ {to_agent} takes over from {from_agent}. {cause}"), "yellow"))
                 self._message, self._retry = [], None
 
@@ -157,7 +163,11 @@ class TurnView:
         if self._err.is_terminal and result and (result.session_id or self._last):
             why = "Cancelled" if self.status == "Cancelling" else _STOPPED.get(result.stop_reason)
             stopped = [(why, "yellow"), (" · ", "dim")] if why else []
-            self._print("summary", self._err, [Text.assemble(*stopped, _lines.summary(result))])
+            self._print(
+                "summary",
+                self._err,
+                [Text.assemble(*stopped, _lines.summary(result), *map(_lines.quota, self._quotas))],
+            )
 
     def _tool_result(self, call: ToolCall, result: ToolResult) -> None:
         self._progress.pop(call.id, None)
