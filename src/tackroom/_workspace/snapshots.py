@@ -1,97 +1,302 @@
-"""A folder of a git work tree at one moment, as a tree that is written without touching the repository."""
+"""A folder of a git work tree at one moment, and what has changed in it since. The repository is only read.
 
+Most files are as the index says, and git has their bytes. A snapshot is that index, and a copy of each of the other
+files, in a temporary file without a name, which goes when we do. It has every file that is tracked or not ignored.
+Those of a submodule, or of any other repository inside, are there like the rest.
+"""
+
+import asyncio
 import contextlib
+import hashlib
 import os
-import shutil
+import posixpath
+import stat
 import tempfile
-from collections.abc import Iterator
+import threading
+import time
+import weakref
+from collections.abc import Awaitable, Callable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
+from msgspec import Struct
+
+from .applying import repair
+from .baseline import Baseline, Entry, Repository
+from .changes import Changes, FileChange, Version, parents
+from .disk import Disk
 from .git import Git, GitError
-from .index import Index
 
-# The objects do not outlive us. Compressing them is most of what a large file would cost.
-_UNCOMPRESSED = ("core.looseCompression=0", "pack.compression=0")
+#: The most bytes that are kept of one file, and of one snapshot or one side of a turn's changes.
+LARGEST_FILE = 50 * 2**20
+LARGEST_TOTAL = 500 * 2**20
+
+
+class _Shelf:
+    """Copies of files, one after the other. It lasts as long as any snapshot has something on it."""
+
+    def __init__(self) -> None:
+        self._file, self._lock = tempfile.TemporaryFile(buffering=0), threading.Lock()  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        self.size = 0
+
+    def put(self, data: bytes) -> "_Copy":
+        with self._lock:
+            self._file.seek(self.size)
+            if self._file.write(data) != len(data):
+                raise OSError("The disk is full.")
+            self.size += len(data)
+            return _Copy(self, self.size - len(data), len(data))
+
+    def get(self, start: int, size: int) -> bytes:
+        with self._lock:
+            self._file.seek(start)
+            return self._file.read(size)
+
+
+class _Copy(NamedTuple):
+    shelf: _Shelf
+    start: int
+    size: int
+
+
+class _Seen(NamedTuple):
+    """A file as we found it. Its bytes are in a copy of ours, in a blob of git's, or could not be kept."""
+
+    mode: int
+    stamp: tuple[int, ...]
+    #: Whether it was old enough then that a later write must give it another stamp.
+    settled: bool
+    content: _Copy | bytes | None
+
+
+class _Survey(Struct):
+    """What a work tree has beyond the files for which its index vouches."""
+
+    differing: dict[bytes, Entry]
+    files: set[bytes] = set()
+    folders: set[bytes] = set()
+    ignored: set[bytes] = set()
+
+
+class _Part(NamedTuple):
+    """One repository's share of a snapshot. `prefix` leads to it from the outer one, and other paths start in it."""
+
+    prefix: bytes
+    baseline: Baseline
+    survey: _Survey
+    seen: dict[bytes, _Seen | None]
+
+
+class Snapshot(NamedTuple):
+    taken: int
+    parts: list[_Part]
 
 
 class Snapshots:
-    """Takes snapshots of `cwd`, with indexes and an object store of its own, so a file is read once until it changes.
-
-    A snapshot has every file that is tracked or not ignored. The files of a submodule, or of any other repository
-    inside, are there like the rest.
-    """
+    """Takes snapshots of `cwd`. A file that git does not have is read once, until it changes."""
 
     def __init__(self, cwd: Path) -> None:
         self._cwd = cwd
-        self._scratch: Path | None = None
-        #: By the top folder of each work tree.
-        self._indexes: dict[Path, _Shadow] = {}
+        self._outer: Repository | None = None
+        self._shelf: _Shelf | None = None
+        self._latest: dict[bytes, _Part] = {}
 
-    async def take(self) -> str:
-        """The id of a tree, which is up to date under `cwd`."""
+    async def take(self) -> Snapshot:
         if not self._cwd.is_dir():
             raise GitError("That folder no longer exists.")
-        if self._scratch is None:
-            with _as_git_error():
-                await self._open()
-        for shadow in self._indexes.values():
-            with contextlib.suppress(GitError):  # Its repository is gone.
-                await shadow.forget_ignored()
-        return await self._now()
+        with _as_git_error():
+            outer = self._outer = self._outer or await Repository.find(Git(self._cwd))
+            await repair(outer.root, outer.git_dir)
+            taken, surveyed = time.time_ns(), await self._survey_all(b"", outer, outer)
+            parts = await asyncio.to_thread(self._keep, surveyed)
+        self._latest = {part.prefix: part for part in parts}
+        return Snapshot(taken, parts)
 
-    async def changed_since(self, tree: str) -> list[str]:
-        """Paths relative to `cwd`. If that has been deleted, they are all that it had."""
-        now = await self._now()
-        relative = [] if self._under == "." else [f"--relative={self._under}/"]
-        return sorted(await self._git.names("diff-tree", "-r", "--name-only", *relative, tree, now))
+    async def changes_since(self, snapshot: Snapshot) -> Changes:
+        """A file that the snapshot has counts even if it is ignored by now."""
+        outer = snapshot.parts[0].baseline.repository
+        changes = Changes(root=os.fsencode(outer.root), under=os.fsencode(outer.under))
+        with _as_git_error():
+            for part in snapshot.parts:
+                await _Comparison(snapshot, part, changes).add()
+        changes.files.sort(key=lambda file: file.path)
+        disk, leading = Disk(changes.root), {folder for file in changes.files for folder in parents(file.path)}
+        were = {part.prefix + folder for part in snapshot.parts for folder in part.survey.folders}
+        were |= {folder for file in changes.files if file.before for folder in parents(file.path)}
+        changes.folders.extend(sorted(filter(disk.is_folder, leading & were)))
+        return changes
 
     def close(self) -> None:
-        scratch, self._scratch, self._indexes = self._scratch, None, {}
-        if scratch:
-            shutil.rmtree(scratch, ignore_errors=True)
+        self._shelf, self._latest = None, {}
 
-    async def _open(self) -> None:
-        found = await Git(self._cwd)("rev-parse", "--absolute-git-dir", "--show-toplevel", "--show-prefix")
-        git_dir, root, prefix = found.split("\n")
-        self._under = prefix.removesuffix("/") or "."
-        self._scratch = Path(tempfile.mkdtemp(prefix="tackroom-"))
-        (self._scratch / "objects/info").mkdir(parents=True)
-        # Every work tree is read under the outer repository's settings: an inner one's may be an agent's own work.
-        self._env = {"GIT_DIR": git_dir, "GIT_OBJECT_DIRECTORY": str(self._scratch / "objects")}
-        self._git = Git(Path(root), self._env)
+    async def _survey_all(self, prefix: bytes, repository: Repository, outer: Repository) -> list[_Part]:
+        latest, inner = self._latest.get(prefix), []
+        baseline = latest.baseline if latest and latest.baseline.is_current else Baseline(repository, outer)
 
-    async def _now(self) -> str:
-        with _as_git_error():
-            return await self._tree(self._git.folder, self._under)
+        async def is_a_repository(folder: bytes) -> bool:
+            root = repository.root / os.fsdecode(folder)
+            if os.path.lexists(root / ".git"):
+                with contextlib.suppress(GitError):  # A damaged one is a folder like any other.
+                    found = await Repository.find(Git.of_checkout(root))
+                    if found.root == root:
+                        inner.extend(await self._survey_all(prefix + folder + b"/", found, outer))
+                        return True
+            return False
 
-    async def _tree(self, root: Path, under: str = ".") -> str:
-        shadow = self._indexes.get(root) or await self._shadow(root)
-        index = shadow.index
-        await shadow.follow()
-        with contextlib.suppress(GitError):  # It has taken in all that it could.
-            await index.update(under)
-        untracked = await index.untracked(under)
-        await index.add_what_can_be([path for path in untracked if not path.endswith("/")])
-        inner = {path[:-1] for path in untracked if path.endswith("/")}
-        inner |= {path for path in shadow.submodules if os.path.lexists(root / path / ".git")}
-        trees = {}
-        for path in sorted(inner):
-            if Path(path).is_relative_to(under):
-                with contextlib.suppress(GitError):  # A damaged one must not hide the rest.
-                    trees[path] = await self._tree(root / path)
-        return await shadow.write_tree_with(trees)
+        survey = await _survey(baseline, is_a_repository)
+        return [_Part(prefix, baseline, survey, {}), *inner]
 
-    async def _shadow(self, root: Path) -> "_Shadow":
-        theirs = Git.of_checkout(root)
-        found = await theirs("rev-parse", "--path-format=absolute", "--git-path", "index", "--git-path", "objects")
-        their_index, objects = found.split("\n")
-        assert self._scratch
-        with (self._scratch / "objects/info/alternates").open("ab") as alternates:
-            alternates.write(os.fsencode(objects) + b"\n")
-        file = Path(tempfile.mkdtemp(dir=self._scratch), "index")
-        ours = Git(root, self._env | {"GIT_WORK_TREE": str(root), "GIT_INDEX_FILE": str(file)}, _UNCOMPRESSED)
-        shadow = self._indexes[root] = _Shadow(Index(ours), file, theirs, Path(their_index))
-        return shadow
+    def _keep(self, parts: list[_Part]) -> list[_Part]:
+        """The smallest files come first, so that a data set does not crowd out the code."""
+        live = sum(_size(seen) for part in self._latest.values() for seen in part.seen.values())
+        if self._shelf and self._shelf.size > 2 * live + LARGEST_FILE:
+            self.close()
+        shelf = self._shelf = self._shelf or _Shelf()
+        waiting, room = [], LARGEST_TOTAL
+        for part in parts:
+            disk = Disk(os.fsencode(part.baseline.repository.root))
+            for path in part.survey.files:
+                part.seen[path] = None
+                if found := _file(disk, path):
+                    waiting.append((found, path, part, disk))
+        for found, path, part, disk in sorted(waiting, key=lambda each: each[0].st_size):
+            latest = self._latest.get(part.prefix)
+            seen = latest.seen.get(path) if latest else None
+            if not (seen and seen.settled and seen.stamp == _stamp(found)):
+                settled, content = _is_settled(found), None
+                with contextlib.suppress(OSError):
+                    if found.st_size <= min(LARGEST_FILE, room) and (version := disk.read(path)):
+                        content = _blob_of(version, path, part) or shelf.put(version.data)
+                seen = _Seen(stat.S_IFLNK if stat.S_ISLNK(found.st_mode) else found.st_mode, _stamp(found), settled, content)
+            part.seen[path], room = seen, room - _size(seen)
+        return parts
+
+
+class _Comparison:
+    """Adds to `changes` what has happened to one part of a snapshot."""
+
+    def __init__(self, snapshot: Snapshot, part: _Part, changes: Changes) -> None:
+        self._snapshot, self._part, self._changes = snapshot, part, changes
+        self._disk = Disk(changes.root)
+        self._room = LARGEST_TOTAL - sum(len(file.after.data) for file in changes.files if file.after)
+
+    async def add(self) -> None:
+        part = self._part
+        inner = {each.prefix for each in self._snapshot.parts}
+
+        async def is_a_repository(folder: bytes) -> bool:
+            return part.prefix + folder + b"/" in inner
+
+        if self._disk.is_folder(part.prefix[:-1]):
+            now = await _survey(part.baseline, is_a_repository)
+            now.files.update(await part.baseline.forced_since())
+        else:
+            now = _Survey(part.baseline.entries, set(part.baseline.entries))
+        paths = await asyncio.to_thread(self._suspects, now)
+        blobs = {path: blob for path in paths if isinstance(blob := self._content(path, now), bytes)}
+        stored = await part.baseline.read(blobs, LARGEST_FILE, LARGEST_TOTAL)
+        await asyncio.to_thread(lambda: [self._compare(path, now, stored) for path in paths])
+
+    def _suspects(self, now: _Survey) -> list[bytes]:
+        part, sizes = self._part, {}
+        for path in now.files | part.seen.keys():
+            found, seen = _file(self._disk, part.prefix + path), part.seen.get(path)
+            if seen and found and seen.stamp == _stamp(found) and (seen.settled or seen.content is None):
+                continue
+            if path in part.seen or path in now.differing or part.survey.ignored.isdisjoint([path, *parents(path)]):
+                sizes[path] = found.st_size if found else 0
+            elif found and found.st_ctime_ns >= self._snapshot.taken:
+                # It was ignored until now. Taking it for a new file would have an undo delete the user's `.env`.
+                self._changes.unsaved.append(part.prefix + path)
+        return sorted(sizes, key=sizes.__getitem__)
+
+    def _content(self, path: bytes, now: _Survey) -> _Copy | bytes | None:
+        if path in self._part.seen:
+            return seen.content if (seen := self._part.seen[path]) else None
+        return now.differing[path].blob if path in now.differing else None
+
+    def _compare(self, path: bytes, now: _Survey, stored: dict[bytes, bytes]) -> None:
+        part, whole = self._part, self._part.prefix + path
+        was = part.seen[path] if path in part.seen else now.differing.get(path)
+        content, found = self._content(path, now), _file(self._disk, whole)
+        data = content.shelf.get(content.start, content.size) if isinstance(content, _Copy) else stored.get(path)
+        try:
+            if (was and data is None) or (found and found.st_size > min(LARGEST_FILE, self._room)):
+                raise OSError("It cannot be kept.")
+            after = self._disk.read(whole)
+        except OSError:
+            self._changes.unsaved.append(whole)
+            return
+        before = None
+        if was and data is not None:
+            before = Version(was.mode if isinstance(was, _Seen) else _mode(was, after, part.baseline), data)
+        if before != after:
+            self._changes.files.append(FileChange(whole, before, after))
+            self._room -= len(after.data) if after else 0
+
+
+async def _survey(baseline: Baseline, is_a_repository: Callable[[bytes], Awaitable[bool]]) -> _Survey:
+    """Git names an unknown folder without going in. We go in, one level at a time, unless it is ignored."""
+    differing, others = await baseline.compare()
+    survey, disk = _Survey(differing), Disk(os.fsencode(baseline.repository.root))
+    survey.files.update(differing, baseline.doubtful)
+    level = {*others, *baseline.submodules, *filter(disk.is_folder, survey.files)}
+    while level:
+        ignored = await baseline.ignored(level - baseline.submodules - {b""})
+        survey.ignored |= ignored
+        wanted, level = level - ignored, set()
+        for path in wanted:
+            if not disk.is_folder(path):
+                survey.files.add(path)
+                continue
+            survey.folders.add(path)
+            if not (path and await is_a_repository(path)):
+                with contextlib.suppress(OSError):  # It may not be read, and must not hide the rest.
+                    names = os.listdir(disk.place(path))
+                    level.update(posixpath.join(path, name) for name in names if name.lower() != b".git")
+    return survey
+
+
+def _file(disk: Disk, path: bytes) -> os.stat_result | None:
+    with contextlib.suppress(OSError):
+        if (found := disk.stat(path)) and (stat.S_ISREG(found.st_mode) or stat.S_ISLNK(found.st_mode)):
+            return found
+    return None
+
+
+def _stamp(found: os.stat_result) -> tuple[int, ...]:
+    return found.st_ino, found.st_mode, found.st_size, found.st_mtime_ns, found.st_ctime_ns
+
+
+def _is_settled(found: os.stat_result) -> bool:
+    """A file system's clock moves in ticks, which on some are two seconds long."""
+    newest = max(found.st_mtime_ns, found.st_ctime_ns)
+    return time.time_ns() - newest > (2 * 10**7 if newest % 10**7 else 2 * 10**9)
+
+
+def _size(seen: _Seen | None) -> int:
+    return seen.content.size if seen and isinstance(seen.content, _Copy) else 0
+
+
+def _blob_of(version: Version, path: bytes, part: _Part) -> bytes | None:
+    """Git has the bytes of a file that was only touched."""
+    if entry := part.survey.differing.get(path):
+        digest = hashlib.new(part.baseline.repository.algorithm, b"blob %d\0" % len(version.data), usedforsecurity=False)
+        digest.update(version.data)
+        if digest.hexdigest().encode() == entry.blob:
+            return entry.blob
+    return None
+
+
+def _mode(entry: Entry, after: Version | None, baseline: Baseline) -> int:
+    """The index says only whether a file could be run. Its other permissions are taken to be as they are now."""
+    if stat.S_ISLNK(entry.mode):
+        return stat.S_IFLNK
+    mode = after.mode if after and not after.is_link else stat.S_IFREG | baseline.usual_permissions
+    if mode & stat.S_IXUSR == entry.mode & stat.S_IXUSR:
+        return mode
+    return mode | (mode & 0o444) >> 2 if entry.mode & stat.S_IXUSR else mode & ~0o111
 
 
 @contextlib.contextmanager
@@ -100,59 +305,3 @@ def _as_git_error() -> Iterator[None]:
         yield
     except OSError as error:
         raise GitError(f"A snapshot cannot be kept: {error}") from None
-
-
-class _Shadow:
-    """Our index for one work tree. It begins as a copy of the user's, whose timestamps spare git from reading files."""
-
-    def __init__(self, index: Index, file: Path, theirs: Git, their_file: Path) -> None:
-        self.index = index
-        self.submodules: dict[str, str] = {}
-        self._file, self._theirs, self._their_file = file, theirs, their_file
-        #: The state of the user's index when ours last followed it.
-        self._followed: tuple[int, ...] | None = None
-
-    async def follow(self) -> None:
-        """Track what the user's index does, even where it is ignored."""
-        stat = self._their_file.stat() if self._their_file.exists() else None
-        state = (stat.st_ino, stat.st_size, stat.st_mtime_ns) if stat else ()
-        if state == self._followed:
-            return
-        if self._followed is None and stat:
-            await self._copy()
-        elif stat:
-            theirs = Index(self._theirs)
-            self.submodules = await theirs.gitlinks()
-            lacking = set(await theirs.paths()) - set(await self.index.paths()) - set(self.submodules)
-            await self.index.add_what_can_be(sorted(lacking))
-        self._followed = state
-
-    async def forget_ignored(self) -> None:
-        """Drop what an earlier snapshot took in, and git has since been told to ignore."""
-        listing = ("ls-files", "--cached", "--ignored", "--exclude-standard")
-        if ignored := set(await self.index.git.names(*listing)):
-            await self.index.remove(ignored - set(await self._theirs.names(*listing)))
-
-    async def write_tree_with(self, trees: dict[str, str]) -> str:
-        """The index as a tree, with other trees set in at their paths."""
-        if not trees:
-            return await self.index.write_tree()
-        whole = self._file.with_name("whole")
-        if self._file.exists():
-            shutil.copy2(self._file, whole)
-        index = Index(self.index.git.using(GIT_INDEX_FILE=str(whole)))
-        try:
-            await index.remove(trees)
-            for path, tree in trees.items():
-                await index.git("read-tree", "-i", f"--prefix={path}/", tree)
-            return await index.write_tree()
-        finally:
-            whole.unlink(missing_ok=True)
-
-    async def _copy(self) -> None:
-        shutil.copy2(self._their_file, self._file)
-        if any(self._their_file.parent.glob("sharedindex.*")):  # Only their git folder has the other half.
-            await self._theirs.using(GIT_INDEX_FILE=str(self._file))("update-index", "--no-split-index")
-        self.submodules = await self.index.gitlinks()
-        await self.index.remove(self.submodules)
-        await self.index.unhide()
