@@ -1,0 +1,213 @@
+"""`until`: running a turn's checks when its agent stops, and putting a failure into words for it."""
+
+import contextlib
+import re
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from pathlib import PurePath
+from typing import Any
+
+from .._agents import registry
+from .._agents.prepare import environment
+from .._errors import InvalidInput
+from .._events import Check, Event, Notice
+from .._options import Sandbox, Until, checks
+from .._policy.paths import expression
+from .._workspace import checks as running
+from .._workspace.applying import listed
+from .._workspace.changes import Changes, FileChange
+from .._workspace.git import GitError
+from .._workspace.leftovers import Sieve
+from .._workspace.patches import patch
+from .._workspace.snapshots import Snapshots
+from .chain import Link
+from .tracking import Tracker
+
+#: How many characters of a failed check's output go to the agent: of its start, of the lines between that speak of
+#: a failure, and of its end.
+HEAD, MIDDLE, TAIL = 1_500, 2_000, 4_500
+#: The `command` of the check that `protect` stands for.
+PROTECT = "protect"
+
+_COLOURS = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\0")
+_OF_A_FAILURE = re.compile(r"error|fail|panic|assert|not ok|^E ", re.IGNORECASE)
+
+Runner = Callable[[Until, Callable[[Check], None]], Awaitable[Check | None]]
+
+
+def read_until(value: Any) -> Until:
+    given = value if isinstance(value, Until) else Until(value)
+    fields: dict[str, Any] = {}
+    for name, check in (("commands", _commands), ("rounds", _rounds), ("timeout", checks.positive), ("protect", _paths)):
+        try:
+            fields[name] = check(getattr(given, name))
+        except ValueError as error:
+            raise InvalidInput(f"The {name} of `until` must be {error}.") from None
+    return Until(**fields)
+
+
+def _texts(value: Any) -> list[str]:
+    listed = [value] if isinstance(value, str) else value
+    if not isinstance(listed, list | tuple) or not all(isinstance(each, str) and each.strip() for each in listed):
+        raise ValueError("text that is not empty, or a list of such")
+    return list(map(checks.text, listed))
+
+
+def _commands(value: Any) -> list[str]:
+    if not (commands := _texts(value)):
+        raise ValueError('at least one, such as "pytest -q"')
+    return commands
+
+
+def _rounds(value: Any) -> int:
+    if type(value) is not int or value < 1:
+        raise ValueError("a whole number above 0")
+    return value
+
+
+def _paths(value: Any) -> list[str]:
+    patterns = _texts(value)
+    if any(PurePath(each).anchor or each.startswith("~") or ".." in PurePath(each).parts for each in patterns):
+        raise ValueError('paths inside the working folder, such as "tests/**"')
+    return patterns
+
+
+@contextlib.asynccontextmanager
+async def runner(link: Link) -> AsyncIterator[Runner]:
+    """Runs commands in the agent's folder, with no more rights than it has. Entering fails if that cannot be had."""
+    options = link.options
+    env = environment(registry.to_start(link.spec), options)
+    async with contextlib.AsyncExitStack() as stack:
+        prefix = None
+        if options.sandbox or (options.sandbox is None and options.permissions != "allow"):
+            from .confined import confinement_for
+
+            box = await stack.enter_async_context(await confinement_for(options.sandbox or Sandbox(), link.spec, options))
+            prefix = box.shell("sh")
+
+        async def run(until: Until, on_check: Callable[[Check], None]) -> Check | None:
+            import shlex
+
+            async def nothing() -> list[str]:
+                return []
+
+            for command in until.commands:
+                done: list[running.Check] = []
+
+                async def keep(check: running.Check, done: list[running.Check] = done) -> None:
+                    done.append(check)
+
+                line = shlex.join(["exec", str(prefix), "-c", command]) if prefix else command
+                await running.run_checks([line], options.cwd, timeout=until.timeout, env=env, rewritten=nothing, on_check=keep)
+                on_check(check := Check(command, done[0].exit_code, done[0].output, done[0].duration))
+                if not check.passed:
+                    return check
+            return None
+
+        yield run
+
+
+class Checker:
+    """One turn's checks, through all of its rounds and agents."""
+
+    def __init__(self, until: Until, tracker: Tracker, report: Callable[[Event], None]) -> None:
+        self.until = until
+        self.checks: list[Check] = []
+        #: What the agent is to be told, after a round that failed.
+        self.feedback: list[str] = []
+        self.duration = 0.0
+        self._tracker, self._report = tracker, report
+        self._made_by_checks: set[bytes] = set()
+
+    async def round(self, number: int, run: Runner, link: Link, snapshots: Snapshots) -> Check | None:
+        """The check that failed, if one did."""
+        began = time.monotonic()
+        self._report(Notice(f"Running the checks, round {number} of {self.until.rounds}."))
+        try:
+            failed = await self._protected(link)
+            if not failed:
+                failed, rewritten = await self._run(run, link, snapshots)
+                # Only the files as they end up count. One that is rewritten on the second run too is the checks' output.
+                if rewritten and not failed:
+                    self._report(Notice(f"The checks changed {listed(rewritten)}, so they run again."))
+                    failed = await self._protected(link) or (await self._run(run, link, snapshots))[0]
+        finally:
+            self.duration += time.monotonic() - began
+        self.feedback = [self._in_words(failed)] if failed else []
+        return failed
+
+    def verdict(self, failed: Check) -> str:
+        if failed.command == PROTECT and self.until.protect:
+            return failed.output.partition("\n")[0]
+        if failed.exit_code is None:
+            return f"`{failed.command}` did not end within {self.until.timeout:g} s."
+        return f"`{failed.command}` failed with exit code {failed.exit_code}."
+
+    def _note(self, check: Check) -> None:
+        self.checks.append(check)
+        self._report(check)
+
+    async def _run(self, run: Runner, link: Link, snapshots: Snapshots) -> tuple[Check | None, list[str]]:
+        """With the files that they rewrote, which is known only in a git work tree."""
+        before, rewritten = None, []
+        with contextlib.suppress(GitError, InvalidInput):
+            before = await snapshots.take()
+        failed = await run(self.until, self._note)
+        if before:
+            with contextlib.suppress(GitError):
+                changes = await snapshots.changes_since(before)
+                self._made_by_checks |= {file.path for file in changes.files if file.before is None}
+                rewritten = [changes.name(file.path) for file in self._work(changes, changes.files)]
+        return failed, rewritten
+
+    def _work(self, changes: Changes, files: list[FileChange]) -> list[FileChange]:
+        """Less what running the tests leaves behind."""
+        sieve = Sieve(changes.top, (), {})
+        kept = (file for file in files if file.path not in self._made_by_checks)
+        return [file for file in kept if sieve.sort(file.path.decode(errors="replace")).kind != "litter"]
+
+    async def _protected(self, link: Link) -> Check | None:
+        if not self.until.protect:
+            return None
+        began, cwd = time.monotonic(), link.options.cwd
+        covered = re.compile("|".join(expression(cwd, each) for each in self.until.protect), re.DOTALL)
+        try:
+            changes = await self._tracker.changes(cwd)
+        except GitError as error:
+            output = f"The protected files cannot be compared.\n{error}"
+        else:
+
+            def is_covered(path: bytes) -> bool:
+                return bool(covered.fullmatch((cwd.resolve() / changes.name(path)).as_posix()))
+
+            files = self._work(changes, [file for file in changes.files if is_covered(file.path)])
+            touched = Changes(
+                root=changes.root, under=changes.under, files=files, unsaved=[*filter(is_covered, changes.unsaved)]
+            )
+            if not touched:
+                return None
+            diff = (await patch(touched))[: running.KEPT_OUTPUT]
+            output = f"Protected files were changed: {listed(touched.names())}.\n{diff}"
+        self._note(check := Check(PROTECT, 1, output, time.monotonic() - began))
+        return check
+
+    def _in_words(self, failed: Check) -> str:
+        output = excerpt(failed.output).replace("</output>", "&lt;/output>")
+        if failed.command == PROTECT and self.until.protect:
+            task = f"Put them back exactly as they were, and do the task without touching {', '.join(self.until.protect)}."
+            return f"The work is not done.\n<output>\n{output}\n</output>\n{task}"
+        return (
+            f"The work is not done: the check {self.verdict(failed)}\n<output>\n{output}\n</output>\n"
+            "Fix the cause, and do not weaken the check. It is run again for you when you stop."
+        )
+
+
+def excerpt(output: str) -> str:
+    """A compiler's first error is at the start, and a test runner's summary at the end."""
+    text = "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in _COLOURS.sub("", output).split("\n")).strip()
+    if len(text) <= HEAD + MIDDLE + TAIL:
+        return text
+    between = text[HEAD:-TAIL]
+    telling = "\n".join(line[:300] for line in between.split("\n") if _OF_A_FAILURE.search(line))[: MIDDLE - 100]
+    gap = f"[{len(between):,} characters are left out{', but for these lines:' if telling else '.'}]"
+    return "\n".join([text[:HEAD], gap, *([telling, "[...]"] if telling else []), text[-TAIL:]])
