@@ -12,6 +12,7 @@ if TYPE_CHECKING:
         AgentExited,
         AgentStalled,
         BudgetExceeded,
+        ChecksFailed,
         ContextOverflow,
         InvalidInput,
         InvalidOutput,
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
         Unsupported,
     )
     from ._events import (
+        Check,
         Done,
         Event,
         Handoff,
@@ -47,7 +49,7 @@ if TYPE_CHECKING:
         Usage,
         UsageUpdate,
     )
-    from ._options import AcpAgent, AgentConfig, Command, Endpoint, Image, Sandbox, Subagent, Tool
+    from ._options import AcpAgent, AgentConfig, Command, Endpoint, Image, Sandbox, Subagent, Tool, Until
     from ._permissions import Deny, Rules
     from ._session.api import run, session, stream
     from ._session.chain import capabilities
@@ -64,6 +66,8 @@ __all__ = [
     "BudgetExceeded",
     "Capabilities",
     "Capability",
+    "Check",
+    "ChecksFailed",
     "Command",
     "ContextOverflow",
     "Deny",
@@ -108,6 +112,7 @@ __all__ = [
     "TurnTimeout",
     "Unknown",
     "Unsupported",
+    "Until",
     "Usage",
     "UsageUpdate",
     "capabilities",
@@ -126,13 +131,13 @@ _HOMES = {
     "_errors": (
         "AgentExited AgentStalled BudgetExceeded ContextOverflow InvalidInput InvalidOutput ModelError "
         "NotAuthenticated NotInstalled ProtocolError RateLimited SessionNotFound TackroomError ToolError TurnTimeout "
-        "Unsupported"
+        "Unsupported ChecksFailed"
     ),
     "_events": (
-        "Done Event Handoff Notice PermissionRequest Plan PlanStep "
+        "Check Done Event Handoff Notice PermissionRequest Plan PlanStep "
         "Question Quota Result Retry TextDelta ThinkingDelta ToolCall ToolResult ToolUpdate Unknown Usage UsageUpdate"
     ),
-    "_options": "AcpAgent AgentConfig Command Endpoint Image Sandbox Subagent Tool",
+    "_options": "AcpAgent AgentConfig Command Endpoint Image Sandbox Subagent Tool Until",
     "_permissions": "Deny Rules",
     "_session.api": "run session stream",
     "_session.chain": "capabilities",

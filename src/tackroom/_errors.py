@@ -6,6 +6,7 @@ TackroomError
     RateLimited, ModelError, ContextOverflow          the model's server refused
     AgentExited, AgentStalled, ProtocolError          the agent's process misbehaved
     TurnTimeout, BudgetExceeded, InvalidOutput        a limit of the caller's was reached
+    ChecksFailed                                      the work does not pass `until`
 """
 
 from collections.abc import Iterable, Sequence
@@ -95,6 +96,10 @@ class BudgetExceeded(TackroomError):
 
 class InvalidOutput(TackroomError):
     """The answer did not fit `output`, even after repairs."""
+
+
+class ChecksFailed(TackroomError):
+    """The rounds of `until` are spent, and a check still fails. The work is kept, and `partial` has the checks."""
 
 
 class ToolError(Exception):

@@ -228,6 +228,19 @@ class Handoff(_Event, frozen=True, tag="handoff"):
     usage: Usage
 
 
+class Check(_Event, frozen=True, tag="check"):
+    """A command of `until` has run. `exit_code` is `None` if its time ran out, and `output` has both streams."""
+
+    command: str
+    exit_code: int | None
+    output: str
+    duration: float
+
+    @property
+    def passed(self) -> bool:
+        return self.exit_code == 0
+
+
 class Unknown(_Event, frozen=True, tag="unknown"):
     """A message that this version does not understand, as the agent sent it."""
 
@@ -244,6 +257,8 @@ class Result(Struct, Generic[OutputT_co], frozen=True, kw_only=True):
     usage: Usage = Usage()
     duration: float = 0.0
     changed_files: list[str] | None = None
+    diff: str | None = None
+    checks: list[Check] = []
     session_id: str | None = None
     agent: str
     model: str | None = None
@@ -268,6 +283,7 @@ Event: TypeAlias = (
     | Retry
     | Notice
     | Handoff
+    | Check
     | Unknown
     | Done
 )

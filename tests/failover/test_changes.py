@@ -3,6 +3,7 @@ import subprocess
 import pytest
 
 import tackroom
+from tackroom._workspace.disk import Disk
 from tackroom.testing import FakeAgent, Say, Shell
 
 
@@ -73,12 +74,18 @@ async def test_a_deleted_folder_is_listed_and_then_refused(tmp_path, no_leftover
             await session.run("Again")
 
 
-async def test_a_session_reads_an_untracked_file_once(tmp_path, no_leftovers):
-    reads, repo = tmp_path / "reads", tmp_path / "repo"
-    sh(f"git init -q repo; cd repo; git config filter.count.clean 'echo >> {reads}; cat'", tmp_path)
-    sh("echo 'large filter=count' > .gitattributes; echo 1 > large; touch -t 202001010000 large", repo)
+async def test_what_becomes_ignored_counts_to_the_end_of_its_turn(tmp_path, no_leftovers):
+    sh("git init -q", tmp_path)
     turns = ["touch a.out", "echo '*.out' > .gitignore", "echo 2 > a.out"]
     fake = FakeAgent([step for command in turns for step in (Shell(command), Say("Done."))])
-    async with tackroom.session(fake, cwd=repo, permissions="allow", track_changes=True) as session:
+    async with tackroom.session(fake, cwd=tmp_path, permissions="allow", track_changes=True) as session:
         assert [(await session.run("Go")).changed_files for _ in turns] == [["a.out"], [".gitignore"], []]
-    assert reads.read_text() == "\n"
+
+
+async def test_a_session_reads_an_untracked_file_once(tmp_path, monkeypatch):
+    sh("git init -q; echo 1 > large; sleep 0.1", tmp_path)
+    reads, read = [], Disk.read
+    monkeypatch.setattr(Disk, "read", lambda disk, path: reads.append(path) or read(disk, path))
+    async with tackroom.session(FakeAgent([Say("Hi.")] * 2), cwd=tmp_path, track_changes=True) as session:
+        assert [(await session.run("Go")).diff for _ in range(2)] == ["", ""]
+    assert reads == [b"large"]

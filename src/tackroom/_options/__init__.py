@@ -25,6 +25,8 @@ from .values import (
     StrPath,
     Subagent,
     Tool,
+    Until,
+    UntilChoice,
 )
 
 __all__ = [
@@ -46,6 +48,8 @@ __all__ = [
     "StrPath",
     "Subagent",
     "Tool",
+    "Until",
+    "UntilChoice",
     "at_launch",
     "check_options",
     "checks",

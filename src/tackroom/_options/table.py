@@ -344,7 +344,13 @@ class Options(Struct, frozen=True, kw_only=True):
         ),
     ] = True
     track_changes: Annotated[
-        bool, Option(checks.flag, per_turn=True, form=forms.SWITCH, flag=Flag("List the files that each turn changes."))
+        bool,
+        Option(
+            checks.flag,
+            per_turn=True,
+            form=forms.SWITCH,
+            flag=Flag("Record each turn's changes, for undo.  [default: in a git work tree]"),
+        ),
     ] = False
     record: Annotated[
         Path | None,
@@ -391,7 +397,7 @@ def check_options(given: Mapping[str, Any]) -> Options:
     values: dict[str, Any] = {}
     for name, value in given.items():
         if name not in OPTIONS:
-            hint = "Pass it with each turn." if name == "output" else suggestion(name, OPTIONS)
+            hint = "Pass it with each turn." if name in ("output", "until") else suggestion(name, OPTIONS)
             raise InvalidInput(f"There is no session option called {name!r}. {hint}")
         if value is None and name != "idle_timeout":
             continue

@@ -53,6 +53,21 @@ class Sandbox(Struct, frozen=True, kw_only=True):
     network: Sequence[str] | bool = ()
 
 
+class Until(Struct, frozen=True):
+    """Shell commands that the work must pass. Each agent has `rounds` tries, and each command `timeout` seconds.
+
+    A round fails if a path that matches `protect`, such as `tests/**`, is not as the turn found it.
+    """
+
+    commands: str | Sequence[str]
+    rounds: int = 3
+    timeout: float = 900
+    protect: Sequence[str] = ()
+
+
+UntilChoice: TypeAlias = str | Sequence[str] | Until | None
+
+
 class Image(Struct, frozen=True):
     """A picture for a prompt. The `Path` of a PNG, JPEG, GIF or WebP file does as well."""
 

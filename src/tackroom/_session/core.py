@@ -19,6 +19,7 @@ from .._workspace.snapshots import Snapshots
 from .chain import Auto, Link, configs, fit
 from .connection import Connection
 from .handoff import fails_over, final_error
+from .undo import UndoStack
 
 
 class SessionCore:
@@ -33,6 +34,7 @@ class SessionCore:
         self.needs_briefing = False
         #: Handoffs that the next turn should report.
         self.handoffs: list[Handoff] = []
+        self.undo_stack = UndoStack()
         #: Held by the running turn.
         self.lock = asyncio.Lock()
         self.closed = False

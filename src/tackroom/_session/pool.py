@@ -7,7 +7,7 @@ from typing import Any, Self, TypeVar, Unpack, overload
 
 from .._errors import InvalidInput, TackroomError
 from .._events import Result
-from .._options import AgentChoice, AgentConfig, Options, Prompt, SessionOptions, at_launch, check_options
+from .._options import AgentChoice, AgentConfig, Options, Prompt, SessionOptions, UntilChoice, at_launch, check_options
 from .core import SessionCore
 from .session import Session, only_turn, run_only_turn
 from .turn import Turn
@@ -67,25 +67,37 @@ class Pool:
         return self._hold(wanted)
 
     @overload
-    def stream(self, prompt: Prompt, *, output: type[T], **options: Unpack[SessionOptions]) -> Turn[T]: ...
+    def stream(
+        self, prompt: Prompt, *, output: type[T], until: UntilChoice = None, **options: Unpack[SessionOptions]
+    ) -> Turn[T]: ...
     @overload
-    def stream(self, prompt: Prompt, *, output: Any = None, **options: Unpack[SessionOptions]) -> Turn[Any]: ...
-    def stream(self, prompt: Prompt, *, output: Any = None, **options: Unpack[SessionOptions]) -> Turn[Any]:
+    def stream(
+        self, prompt: Prompt, *, output: Any = None, until: UntilChoice = None, **options: Unpack[SessionOptions]
+    ) -> Turn[Any]: ...
+    def stream(
+        self, prompt: Prompt, *, output: Any = None, until: UntilChoice = None, **options: Unpack[SessionOptions]
+    ) -> Turn[Any]:
         """One turn in a new conversation, to enter with `async with`."""
         session = self.session(**options)
         try:
-            return only_turn(session, prompt, output)
+            return only_turn(session, prompt, output, until)
         except BaseException:
             self._spawn(session.close())
             raise
 
     @overload
-    async def run(self, prompt: Prompt, *, output: type[T], **options: Unpack[SessionOptions]) -> Result[T]: ...
+    async def run(
+        self, prompt: Prompt, *, output: type[T], until: UntilChoice = None, **options: Unpack[SessionOptions]
+    ) -> Result[T]: ...
     @overload
-    async def run(self, prompt: Prompt, *, output: Any = None, **options: Unpack[SessionOptions]) -> Result[Any]: ...
-    async def run(self, prompt: Prompt, *, output: Any = None, **options: Unpack[SessionOptions]) -> Result[Any]:
+    async def run(
+        self, prompt: Prompt, *, output: Any = None, until: UntilChoice = None, **options: Unpack[SessionOptions]
+    ) -> Result[Any]: ...
+    async def run(
+        self, prompt: Prompt, *, output: Any = None, until: UntilChoice = None, **options: Unpack[SessionOptions]
+    ) -> Result[Any]:
         """Take one turn to its end, in a new conversation."""
-        return await run_only_turn(self.session(**options), prompt, output)
+        return await run_only_turn(self.session(**options), prompt, output, until)
 
     async def close(self) -> None:
         """End every agent, also those that were taken and are still open."""

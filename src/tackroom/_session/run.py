@@ -1,10 +1,12 @@
-"""One turn, from its prompt to its result: budgets, failover, refusals, repairs of a typed answer, changed files.
+"""One turn, from its prompt to its result: budgets, failover, refusals, repairs of a typed answer, rounds of checks.
 
     NEW --start--> QUEUED --the session is free--> PREPARING --the agent is ready--> PROMPTED --> ENDED
                                                        ^------------- a handoff ---------'
 
-A cancel while it is queued or preparing just stops the wait, since nothing has been sent that would have to be taken
-back. Once it is prompted, the cancel goes to the latest exchange.
+With `until`, it is CHECKING each time that the agent stops, and then PROMPTED again or ENDED.
+
+A cancel while it is queued, preparing or checking just stops the wait, since the agent has nothing in hand.
+Once it is prompted, the cancel goes to the latest exchange.
 """
 
 import asyncio
@@ -13,24 +15,26 @@ import time
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from enum import Enum, auto
-from pathlib import Path
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from .._driver.driver import Parts
-from .._errors import InvalidInput, InvalidOutput, TackroomError
-from .._events import Done, Notice, Result, StopReason, TextDelta, ToolCall, ToolResult, Usage
-from .._options import Image
+from .._errors import ChecksFailed, InvalidInput, InvalidOutput, TackroomError, TurnTimeout
+from .._events import Check, Done, Notice, Result, StopReason, TextDelta, ToolCall, ToolResult, Usage
+from .._options import Image, Options, Until
 from .._transcript import Prompted
-from .._workspace.git import GitError
 from .connection import Connection
 from .core import SessionCore
 from .exchange import Exchange
 from .feed import BACKLOG, Feed
 from .handoff import fails_over
 from .prompts import read_prompt
+from .tracking import Tracker
 
 if TYPE_CHECKING:
     from .._tools.output import OutputType
+    from .._workspace.changes import Changes
+    from .until import Checker
 
 T = TypeVar("T")
 
@@ -50,6 +54,7 @@ class State(Enum):
     QUEUED = auto()
     PREPARING = auto()
     PROMPTED = auto()
+    CHECKING = auto()
     ENDED = auto()
 
 
@@ -59,7 +64,9 @@ class TurnRun:
     One with no `parts` compacts the conversation.
     """
 
-    def __init__(self, core: SessionCore, parts: list[str | Image], output: "OutputType | None") -> None:
+    def __init__(
+        self, core: SessionCore, parts: list[str | Image], output: "OutputType | None", until: Until | None = None
+    ) -> None:
         self.state = State.NEW
         self.feed = Feed()
         self.task: asyncio.Task[Result[Any]] | None = None
@@ -69,8 +76,14 @@ class TurnRun:
         self._core, self._parts, self._output_type = core, parts, output
         self._exchanges: dict[Exchange, Connection] = {}
         self._errors: list[TackroomError] = []
-        #: For each folder whose changes are tracked, the snapshot of the files as the turn found them.
-        self._before: dict[Path, str] = {}
+        self._tracker = Tracker(core.snapshots)
+        #: What it did to the files, once it has ended, if that was tracked.
+        self.changes: Changes | None = None
+        self._checker: Checker | None = None
+        if until:
+            from . import until as checking
+
+            self._checker = checking.Checker(until, self._tracker, self.feed.put)
         self._output: Any = None
         self._cancelled = self._in_briefing = False
         self._began = time.monotonic()
@@ -151,7 +164,7 @@ class TurnRun:
         core, self.state = self._core, State.PREPARING
         if error := core.over_budget(core.link.options):
             raise error
-        await self._take_snapshots()
+        await self._watch_files()
         while True:
             try:
                 connection = await self._unless_cancelled(lambda: core.connect(self._errors, self._usage()))
@@ -161,10 +174,13 @@ class TurnRun:
                     self.feed.put(core.handoffs.pop(0))
             if connection is None or self._cancelled:
                 return "cancelled"
-            briefing = core.briefing.text(await self._changed_files(connection)) if core.needs_briefing else ""
+            briefing = ""
+            if core.needs_briefing:
+                briefing = core.briefing.text(await self._tracker.names(connection.link.options.cwd))
+            notes = core.undo_stack.untold if self._parts else []
             try:
                 try:
-                    return await self._attempt(connection, [*filter(None, [briefing]), *self._parts])
+                    return await self._until_checks_pass(connection, [*filter(None, [briefing]), *notes, *self._parts])
                 finally:
                     if connection.sandbox:
                         await connection.sandbox.rest()
@@ -175,14 +191,45 @@ class TurnRun:
                     raise spent from error
                 await core.move_on(error, self._errors, self._usage())
 
-    async def _take_snapshots(self) -> None:
+    async def _watch_files(self) -> None:
         """A later agent of the chain may be the one that tracks changes, and must know those made before it."""
-        chain = (link.options for each in self._core.chain for link in each.links)
-        for cwd in dict.fromkeys(options.cwd for options in chain if options.track_changes):
-            try:
-                self._before[cwd] = await self._core.snapshots(cwd).take()
-            except GitError as cause:
-                raise InvalidInput(f"`track_changes` needs a git work tree at {cwd}. {cause}") from None
+        chain = [link.options for each in self._core.chain for link in each.links]
+        await self._tracker.watch((options.cwd for options in chain if options.track_changes), "track_changes")
+        if self._checker and self._checker.until.protect:
+            await self._tracker.watch((options.cwd for options in chain), "protect")
+
+    async def _until_checks_pass(self, connection: Connection, parts: Parts) -> StopReason:
+        if not (checker := self._checker):
+            return await self._attempt(connection, parts)
+        from .until import runner
+
+        core, link, rounds = self._core, connection.link, checker.until.rounds
+        async with runner(link) as run:
+
+            async def check(number: int) -> Check | None:
+                self.state = State.CHECKING
+                try:
+                    async with asyncio.timeout(self._time_left(link.options)):
+                        return await checker.round(number, run, link, core.snapshots(link.options.cwd))
+                except TimeoutError:
+                    limit = link.options.timeout
+                    raise TurnTimeout(f"The turn and its checks took more than {limit:g} s. Raise `timeout`.") from None
+
+            for number in range(1, rounds + 1):
+                stop_reason = await self._attempt(connection, [*parts, *checker.feedback])
+                failed = None if stop_reason == "cancelled" else await self._unless_cancelled(partial(check, number))
+                if stop_reason == "cancelled" or self._cancelled:
+                    return "cancelled"
+                if failed is None:
+                    return stop_reason
+                self._output, parts = None, []
+                if stop_reason == "max_turns" and link.options.max_tool_calls is not None:
+                    break
+                if number < rounds and (spent := core.over_budget(link.options)):
+                    raise spent
+        assert failed
+        tried = "1 round" if number == 1 else f"{number} rounds"
+        raise ChecksFailed(f"{link.spec.name}'s work did not pass in {tried}, and is kept. {checker.verdict(failed)}")
 
     async def _attempt(self, connection: Connection, parts: Parts) -> StopReason:
         if not self._parts:
@@ -242,14 +289,13 @@ class TurnRun:
     async def _exchange(self, connection: Connection, parts: Parts, schema: dict[str, Any] | None) -> Exchange:
         core, options = self._core, connection.link.options
         driver = await connection.ready()
-        spent = sum(exchange.clocked for exchange in self._exchanges)
         calls = sum(exchange.calls for exchange in self._exchanges)
         exchange = connection.begin(
             driver,
             self.feed,
             parts,
             schema,
-            time_left=options.timeout and options.timeout - spent,
+            time_left=self._time_left(options),
             can_fail_over=len(self._errors) + 1 < len(core.chain),
             check_budget=lambda usage: core.over_budget(options, usage),
             on_tool=self._remember,
@@ -271,11 +317,14 @@ class TurnRun:
             raise exchange.error
         if exchange.stop_reason != "cancelled":
             core.needs_briefing = False
+            if self._parts:
+                self._remember(*map(Prompted, core.undo_stack.untold))
+                core.undo_stack.untold = []
         return exchange
 
-    def _remember(self, *items: TextDelta | ToolCall | ToolResult) -> None:
+    def _remember(self, *items: Prompted | TextDelta | ToolCall | ToolResult) -> None:
         """For whichever agent of the chain takes over. A prompt counts only once something has come of it."""
-        if len(self._core.chain) == 1:
+        if len(self._core.chain) == 1 or not items:
             return
         if self._parts and not self._in_briefing:
             texts = [part for part in self._parts if isinstance(part, str)]
@@ -287,18 +336,21 @@ class TurnRun:
     def _usage(self) -> Usage:
         return sum((exchange.used for exchange in self._exchanges), Usage.ZERO)
 
-    async def _changed_files(self, connection: Connection | None) -> list[str] | None:
-        cwd = (connection.link if connection else self._core.link).options.cwd
-        if cwd in self._before:
-            with contextlib.suppress(GitError):  # The agent may have removed the repository.
-                return await self._core.snapshots(cwd).changed_since(self._before[cwd])
-        return None
+    def _time_left(self, options: Options) -> float | None:
+        spent = sum(exchange.clocked for exchange in self._exchanges) + (self._checker.duration if self._checker else 0)
+        return options.timeout and options.timeout - spent
 
     async def _result(self, stop_reason: StopReason, *, failed: bool = False) -> Result[Any]:
         """Where a whole chain has failed, the session to resume is the last one in which anything was done."""
         worked = [each for each in self._exchanges if each.did_something] if failed else []
         last = next(reversed(worked or self._exchanges), None)
         connection = self._exchanges[last] if last else self._core.connection
+        cwd = (connection.link if connection else self._core.link).options.cwd
+        diff = None
+        if any(link.options.track_changes for each in self._core.chain for link in each.links):
+            self.changes, diff = await self._tracker.finish(cwd, self.feed.put)
+        if self.changes:
+            self._core.undo_stack.add(self.changes)
         return Result(
             text=last.answer() if last else "",
             output=self._output,
@@ -306,7 +358,9 @@ class TurnRun:
             denied=[request for exchange in self._exchanges for request in exchange.denied],
             usage=self._usage(),
             duration=time.monotonic() - self._began,
-            changed_files=await self._changed_files(connection),
+            changed_files=None if self.changes is None else self.changes.names(),
+            diff=diff,
+            checks=self._checker.checks if self._checker else [],
             session_id=connection.session_id if connection else None,
             agent=(connection.link if connection else self._core.link).id,
             model=connection.model if connection else None,

@@ -7,7 +7,7 @@ from typing import Any, Self, TypeVar, overload
 from .._capabilities import Capabilities, Capability
 from .._errors import InvalidInput, TackroomError
 from .._events import Result
-from .._options import AgentConfig, Image, Prompt, check_options, checks
+from .._options import AgentConfig, Image, Prompt, UntilChoice, check_options, checks
 from .._permissions import unwrap
 from . import library
 from .chain import Auto
@@ -60,21 +60,34 @@ class Session:
         return list(self._core.configs)
 
     @overload
-    def stream(self, prompt: Prompt, *, output: type[T]) -> Turn[T]: ...
+    def stream(self, prompt: Prompt, *, output: type[T], until: UntilChoice = None) -> Turn[T]: ...
     @overload
-    def stream(self, prompt: Prompt, *, output: Any = None) -> Turn[Any]: ...
-    def stream(self, prompt: Prompt, *, output: Any = None) -> Turn[Any]:
-        """A turn to enter with `async with`. `output` is a type or a JSON Schema for the answer."""
-        return self._turn(prompt, output)
+    def stream(self, prompt: Prompt, *, output: Any = None, until: UntilChoice = None) -> Turn[Any]: ...
+    def stream(self, prompt: Prompt, *, output: Any = None, until: UntilChoice = None) -> Turn[Any]:
+        """A turn to enter with `async with`. `output` is a type or a JSON Schema for the answer, and `until` is
+        the checks that the work must pass.
+        """
+        return self._turn(prompt, output, until)
 
     @overload
-    async def run(self, prompt: Prompt, *, output: type[T]) -> Result[T]: ...
+    async def run(self, prompt: Prompt, *, output: type[T], until: UntilChoice = None) -> Result[T]: ...
     @overload
-    async def run(self, prompt: Prompt, *, output: Any = None) -> Result[Any]: ...
-    async def run(self, prompt: Prompt, *, output: Any = None) -> Result[Any]:
+    async def run(self, prompt: Prompt, *, output: Any = None, until: UntilChoice = None) -> Result[Any]: ...
+    async def run(self, prompt: Prompt, *, output: Any = None, until: UntilChoice = None) -> Result[Any]:
         """Take one turn to its end."""
         _check_someone_answers(self._core)
-        return await _finish(self._turn(prompt, output))
+        return await _finish(self._turn(prompt, output, until))
+
+    async def undo(self) -> list[str]:
+        """Take back the last turn that changed files, keeping later edits, and list the files that this wrote.
+
+        It needs `track_changes`. If a later edit collides, nothing is changed, and the error names the file.
+        """
+        return await self._move(backwards=True)
+
+    async def redo(self) -> list[str]:
+        """Put back what the last `undo` took."""
+        return await self._move(backwards=False)
 
     async def set_model(self, model: str) -> None:
         """Use this model from the next turn on."""
@@ -127,6 +140,11 @@ class Session:
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
+    async def _move(self, *, backwards: bool) -> list[str]:
+        core = self._core
+        async with core.lock:
+            return await core.undo_stack.move(backwards=backwards, tracking=core.link.options.track_changes)
+
     async def _between_turns(
         self, option: str, needs: Callable[[Capabilities], Capability], act: Callable[[Connection], Awaitable[T]]
     ) -> T:
@@ -137,7 +155,9 @@ class Session:
             except TackroomError as error:
                 raise self._core.publishable(error) from error.__cause__
 
-    def _turn(self, prompt: Prompt, output: Any, then: Callable[[], Awaitable[None]] | None = None) -> Turn[Any]:
+    def _turn(
+        self, prompt: Prompt, output: Any, until: UntilChoice, then: Callable[[], Awaitable[None]] | None = None
+    ) -> Turn[Any]:
         core, output_type = self._core, None
         parts = read_prompt(prompt, core.link.links[0].spec, core.link.options)
         if any(isinstance(part, Image) for part in parts):
@@ -147,7 +167,11 @@ class Session:
 
             output_type = OutputType(output)
             core.require("output", lambda can: can.output)
-        return Turn(TurnRun(core, parts, output_type), self._start, then)
+        if until is not None:
+            from .until import read_until
+
+            until = read_until(until)
+        return Turn(TurnRun(core, parts, output_type, until), self._start, then)
 
     def _start(self, run: TurnRun) -> None:
         task = run.start()
@@ -177,15 +201,15 @@ class Session:
                 core.release()
 
 
-def only_turn(session: Session, prompt: Prompt, output: Any) -> Turn[Any]:
+def only_turn(session: Session, prompt: Prompt, output: Any, until: UntilChoice) -> Turn[Any]:
     """A turn with whose block the session ends."""
-    return session._turn(prompt, output, session.close)
+    return session._turn(prompt, output, until, session.close)
 
 
-async def run_only_turn(session: Session, prompt: Prompt, output: Any) -> Result[Any]:
+async def run_only_turn(session: Session, prompt: Prompt, output: Any, until: UntilChoice) -> Result[Any]:
     try:
         _check_someone_answers(session._core)
-        return await _finish(only_turn(session, prompt, output))
+        return await _finish(only_turn(session, prompt, output, until))
     finally:
         await session.close()
 

@@ -8,7 +8,7 @@ from typing import Any, Generic, Self, TypeVar, Unpack, overload
 
 from .._capabilities import Capabilities
 from .._events import Event, OutputT_co, Result
-from .._options import AgentChoice, Prompt, SessionOptions
+from .._options import AgentChoice, Prompt, SessionOptions, UntilChoice
 from . import api
 from .portal import Portal
 from .session import Session
@@ -81,21 +81,29 @@ class SyncSession:
         return self._session.capabilities
 
     @overload
-    def stream(self, prompt: Prompt, *, output: type[T]) -> SyncTurn[T]: ...
+    def stream(self, prompt: Prompt, *, output: type[T], until: UntilChoice = None) -> SyncTurn[T]: ...
     @overload
-    def stream(self, prompt: Prompt, *, output: Any = None) -> SyncTurn[Any]: ...
-    def stream(self, prompt: Prompt, *, output: Any = None) -> SyncTurn[Any]:
+    def stream(self, prompt: Prompt, *, output: Any = None, until: UntilChoice = None) -> SyncTurn[Any]: ...
+    def stream(self, prompt: Prompt, *, output: Any = None, until: UntilChoice = None) -> SyncTurn[Any]:
         self._drop_unread()
-        self._turns.append(turn := SyncTurn(self._portal, self._session.stream(prompt, output=output)))
+        self._turns.append(turn := SyncTurn(self._portal, self._session.stream(prompt, output=output, until=until)))
         return turn
 
     @overload
-    def run(self, prompt: Prompt, *, output: type[T]) -> Result[T]: ...
+    def run(self, prompt: Prompt, *, output: type[T], until: UntilChoice = None) -> Result[T]: ...
     @overload
-    def run(self, prompt: Prompt, *, output: Any = None) -> Result[Any]: ...
-    def run(self, prompt: Prompt, *, output: Any = None) -> Result[Any]:
+    def run(self, prompt: Prompt, *, output: Any = None, until: UntilChoice = None) -> Result[Any]: ...
+    def run(self, prompt: Prompt, *, output: Any = None, until: UntilChoice = None) -> Result[Any]:
         self._drop_unread()
-        return self._portal.call(lambda: self._session.run(prompt, output=output))
+        return self._portal.call(lambda: self._session.run(prompt, output=output, until=until))
+
+    def undo(self) -> list[str]:
+        self._drop_unread()
+        return self._portal.call(self._session.undo)
+
+    def redo(self) -> list[str]:
+        self._drop_unread()
+        return self._portal.call(self._session.redo)
 
     def set_model(self, model: str) -> None:
         self._portal.call(lambda: self._session.set_model(model))
@@ -142,25 +150,40 @@ def session_sync(agent: AgentChoice, **options: Unpack[SessionOptions]) -> SyncS
 
 @overload
 def run_sync(
-    agent: AgentChoice, prompt: Prompt, *, output: type[T], **options: Unpack[SessionOptions]
+    agent: AgentChoice, prompt: Prompt, *, output: type[T], until: UntilChoice = None, **options: Unpack[SessionOptions]
 ) -> Result[T]: ...
 @overload
 def run_sync(
-    agent: AgentChoice, prompt: Prompt, *, output: Any = None, **options: Unpack[SessionOptions]
+    agent: AgentChoice,
+    prompt: Prompt,
+    *,
+    output: Any = None,
+    until: UntilChoice = None,
+    **options: Unpack[SessionOptions],
 ) -> Result[Any]: ...
 def run_sync(
-    agent: AgentChoice, prompt: Prompt, *, output: Any = None, **options: Unpack[SessionOptions]
+    agent: AgentChoice,
+    prompt: Prompt,
+    *,
+    output: Any = None,
+    until: UntilChoice = None,
+    **options: Unpack[SessionOptions],
 ) -> Result[Any]:
     """`run` for code with no event loop of its own."""
     with Portal() as portal:
-        return portal.call(lambda: api.run(agent, prompt, output=output, **options))
+        return portal.call(lambda: api.run(agent, prompt, output=output, until=until, **options))
 
 
 @contextlib.contextmanager
 def stream_sync(
-    agent: AgentChoice, prompt: Prompt, *, output: Any = None, **options: Unpack[SessionOptions]
+    agent: AgentChoice,
+    prompt: Prompt,
+    *,
+    output: Any = None,
+    until: UntilChoice = None,
+    **options: Unpack[SessionOptions],
 ) -> Iterator[SyncTurn[Any]]:
     """`stream` for a plain `with` block."""
-    turn = api.stream(agent, prompt, output=output, **options)
+    turn = api.stream(agent, prompt, output=output, until=until, **options)
     with Portal() as portal, SyncTurn(portal, turn) as entered:
         yield entered

@@ -38,7 +38,12 @@ Runner = Callable[[Until, Callable[[Check], None]], Awaitable[Check | None]]
 def read_until(value: Any) -> Until:
     given = value if isinstance(value, Until) else Until(value)
     fields: dict[str, Any] = {}
-    for name, check in (("commands", _commands), ("rounds", _rounds), ("timeout", checks.positive), ("protect", _paths)):
+    for name, check in (
+        ("commands", _commands),
+        ("rounds", _rounds),
+        ("timeout", checks.positive),
+        ("protect", _paths),
+    ):
         try:
             fields[name] = check(getattr(given, name))
         except ValueError as error:
@@ -82,7 +87,9 @@ async def runner(link: Link) -> AsyncIterator[Runner]:
         if options.sandbox or (options.sandbox is None and options.permissions != "allow"):
             from .confined import confinement_for
 
-            box = await stack.enter_async_context(await confinement_for(options.sandbox or Sandbox(), link.spec, options))
+            box = await stack.enter_async_context(
+                await confinement_for(options.sandbox or Sandbox(), link.spec, options)
+            )
             prefix = box.shell("sh")
 
         async def run(until: Until, on_check: Callable[[Check], None]) -> Check | None:
@@ -98,7 +105,9 @@ async def runner(link: Link) -> AsyncIterator[Runner]:
                     done.append(check)
 
                 line = shlex.join(["exec", str(prefix), "-c", command]) if prefix else command
-                await running.run_checks([line], options.cwd, timeout=until.timeout, env=env, rewritten=nothing, on_check=keep)
+                await running.run_checks(
+                    [line], options.cwd, timeout=until.timeout, env=env, rewritten=nothing, on_check=keep
+                )
                 on_check(check := Check(command, done[0].exit_code, done[0].output, done[0].duration))
                 if not check.passed:
                     return check
@@ -127,7 +136,7 @@ class Checker:
             failed = await self._protected(link)
             if not failed:
                 failed, rewritten = await self._run(run, link, snapshots)
-                # Only the files as they end up count. One that is rewritten on the second run too is the checks' output.
+                # Only the files as they end up count. One that every run rewrites is the checks' output.
                 if rewritten and not failed:
                     self._report(Notice(f"The checks changed {listed(rewritten)}, so they run again."))
                     failed = await self._protected(link) or (await self._run(run, link, snapshots))[0]
@@ -194,7 +203,9 @@ class Checker:
     def _in_words(self, failed: Check) -> str:
         output = excerpt(failed.output).replace("</output>", "&lt;/output>")
         if failed.command == PROTECT and self.until.protect:
-            task = f"Put them back exactly as they were, and do the task without touching {', '.join(self.until.protect)}."
+            task = (
+                f"Put them back exactly as they were, and do the task without touching {', '.join(self.until.protect)}."
+            )
             return f"The work is not done.\n<output>\n{output}\n</output>\n{task}"
         return (
             f"The work is not done: the check {self.verdict(failed)}\n<output>\n{output}\n</output>\n"

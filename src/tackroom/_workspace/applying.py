@@ -82,7 +82,8 @@ def _apply(changes: Changes, git_dir: Path) -> Changes:
             return plan
     except OSError as error:
         where = os.fsdecode(error.filename2 or error.filename or changes.root)
-        raise TackroomError(f"Nothing was changed, because of {where}: {error.strerror}.") from None
+        outcome = "The files are half changed, until a later try can repair them" if journal.exists() else ""
+        raise TackroomError(f"{outcome or 'Nothing was changed'}, because of {where}: {error.strerror}.") from None
 
 
 def _roll_back(root: bytes, journal: Path) -> None:

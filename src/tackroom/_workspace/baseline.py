@@ -32,7 +32,7 @@ class Entry(NamedTuple):
 class Repository(NamedTuple):
     root: Path
     git_dir: Path
-    index: Path
+    index_file: Path
     objects: Path
     attributes: Path
     #: The name of its hash function.
@@ -59,10 +59,13 @@ class Baseline:
         self.repository = repository
         objects = str(repository.objects).replace("\\", "\\\\").replace('"', '\\"')
         env = {"GIT_DIR": str(outer.git_dir), "GIT_WORK_TREE": str(repository.root), "GIT_FLUSH": "0"}
-        self._git = Git(repository.root, env | {"GIT_ALTERNATE_OBJECT_DIRECTORIES": f'"{objects}"'}, _WATCHFUL)
+        env["GIT_ALTERNATE_OBJECT_DIRECTORIES"] = f'"{objects}"'
+        self._git = Git(repository.root, env, _WATCHFUL)
+        #: A submodule's objects outlive its folder.
+        self._objects = Git(outer.root, env | {"GIT_WORK_TREE": str(outer.root)})
         self._paths = ["--", repository.under] if repository.under else []
         try:
-            with repository.index.open("rb") as file:
+            with repository.index_file.open("rb") as file:
                 self._stat: os.stat_result | None = os.fstat(file.fileno())
                 self._index = file.read()
         except FileNotFoundError:
@@ -78,7 +81,9 @@ class Baseline:
         def state(found: os.stat_result | None) -> object:
             return found and (found.st_ino, found.st_size, found.st_mtime_ns)
 
-        return state(self._stat) == state(self.repository.index.stat() if self.repository.index.exists() else None)
+        return state(self._stat) == state(
+            self.repository.index_file.stat() if self.repository.index_file.exists() else None
+        )
 
     @property
     def usual_permissions(self) -> int:
@@ -119,7 +124,7 @@ class Baseline:
         """The ignored files that have been added to the index all the same."""
         if self.is_current:
             return []
-        git = self._git.using(GIT_INDEX_FILE=str(self.repository.index))
+        git = self._git.using(GIT_INDEX_FILE=str(self.repository.index_file))
         with contextlib.suppress(GitError):
             found = await git.names("ls-files", "--cached", "--ignored", "--exclude-standard", *self._paths)
             return [path for path in map(os.fsencode, found) if path not in self.entries]
@@ -158,7 +163,9 @@ class Baseline:
     async def _study(self, git: Git) -> None:
         listing, config = await asyncio.gather(
             git.raw("ls-files", "-z", "--stage", "-v", *self._paths),
-            Git.of_checkout(self.repository.root).matches("config", "--get-regexp", r"^core\.(attributesfile|autocrlf)$"),
+            Git.of_checkout(self.repository.root).matches(
+                "config", "--get-regexp", r"^core\.(attributesfile|autocrlf)$"
+            ),
         )
         settings = {name: value for name, _, value in (setting.partition("\n") for setting in config)}
         self._listing = listing
@@ -180,7 +187,7 @@ class Baseline:
             start = listing.index(b"\t", listing.rfind(b"\0", 0, found.start()) + 1) + 1
             files.append(root / os.fsdecode(listing[start : found.end() - 1]))
         rules = b"\n".join(file.read_bytes() for file in files if os.path.isfile(file) and os.access(file, os.R_OK))
-        converted = set()
+        converted: set[bytes] = set()
         if re.search(rb"\s(filter=|ident\b|working-tree-encoding=)", rules):
             asked = ("--stdin", "filter", "ident", "working-tree-encoding")
             fields = await git.names("check-attr", *asked, stdin=_lines(self.entries))
@@ -207,7 +214,7 @@ class Baseline:
 
     async def _cat(self, form: str, blobs: Iterable[bytes]) -> str:
         listed = b"\n".join(blobs).decode()
-        return await self._git("cat-file", "--buffer", form, stdin=listed + "\n") if listed else ""
+        return await self._objects("cat-file", "--buffer", form, stdin=listed + "\n") if listed else ""
 
 
 def _lines(paths: Iterable[bytes]) -> str:

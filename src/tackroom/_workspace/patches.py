@@ -25,7 +25,9 @@ async def patch(changes: Changes) -> str:
             env = {**_ALONE, "GIT_DIR": str(folder)}
             quoted = not all(_is_utf8(file.path) for file in files)
             settings = [word for each in (*_SETTINGS, f"core.quotePath={quoted}") for word in ("-c", each)]
-            stream = _commit(b"a", [(f.path, f.before) for f in files]) + _commit(b"b", [(f.path, f.after) for f in files])
+            stream = _commit(b"a", [(f.path, f.before) for f in files]) + _commit(
+                b"b", [(f.path, f.after) for f in files]
+            )
             await git_bytes(folder, *settings, "fast-import", "--quiet", stdin=stream, env=env)
             printed = await git_bytes(folder, *settings, "diff-tree", "-p", "--binary", "-M", "a", "b", env=env)
     except OSError as error:
@@ -45,7 +47,9 @@ async def _as_git_sees(changes: Changes) -> tuple[list[FileChange], str]:
         fields = await git.names("check-attr", "--stdin", "filter", "ident", "working-tree-encoding", stdin=listed)
         for at in sorted({at // 3 for at, value in enumerate(fields[2::3]) if value not in ("unspecified", "unset")}):
             path, before, after = files[at].path, files[at].before, files[at].after
-            files[at] = FileChange(path, await _cleaned(changes.top, path, before), await _cleaned(changes.top, path, after))
+            files[at] = FileChange(
+                path, await _cleaned(changes.top, path, before), await _cleaned(changes.top, path, after)
+            )
     return files, repository.algorithm
 
 

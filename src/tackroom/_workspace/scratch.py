@@ -37,11 +37,13 @@ def locked(folder: Path, *, wait: bool = True) -> Iterator[None]:
 def scratch() -> Iterator[Path]:
     for left in Path(tempfile.gettempdir()).glob(f"{PREFIX}*"):
         with contextlib.suppress(OSError), locked(left, wait=False):
-            if any(left.iterdir()):  # An empty one may be about to be locked.
-                shutil.rmtree(left)
-    folder = Path(tempfile.mkdtemp(prefix=PREFIX))
-    with locked(folder):
-        try:
-            yield folder
-        finally:
-            shutil.rmtree(folder, ignore_errors=True)
+            shutil.rmtree(left)
+    while True:
+        folder = Path(tempfile.mkdtemp(prefix=PREFIX))
+        with contextlib.ExitStack() as stack:
+            with contextlib.suppress(FileNotFoundError):
+                stack.enter_context(locked(folder))
+            if folder.is_dir():  # Or another process took it for one that was left, before we had the lock.
+                stack.callback(shutil.rmtree, folder, ignore_errors=True)
+                yield folder
+                return

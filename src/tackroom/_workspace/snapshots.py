@@ -168,7 +168,9 @@ class Snapshots:
                 with contextlib.suppress(OSError):
                     if found.st_size <= min(LARGEST_FILE, room) and (version := disk.read(path)):
                         content = _blob_of(version, path, part) or shelf.put(version.data)
-                seen = _Seen(stat.S_IFLNK if stat.S_ISLNK(found.st_mode) else found.st_mode, _stamp(found), settled, content)
+                seen = _Seen(
+                    stat.S_IFLNK if stat.S_ISLNK(found.st_mode) else found.st_mode, _stamp(found), settled, content
+                )
             part.seen[path], room = seen, room - _size(seen)
         return parts
 
@@ -196,7 +198,12 @@ class _Comparison:
         paths = await asyncio.to_thread(self._suspects, now)
         blobs = {path: blob for path in paths if isinstance(blob := self._content(path, now), bytes)}
         stored = await part.baseline.read(blobs, LARGEST_FILE, LARGEST_TOTAL)
-        await asyncio.to_thread(lambda: [self._compare(path, now, stored) for path in paths])
+
+        def compare() -> None:
+            for path in paths:
+                self._compare(path, now, stored)
+
+        await asyncio.to_thread(compare)
 
     def _suspects(self, now: _Survey) -> list[bytes]:
         part, sizes = self._part, {}
@@ -282,7 +289,9 @@ def _size(seen: _Seen | None) -> int:
 def _blob_of(version: Version, path: bytes, part: _Part) -> bytes | None:
     """Git has the bytes of a file that was only touched."""
     if entry := part.survey.differing.get(path):
-        digest = hashlib.new(part.baseline.repository.algorithm, b"blob %d\0" % len(version.data), usedforsecurity=False)
+        digest = hashlib.new(
+            part.baseline.repository.algorithm, b"blob %d\0" % len(version.data), usedforsecurity=False
+        )
         digest.update(version.data)
         if digest.hexdigest().encode() == entry.blob:
             return entry.blob
