@@ -11,7 +11,7 @@ from .._agents import registry
 from .._agents.prepare import environment
 from .._errors import InvalidInput
 from .._events import Check, Event, Notice
-from .._options import Sandbox, Until, checks
+from .._options import Until, checks
 from .._policy.paths import expression
 from .._workspace import checks as running
 from .._workspace.applying import listed
@@ -21,6 +21,7 @@ from .._workspace.leftovers import Sieve
 from .._workspace.patches import patch
 from .._workspace.snapshots import Snapshots
 from .chain import Link
+from .confined import confined_checks
 from .tracking import Tracker
 
 #: How many characters of a failed check's output go to the agent: of its start, of the lines between that speak of
@@ -82,36 +83,19 @@ async def runner(link: Link) -> AsyncIterator[Runner]:
     """Runs commands in the agent's folder, with no more rights than it has. Entering fails if that cannot be had."""
     options = link.options
     env = environment(registry.to_start(link.spec), options)
-    async with contextlib.AsyncExitStack() as stack:
-        prefix = None
-        if options.sandbox or (options.sandbox is None and options.permissions != "allow"):
-            from .confined import confinement_for
-
-            box = await stack.enter_async_context(
-                await confinement_for(options.sandbox or Sandbox(), link.spec, options)
-            )
-            prefix = box.shell("sh")
+    async with confined_checks(options, env) as box:
 
         async def run(until: Until, on_check: Callable[[Check], None]) -> Check | None:
-            import shlex
+            done: list[Check] = []
 
-            async def nothing() -> list[str]:
-                return []
+            async def report(check: running.Check) -> None:
+                done.append(Check(check.command, check.exit_code, check.output, check.duration))
+                on_check(done[-1])
 
-            for command in until.commands:
-                done: list[running.Check] = []
-
-                async def keep(check: running.Check, done: list[running.Check] = done) -> None:
-                    done.append(check)
-
-                line = shlex.join(["exec", str(prefix), "-c", command]) if prefix else command
-                await running.run_checks(
-                    [line], options.cwd, timeout=until.timeout, env=env, rewritten=nothing, on_check=keep
-                )
-                on_check(check := Check(command, done[0].exit_code, done[0].output, done[0].duration))
-                if not check.passed:
-                    return check
-            return None
+            failed = await running.run_checks(
+                until.commands, options.cwd, timeout=until.timeout, env=env, on_check=report, sandbox=box
+            )
+            return done[-1] if failed else None
 
         yield run
 

@@ -44,8 +44,8 @@ async def run_checks(
     *,
     timeout: float,
     env: Mapping[str, str],
-    rewritten: Callable[[], Awaitable[list[str]]],
     on_check: Callable[[Check], Awaitable[object]],
+    rewritten: Callable[[], Awaitable[list[str]]] | None = None,
     sandbox: Confined | None = None,
 ) -> Check | None:
     """Run the commands in order until one fails, and return that one.
@@ -55,7 +55,7 @@ async def run_checks(
     for command in commands:
         started = time.monotonic()
         exit_code, output = await _run(command, folder, timeout, env, sandbox)
-        check = Check(command, exit_code, output, time.monotonic() - started, await rewritten())
+        check = Check(command, exit_code, output, time.monotonic() - started, await rewritten() if rewritten else [])
         await on_check(check)
         if not check.passed:
             return check
