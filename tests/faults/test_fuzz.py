@@ -87,7 +87,7 @@ def check(events, error):
     if error:
         msgspec.json.decode(to_json(error.partial), type=tackroom.Result[None])
         # The base driver reports even its own bugs as a ProtocolError, which must not hide them here.
-        assert error.__cause__ is None or isinstance(error.__cause__, driver.DRIFT), repr(error.__cause__)
+        assert error.__cause__ is None or isinstance(error.__cause__, driver.Drift), repr(error.__cause__)
 
 
 async def converse(entries, cwd):

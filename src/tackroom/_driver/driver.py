@@ -36,14 +36,6 @@ Parts: TypeAlias = Sequence[str | Image]
 
 #: What a message raises that does not decode into its struct. That is drift; any other exception is a mistake of ours.
 Drift = msgspec.DecodeError
-DRIFT: tuple[type[Exception], ...] = (
-    LookupError,
-    TypeError,
-    ValueError,
-    AttributeError,
-    ArithmeticError,
-    RecursionError,
-)
 #: What a typed decoder raises for a line that is not a delta, or needs repair.
 _NO_DELTA = (Drift, UnicodeError, RecursionError)
 CLOSED = "This session is closed. Open another, with `resume` to go on from it."
@@ -89,8 +81,6 @@ class Driver:
     The session calls `open`, then `prompt` for each turn, and `close`. It also keeps every time limit and notices
     the process's death, so a subclass simply awaits the replies that it needs.
     """
-
-    drift: ClassVar[tuple[type[Exception], ...]] = (Drift,)
 
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
@@ -250,7 +240,7 @@ class Driver:
 
     def unreadable(self, cause: Exception) -> ProtocolError:
         """The error for a reply that cannot be done without and does not decode, or for a mistake in the driver."""
-        if isinstance(cause, self.drift):
+        if isinstance(cause, Drift):
             error = ProtocolError(
                 f"Cannot follow {self.setup.name}'s reply ({cause}). Check it with `tackroom verify`."
             )
@@ -332,7 +322,7 @@ class Driver:
                 if self.handle_fast(msgspec.json.encode(message)):
                     return
             self.handle(message)
-        except self.drift as error:
+        except Drift as error:
             log.debug("%s sent a message of an unknown shape: %s", self.setup.id, type(error).__name__)
             self.turn.emit(Unknown(message))
 

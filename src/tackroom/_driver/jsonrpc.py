@@ -105,7 +105,7 @@ class JsonRpcDriver(Driver):
                 result = self.on_request(read.method, msgspec.convert(read.params or {}, Json))
             except RpcError as error:
                 self._refuse(read.id, error)
-            except self.drift:
+            except Drift:
                 self._refuse(read.id, RpcError(INVALID_PARAMS, "Invalid params"))
                 raise
             else:
@@ -124,7 +124,7 @@ class JsonRpcDriver(Driver):
             else:
                 error = msgspec.convert(response.error, _Error)
                 on_error(self.explain(method, RpcError(error.code, error.message, error.data)))
-        except self.drift as cause:
+        except Drift as cause:
             on_error(self.unreadable(cause))  # No other response will come, so whoever waits must hear of it.
 
     async def _answer(self, id: object, result: Awaitable[Any]) -> None:

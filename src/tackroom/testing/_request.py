@@ -8,24 +8,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-# Agents put notes of their own into the user's messages, mostly inside tags.
-_NOTES = (
-    r"<(system[-_]reminder|system[-_]notification|environment_context|session_context|current_datetime"
-    r"|turn-context|info-msg|reminder|turn_aborted|subagent_notification)\b[^>]*>.*?</\1>|Tool loaded\.\Z"
-)
-_BEFORE_CWD = (
-    r"[Ww]orking directory: |working in the directory: |<cwd>\s*|<working-directory>|% pwd\n"
-    r"|Workspace Directories:\*\*\s+- "
-)
-
 
 @functools.cache
 def _patterns() -> tuple[re.Pattern[str], re.Pattern[str]]:
     """For the notes that agents add to the user's messages, and for the folder that they say they work in."""
     from ._kits import kits
 
-    notes = "|".join([_NOTES, *(each for kit in kits() for each in kit.notes)])
-    before = "|".join([_BEFORE_CWD, *(each for kit in kits() for each in kit.before_cwd)])
+    notes = "|".join(each for kit in kits() for each in kit.notes)
+    before = "|".join(each for kit in kits() for each in kit.before_cwd)
     return re.compile(notes, re.DOTALL), re.compile(rf"(?:{before})((?:/|[A-Za-z]:\\)[^\n<]*)")
 
 

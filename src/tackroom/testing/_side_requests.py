@@ -9,14 +9,6 @@ from ._kits import kits
 from ._request import ModelRequest, Part, Text, ToolUse
 from ._tool_calls import example
 
-_TITLE = re.compile(
-    r"You are a title generator|Generate a short title \(four words"
-    r"|generates? (a )?(concise|short)[\w ,-]{0,40} titles?"
-    r"|session titles?",
-    re.IGNORECASE,
-)
-_AFTER_A_TURN = re.compile(r"\[SUGGESTION MODE|Managed memory has|managed memory extraction", re.IGNORECASE)
-
 
 def stock_answer(request: ModelRequest) -> Part | None:
     """The answer to a side request, or `None` for one that belongs to the script."""
@@ -26,8 +18,8 @@ def stock_answer(request: ModelRequest) -> Part | None:
         return Text(json.dumps(example(schema)))
     if request.tools == ["respond_in_schema"]:
         return ToolUse(tools[0], example(tools[0].schema), "side")
-    systems = [_TITLE.pattern, *(each for kit in kits() for each in kit.side_systems)]
-    prompts = [_AFTER_A_TURN.pattern, *(each for kit in kits() for each in kit.side_prompts)]
+    systems = [each for kit in kits() for each in kit.side_systems]
+    prompts = [each for kit in kits() for each in kit.side_prompts]
     if not tools and re.search("|".join(systems), request.system[:400], re.IGNORECASE):
         return Text("Scripted session")
     if request.body.get("max_tokens") == 1 or re.search("|".join(prompts), request.prompt[:200], re.IGNORECASE):
