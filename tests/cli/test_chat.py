@@ -80,3 +80,19 @@ def test_changing_the_model_and_resuming_on_a_real_agent(on_screen, model_server
     say(later, "/exit", id)
     assert later.exit_code() == 0
     assert "The word is plum" in model_server.requests[-1].text
+
+
+def test_an_opening_prompt_the_projects_commands_compacting_and_cost(on_screen, fake, project, no_leftovers):
+    (project / ".claude/commands").mkdir(parents=True)
+    (project / ".claude/commands/fix-issue.md").write_text("Fix the issues $ARGUMENTS.")
+    agent = fake([Say("Hello there"), Say("Both fixed"), Say("We fixed two."), Say("Gone on")])
+    screen = on_screen("chat", "-a", "fake", "Say", "hello")
+    screen.wait_for("Hello there")
+    say(screen, "/fix-issue 12 and 13", "Both fixed")
+    say(screen, "/compact", "now a summary")
+    say(screen, "/cost", "300 in")
+    say(screen, "more", "Gone on")
+    say(screen, "/exit", "Continue with")
+    assert screen.exit_code() == 0
+    assert agent.prompts[0].endswith("Say hello") and agent.prompts[1] == "Fix the issues 12 and 13."
+    assert "We fixed two." in agent.requests[-1].text and "Hello there" not in agent.requests[-1].text

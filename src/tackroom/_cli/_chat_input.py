@@ -9,9 +9,13 @@ from prompt_toolkit.document import Document
 from prompt_toolkit.history import FileHistory, History, InMemoryHistory
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 
+from ..terminal._text import one_line
+
 COMMANDS = {
     "/model": "Show the models, or change to one: /model NAME",
     "/agent": "Show the agents, or hand the conversation to one: /agent ID",
+    "/compact": "Put a summary in place of the conversation so far",
+    "/cost": "Show what this chat has used",
     "/new": "Start a new conversation",
     "/help": "Show this",
     "/exit": "Leave, as Ctrl-D does",
@@ -19,13 +23,14 @@ COMMANDS = {
 
 
 class _Commands(Completer):
-    def __init__(self, agents: Callable[[], Sequence[str]]) -> None:
-        self._agents = agents
+    def __init__(self, agents: Callable[[], Sequence[str]], projects: Callable[[], Sequence[str]]) -> None:
+        self._agents, self._projects = agents, projects
 
     def get_completions(self, document: Document, complete_event: CompleteEvent) -> Iterator[Completion]:
         command, space, word = document.text_before_cursor.partition(" ")
         if not space and command.startswith("/"):
-            yield from (Completion(name, -len(command)) for name in COMMANDS if name.startswith(command))
+            names = dict.fromkeys([*COMMANDS, *(f"/{one_line(name)}" for name in self._projects())])
+            yield from (Completion(name, -len(command)) for name in names if name.startswith(command))
         elif command == "/agent":
             yield from (Completion(id, -len(word)) for id in self._agents() if id.startswith(word))
 
@@ -39,7 +44,7 @@ def _history() -> History:
     return FileHistory(path)
 
 
-def input_line(agents: Callable[[], Sequence[str]]) -> PromptSession[str]:
+def input_line(agents: Callable[[], Sequence[str]], commands: Callable[[], Sequence[str]]) -> PromptSession[str]:
     keys = KeyBindings()
 
     @keys.add("enter")
@@ -61,7 +66,7 @@ def input_line(agents: Callable[[], Sequence[str]]) -> PromptSession[str]:
         prompt_continuation="  ",
         key_bindings=keys,
         history=_history(),
-        completer=_Commands(agents),
+        completer=_Commands(agents, commands),
         complete_while_typing=False,
         reserve_space_for_menu=0,
     )

@@ -1,5 +1,6 @@
 """`tackroom chat`."""
 
+import asyncio
 import contextlib
 import os
 import re
@@ -10,30 +11,32 @@ import click
 
 from .._agents import registry
 from .._errors import InvalidInput, TackroomError, suggestion
-from .._events import Event, Result
+from .._events import Event, Result, Usage
+from .._options import Command
 from .._session.api import session
 from .._session.session import Session
 from .._transcript import Briefing, Prompted
-from ..terminal import Terminal, _keyboard
+from ..terminal import Terminal, _keyboard, _lines
 from ..terminal._stops import CUT_SHORT
 from ..terminal._text import one_line
 from ._agent_options import AgentSelection, agent_options
 from ._chat_input import COMMANDS, input_line
 from ._failures import complain
-from ._interrupts import run_async
+from ._interrupts import first_ctrl_c, run_async
 from ._turns import agents_for, cancellable, report_refusals
 
 
 @click.command("chat")
+@click.argument("words", metavar="[PROMPT]", nargs=-1)
 @agent_options(every=True)
-def command(selection: AgentSelection) -> None:
-    """Talk with an agent.
+def command(words: tuple[str, ...], selection: AgentSelection) -> None:
+    """Talk with an agent, starting with PROMPT if you give one.
 
     Enter sends, Alt-Enter starts a new line, and Ctrl-C cancels a turn. /help lists the commands.
     """
     if not (os.isatty(0) and os.isatty(1) and _keyboard.present()):
         raise InvalidInput("A chat needs a terminal. In a script or a pipe, use `tackroom run`.")
-    run_async(_Chat(selection).run())
+    run_async(_Chat(selection).run(" ".join(words).strip()))
 
 
 def _say(text: str) -> None:
@@ -52,12 +55,14 @@ class _Chat:
         self._history = Briefing()
         #: What the agent has yet to be told of the conversation before it took over.
         self._briefing: list[str] = []
+        self._spent: list[Usage] = []
         self._resumable = bool(selection.options.get("resume"))
 
-    async def run(self) -> None:
+    async def run(self, opening: str) -> None:
         self._session = await self._open(self._names)
         try:
             _say("/help lists the commands. Ctrl-D leaves.")
+            await self._take(opening)
             await self._converse()
         finally:
             id = self._session.id
@@ -66,7 +71,7 @@ class _Chat:
             _say(f"Continue with: tackroom chat --resume {shlex.quote(one_line(id))}")
 
     async def _converse(self) -> None:
-        line = input_line(self._selection.ids)
+        line = input_line(self._selection.ids, lambda: self._session.commands())
         interrupted = False
         while True:
             click.echo()
@@ -83,14 +88,23 @@ class _Chat:
             interrupted = False
             if text in ("/exit", "/quit"):
                 return
-            try:
-                if command := re.fullmatch(r"(/[a-zA-Z]+)(?: +(\S+))?", text):
-                    await self._command(command[1].lower(), command[2])
-                elif text:
-                    click.echo()
-                    await self._turn(text)
-            except TackroomError as error:
-                complain(error)
+            await self._take(text)
+
+    async def _take(self, text: str) -> None:
+        try:
+            typed = re.fullmatch(r"/([\w:.-]+)(?:\s+(.*))?", text, re.DOTALL)
+            name, arguments = (typed[1].lower(), typed[2] or "") if typed else ("", "")
+            known = (each.lower() for each in self._session.commands())
+            if typed and f"/{name}" not in COMMANDS and any(name in (each, each.rpartition(":")[2]) for each in known):
+                click.echo()
+                await self._turn(text, Command(name, arguments))
+            elif name.isalpha() and len(arguments.split()) < 2:
+                await self._command(f"/{name}", arguments or None)
+            elif text:
+                click.echo()
+                await self._turn(text)
+        except TackroomError as error:
+            complain(error)
 
     async def _open(self, names: Sequence[str]) -> Session:
         opening = session(
@@ -116,8 +130,8 @@ class _Chat:
         self._names, self._briefing, self._resumable = names, briefing, False
         await old.close()
 
-    async def _turn(self, text: str) -> None:
-        turn = self._session.stream([*self._briefing, text])
+    async def _turn(self, text: str, command: Command | None = None) -> None:
+        turn = self._session.stream([*self._briefing, command or text])
         self._history.add(Prompted(text))
         result: Result[object] | None = None
         try:
@@ -132,6 +146,7 @@ class _Chat:
             raise
         finally:
             self._resumable = True
+            self._spent.append(result.usage if result else Usage.ZERO)
             report_refusals(result, self._selection, self._terminal)
 
     async def _command(self, name: str, argument: str | None) -> None:
@@ -139,11 +154,17 @@ class _Chat:
         match name, argument:
             case "/help", _:
                 for each, text in COMMANDS.items():
-                    click.echo(f"{click.style(each.ljust(7), fg='cyan')} {text}")
+                    click.echo(f"{click.style(each.ljust(9), fg='cyan')} {text}")
+                if names := self._session.commands():
+                    click.echo(f"Yours and the project's: {one_line(' '.join(f'/{name}' for name in names))}")
                 _say("Alt-Enter, or \\ before Enter, starts a new line. Up recalls a message. Ctrl-C cancels a turn.")
             case "/new", _:
                 await self._replace(self._names, [])
                 self._history = Briefing()
+            case "/compact", _:
+                await self._compact()
+            case "/cost", _:
+                _say(_lines.used(sum(self._spent, Usage.ZERO)) or "This agent does not say what it uses.")
             case "/agent", None:
                 _list(self._selection.ids(), current)
             case "/agent", str():
@@ -156,7 +177,17 @@ class _Chat:
             case "/model", str():
                 await self._hand_over(f"{current}:{argument}")
             case _:
-                raise InvalidInput(f"There is no command called {name}. {suggestion(name, COMMANDS)}")
+                known = [*COMMANDS, *(f"/{each}" for each in self._session.commands())]
+                raise InvalidInput(f"There is no command called {name}. {suggestion(name, known)}")
+
+    async def _compact(self) -> None:
+        compacting = asyncio.ensure_future(self._session.compact())
+        err = self._terminal._err
+        with first_ctrl_c(compacting.cancel), err.status("Summarising", spinner_style="cyan"):
+            await asyncio.wait([compacting])
+        if not compacting.cancelled():
+            self._spent.append(compacting.result().usage)
+            _say("The conversation is now a summary.")
 
     async def _hand_over(self, name: str) -> None:
         kept = self._selection

@@ -38,12 +38,17 @@ def leading_out(
     root = folders[0].resolve()
     if below and below.is_relative_to(cwd):
         folders += [folder for folder in reversed((below, *below.parents)) if cwd in folder.parents]
-    found = (Path(path) for folder in folders for each in patterns for path in _matching(folder, each))
+    bounds = dict.fromkeys(folders, root)
+    # The agents also take a `.git` that is no repository for their root. They load from there, but it moves no bound.
+    marked = next((folder for folder in (cwd, *cwd.parents) if (folder / ".git").exists()), cwd)
+    bounds |= {above: above.resolve() for above in folders[0].parents if above.is_relative_to(marked)}
 
-    def counts(path: Path) -> bool:
-        return leads_out(path, root) and (not inside_only or path.is_relative_to(root))
+    def escapes(path: Path, bound: Path) -> bool:
+        reached = (each for each, _ in _reached(path, bound, set(), imports))
+        return any(leads_out(each, bound) and (not inside_only or each.is_relative_to(bound)) for each in reached)
 
-    return [path for path in found if any(counts(each) for each, _ in _reached(path, root, set(), imports))]
+    found = ((Path(path), bounds[at]) for at in bounds for each in patterns for path in _matching(at, each))
+    return [path for path, bound in found if escapes(path, bound)]
 
 
 def _matching(folder: Path, pattern: str) -> list[str]:

@@ -101,10 +101,10 @@ class Session:
         """The models that the agent offers."""
         return await self._between_turns("models", lambda can: can.models, Connection.models)
 
-    async def compact(self) -> None:
+    async def compact(self) -> Result[None]:
         """Put a summary in place of the conversation so far, to make room. It takes a model call, as a turn does."""
         self._core.require("compact", lambda can: can.compact)
-        await _finish(Turn(TurnRun(self._core, [], None), self._start))
+        return await _finish(Turn(TurnRun(self._core, [], None), self._start))
 
     def commands(self) -> list[str]:
         """The names that a `Command` can have here."""

@@ -108,9 +108,9 @@ class SyncSession:
     def set_model(self, model: str) -> None:
         self._portal.call(lambda: self._session.set_model(model))
 
-    def compact(self) -> None:
+    def compact(self) -> Result[None]:
         self._drop_unread()
-        self._portal.call(self._session.compact)
+        return self._portal.call(self._session.compact)
 
     def commands(self) -> list[str]:
         return self._session.commands()

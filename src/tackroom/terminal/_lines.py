@@ -7,7 +7,7 @@ from pathlib import Path
 from rich.text import Text
 
 from .._agents.quota import in_words
-from .._events import PermissionRequest, Plan, Quota, Result, ToolCall, ToolResult
+from .._events import PermissionRequest, Plan, Quota, Result, ToolCall, ToolResult, Usage
 from ._text import one_line, printable, spelled_out
 
 MOST_DIFF_LINES, MOST_OUTPUT_LINES = 40, 4
@@ -118,9 +118,8 @@ def quota(limit: Quota) -> Text:
     )
 
 
-def summary(result: Result[object]) -> Text:
-    usage = result.usage
-    facts = [result.agent, result.model, seconds(result.duration)]
+def used(usage: Usage) -> str:
+    facts = []
     if usage.input_tokens:
         facts.append(
             f"{usage.input_tokens:,} in" + (f" ({usage.cached_tokens:,} cached)" if usage.cached_tokens else "")
@@ -129,4 +128,9 @@ def summary(result: Result[object]) -> Text:
         facts.append(f"{usage.output_tokens:,} out")
     if usage.cost_usd:
         facts.append(f"${usage.cost_usd:.{2 if usage.cost_usd >= 0.1 else 4}f}")
+    return " · ".join(facts)
+
+
+def summary(result: Result[object]) -> Text:
+    facts = [result.agent, result.model, seconds(result.duration), used(result.usage)]
     return Text(one_line(" · ".join(filter(None, facts))), "dim")
