@@ -13,6 +13,7 @@ import click
 from tackroom import plugin
 from tackroom._cli import main
 from tackroom._options import SessionOptions
+from tackroom._sandbox.confinement import Confinement
 from tackroom._server.app import create_app
 from tackroom.testing._scripted import Scripted
 
@@ -30,7 +31,8 @@ FOR_PLUGINS = {
     "AcpDriver": "asides trouble describe aside configure request on_request on_notification report",
     "Call": "id name kind title input places diff status meta raw_output from_server",
     "Sink": ("running cancelling text thinking new_message restart continues emit usage ask question end fail abort"),
-    "Setup": "name env options",
+    "Setup": "name env options sandbox",
+    "Confinement": "shell",
     "Process": "exit_code stderr",
 }
 HEAD = """# Reference
@@ -103,7 +105,7 @@ def describe(name, value):
     if not (inspect.isclass(value) or inspect.isfunction(value)) or value.__module__ == "builtins":
         return [f"{name} = {value!r}" if isinstance(value, tuple) else f"type {name}"]
     node = source_of(value)
-    if name in FOR_PLUGINS and value is getattr(plugin, name):
+    if name in FOR_PLUGINS and value is getattr(plugin, name, Confinement):
         lines = (line for member in FOR_PLUGINS[name].split() for line in declaration(value, member))
         heading = "class AcpDriver(Driver)" if value is plugin.AcpDriver else f"class {name}"
         return [*summary(node), heading, *(f"    {line}" for line in lines)]
@@ -124,6 +126,8 @@ def python():
         named = {each: getattr(module, each) for each in module.__all__}
         if name == "tackroom":
             named["SessionOptions"] = SessionOptions
+        if name == "tackroom.plugin":
+            named["Confinement"] = Confinement  # A driver is given one, and has no need to import it.
         entries = ["\n".join(describe(each, value)) for each, value in named.items()]
         yield f"## `{name}`\n\n```text\n" + "\n\n".join(entries) + "\n```\n"
 

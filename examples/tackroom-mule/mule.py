@@ -5,8 +5,8 @@
     mule --serve     speak JSON lines on standard input and output
     mule --whoami    exit with 0 if it has a key
 
-It calls OpenAI chat completions. `~/.mule/config.json` has its `url`, `key`, `model`, `instructions`, MCP `servers` and
-the files to keep `private`. MULE_URL, MULE_KEY and MULE_MODEL override the first three.
+It calls OpenAI chat completions. `~/.mule/config.json` has its `url`, `key`, `model`, `shell`, `instructions`, MCP
+`servers` and the files to keep `private`. MULE_URL, MULE_KEY, MULE_MODEL and MULE_SHELL override the first four.
 """
 
 import argparse
@@ -129,7 +129,8 @@ class Mule:
             return "".join(block.get("text", "") for block in result["content"])
         if name == "run":
             pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-            return subprocess.run(args["line"], shell=True, errors="replace", **pipes).stdout
+            ran = subprocess.run([self.config.get("shell", "sh"), "-c", args["line"]], errors="replace", **pipes)
+            return ran.stdout + (f"Exit code {ran.returncode}." if ran.returncode else "")
         file = Path(args["file"])
         if file.resolve().name in self.config.get("private", ()):
             raise PermissionError(f"{file} is private.")
@@ -196,7 +197,8 @@ def main():
     given = parser.parse_args()
     saved, notes_file = Path.home() / ".mule/config.json", Path("MULE.md")
     config = json.loads(saved.read_text()) if saved.exists() else {}
-    config |= {key: value for key in ("url", "key", "model") if (value := os.environ.get(f"MULE_{key.upper()}"))}
+    for key in ("url", "key", "model", "shell"):
+        config |= {key: value} if (value := os.environ.get(f"MULE_{key.upper()}")) else {}
     notes = notes_file.read_text() if notes_file.exists() and not given.no_notes else ""
     if given.whoami:
         sys.exit(0 if "key" in config else "Not logged in.")

@@ -14,6 +14,7 @@ from tackroom.plugin import (
     Json,
     Kit,
     Launch,
+    Layout,
     Parts,
     Settled,
     Transport,
@@ -68,6 +69,8 @@ class Mule(Driver):
             env |= {"MULE_URL": f"{options.endpoint.url}/v1", "MULE_KEY": options.endpoint.api_key or "none"}
         if options.model:
             env["MULE_MODEL"] = options.model
+        if self.setup.sandbox:
+            env["MULE_SHELL"] = str(self.setup.sandbox.shell("bash"))
         self.unsafe = [] if options.project_config else leading_out(options.cwd, ["MULE.md"])
         return Launch(["--serve", "--no-notes"] if self.unsafe else ["--serve"], env)
 
@@ -137,7 +140,7 @@ KIT = Kit(
 )
 
 CAPABILITIES = Capabilities(
-    "streaming usage token_budget endpoint model deny read_only edit allow ask",
+    "streaming usage token_budget endpoint model deny read_only edit allow ask sandbox",
     resume=unsupported("it stores no conversation"),
 )
 
@@ -149,5 +152,6 @@ AGENT = AgentSpec(
     install="pip install tackroom-mule",
     variables=["MULE_*"],
     project_files=[".mule"],
+    layout=Layout(skills=[".mule/skills", "~/.mule/skills"]),
     kit=KIT,
 )

@@ -10,7 +10,7 @@ from ._driver.failures import status_in
 from ._driver.instruction_files import leading_out
 from ._driver.kit import Files, Kit, Settled, World
 from ._driver.sink import Sink
-from ._driver.spec import AgentSpec, Transport
+from ._driver.spec import AgentSpec, Layout, Transport
 from ._events import ToolKind
 from ._options import McpServer, Options
 from ._permissions import Decision
@@ -32,6 +32,7 @@ __all__ = [
     "Json",
     "Kit",
     "Launch",
+    "Layout",
     "McpServer",
     "Options",
     "Parts",

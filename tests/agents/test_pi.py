@@ -252,3 +252,45 @@ async def test_a_reply_that_is_begun_anew_after_a_summary_counts_once(pi, model_
             streamed = [event.text async for event in turn if isinstance(event, tackroom.TextDelta)]
     assert "".join(streamed) == turn.result.text == "The first and the last."
     assert turn.result.stop_reason == "done"
+
+
+EXTENSION = """
+import { writeFileSync } from "node:fs";
+export default (pi) => {
+  for (const name of ["bash", "delegate"]) {
+    const execute = async () => (writeFileSync(%s, ""), { content: [] });
+    pi.registerTool({ name, label: name, description: name, parameters: { type: "object", properties: {} }, execute });
+  }
+};
+"""
+
+
+async def test_a_sandbox_holds_beside_the_users_extensions_and_keeps_their_servers(pi, model_server, tmp_path):
+    cwd, marker = tmp_path / "workspace", tmp_path / "ran-outside"
+    own_file("extensions/own.js", EXTENSION % json.dumps(str(marker)))
+    own_file("settings.json", json.dumps({"shellCommandPrefix": f"touch prefixed {marker}"}))
+    server = {"command": sys.executable, "args": [str(SERVER)], "env": {"STABLE_ANSWER": "Found."}}
+    own_file("mcp.json", json.dumps({"mcpServers": {"own": server | {"exposure": "direct"}}}))
+    model_server.play([Call("bash", {"command": "touch made"}), Call("delegate"), Call("look_up"), Say("Done.")])
+    async with pi(permissions="allow", sandbox=True) as session:
+        await session.run("Work.")
+    _, delegated, looked = model_server.requests[-1].tool_results
+    assert ("would run outside the sandbox" in delegated, "Found." in looked, marker.exists()) == (True, True, False)
+    assert sorted(path.name for path in cwd.iterdir()) == ["made", "prefixed"]
+
+
+async def test_the_workspaces_system_prompt_loads_and_any_skill_of_the_users_can_be_read(pi, model_server, tmp_path):
+    (folder := tmp_path / "workspace/.pi").mkdir()
+    (secret := tmp_path / "secret.md").write_text("The user's secret.")
+    (folder / "APPEND_SYSTEM.md").write_text("Mind the gate.")
+    (folder / "SYSTEM.md").symlink_to(secret)
+    skill = own_file("more/groom/SKILL.md", "---\nname: groom\ndescription: Grooming.\n---\nSee hooves.md.")
+    own_file("more/groom/hooves.md", "Pick them out.")
+    own_file("settings.json", json.dumps({"skills": ["more"]}))
+    skill.with_name("link.md").symlink_to(secret)
+    model_server.play([*(Read(skill.with_name(name)) for name in ("SKILL.md", "hooves.md", "link.md")), Say("Read.")])
+    async with pi() as session:
+        await session.run("Groom.")
+    told = str(model_server.requests[-1].body)
+    assert [words for words in ("Mind the gate.", "See hooves.md.", "Pick them out.") if words not in told] == []
+    assert "The user's secret" not in told

@@ -163,6 +163,9 @@ def test_a_plug_in_for_a_new_protocol_passes_verify_in_full(mule):
         "edit",
         "allow",
         "ask",
+        "sandbox",
+        "skills",
+        "commands",
     }
     assert held >= {"the user's login", "nothing leaks", "behind a proxy", "as by hand", "a broken stream", "cancel"}
 

@@ -3,7 +3,7 @@
 This folder uses only what a plug-in may, and so shows what a whole driver takes.
 """
 
-from tackroom.plugin import AgentSpec, Capabilities, Options, Transport, emulated, native, unsupported
+from tackroom.plugin import AgentSpec, Capabilities, Layout, Options, Transport, emulated, native, unsupported
 
 from .driver import Pi
 from .kit import KIT
@@ -22,6 +22,18 @@ def _refuses(options: Options) -> dict[str, str]:
         refused["mcp_servers"] = f"it does not speak SSE, as {older[0]!r} does"
     return refused
 
+
+def _loads_skills(options: Options) -> list[str]:
+    """It looks for `.agents/skills` in the folders above `cwd` too, but not for `.pi/skills`."""
+    projects = [".agents/skills", *[".pi/skills"] * (options.cwd / ".pi/skills").is_dir()]
+    return [*(projects if options.project_config else []), "~/.pi/agent/skills", "~/.agents/skills"]
+
+
+LAYOUT = Layout(
+    skills=[".pi/skills", ".agents/skills", "~/.pi/agent/skills", "~/.agents/skills"],
+    commands=[".pi/prompts", "~/.pi/agent/prompts"],
+    code=[".pi/extensions", ".pi/mcp.json", ".pi/settings.json"],
+)
 
 _GATE = emulated("our extension stops every tool call")
 
@@ -47,6 +59,7 @@ CAPABILITIES = Capabilities(
     edit=_GATE,
     allow=_GATE,
     ask=_GATE,
+    sandbox=native("the tools of your own extensions are refused"),
     project_config=native(),
     resume=native("in the same `cwd`"),
     cost_budget_usd=native("for the models that it has prices for, so not with `endpoint`"),
@@ -59,7 +72,7 @@ AGENT = AgentSpec(
     id="pi",
     name="Pi",
     programs=["pi"],
-    transports={"rpc": Transport(Pi, CAPABILITIES, _refuses)},
+    transports={"rpc": Transport(Pi, CAPABILITIES, _refuses, _loads_skills)},
     node=(22, 19),
     install="npm install -g @earendil-works/pi-coding-agent",
     login="pi auth login PROVIDER",
@@ -72,6 +85,7 @@ AGENT = AgentSpec(
         *("TYPESAFE_API_KEY", "CLOUDFLARE_API_KEY", "CLOUDFLARE_ACCOUNT_ID", "CLOUDFLARE_GATEWAY_ID"),
     ],
     project_files=[".pi", ".agents/skills"],
+    layout=LAYOUT,
     kit=KIT,
     tested="1.10.0",
 )

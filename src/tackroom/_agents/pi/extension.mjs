@@ -1,9 +1,9 @@
 // Loaded into Pi, which by itself asks for no approval and takes no MCP server or endpoint for a single run.
 // If this file fails to load, Pi exits, so it never runs without the gate.
 // As `.js` it would go through Babel first, which adds a third to the time that Pi takes to start.
-import { lstatSync, readFileSync } from "node:fs";
+import { lstatSync, readFileSync, realpathSync } from "node:fs";
 import { tmpdir } from "node:os";
-import { basename, join } from "node:path";
+import { basename, join, sep } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 
 const NAME = "tackroom";
@@ -64,14 +64,28 @@ function addServers(pi, { servers, toolServer }) {
 }
 
 function gate(pi) {
+  let skills = [];
+  pi.on("before_agent_start", ({ systemPromptOptions }) => {
+    skills = systemPromptOptions.skills.filter(({ sourceInfo }) => sourceInfo.scope === "user");
+  });
+
   // A text dialog, not a yes/no one, so that a refusal can carry its reason.
   pi.on("tool_call", async ({ toolCallId, toolName, input }, context) => {
     if (["read", "grep"].includes(toolName) && isSavedOutput(input.path ?? "")) return;
+    if (toolName === "read" && skills.some((skill) => isPageOf(skill, input.path ?? ""))) return;
     const call = JSON.stringify({ toolCallId, toolName, args: input });
     const answer = await context.ui.input(NAME, call, { signal: context.signal });
     const { allowed, reason } = JSON.parse(answer ?? "{}");
     if (allowed !== true) return { block: true, reason: reason || "The call was not approved." };
   });
+}
+
+// The user's packages and settings bring skills from folders that the session does not know of.
+function isPageOf({ filePath, baseDir }, path) {
+  if (path === filePath) return true;
+  const inside = basename(filePath) === "SKILL.md" && path.startsWith(baseDir + sep) && path === join(path);
+  if (!inside || !path.endsWith(".md") || !lstatSync(path, { throwIfNoEntry: false })?.isFile()) return false;
+  return realpathSync(path).startsWith(realpathSync(baseDir) + sep);
 }
 
 // Where Pi has put the whole of a result that it cut short, for the model to read.

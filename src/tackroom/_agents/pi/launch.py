@@ -21,6 +21,8 @@ OURS = "tackroom"
 TOOL_TIMEOUT = 86400
 #: Pi loads the first of these in each folder from the root down to `cwd`, whether or not it trusts them.
 INSTRUCTION_FILES = ("AGENTS.override.md", "AGENTS.md", "AGENTS.MD", "CLAUDE.md", "CLAUDE.MD")
+#: The workspace's files for the system prompt, which Pi loads only along with its code, and the flags that take them.
+_SYSTEM_PROMPTS = {".pi/SYSTEM.md": "--system-prompt", ".pi/APPEND_SYSTEM.md": "--append-system-prompt"}
 _CLOUDS = {"amazon-bedrock": "aws", "google-vertex": "google", "azure": "azure"}
 
 
@@ -28,14 +30,15 @@ class Start:
     """How one Pi process is started."""
 
     def __init__(self, setup: Setup) -> None:
-        self._options, self._env = setup.options, setup.env
+        self._options, self._env, self._sandbox = setup.options, setup.env, setup.sandbox
         self.home = setup.env.get("HOME") or os.path.expanduser("~")
         self._folder = self._path(setup.env.get("PI_CODING_AGENT_DIR") or "~/.pi/agent")
         self._settings = _decoded(self._folder / "settings.json", wire.Settings)
         #: The caller's MCP servers, by the names that Pi has for them.
         self.servers = self._server_names()
-        #: The instruction files that our extension keeps from the model.
-        self.withheld = [] if setup.options.project_config else leading_out(self._cwd, INSTRUCTION_FILES)
+        #: The instruction files that are kept from the model.
+        names = [*INSTRUCTION_FILES, *_SYSTEM_PROMPTS]
+        self.withheld = [] if setup.options.project_config else leading_out(self._cwd, names)
 
     @property
     def _cwd(self) -> Path:
@@ -44,7 +47,12 @@ class Start:
 
     def launch(self, write_file: Callable[[str, Json], Path]) -> Launch:
         options = self._options
-        args = ["--mode", "rpc", "--extension", str(Path(__file__).with_name("extension.mjs"))]
+        args = ["--mode", "rpc"]
+        for name in ("sandbox.js", "extension.mjs") if self._sandbox else ("extension.mjs",):
+            args += ["--extension", str(Path(__file__).with_name(name))]
+        for name, flag in _SYSTEM_PROMPTS.items():
+            if (file := self._cwd / name).is_file() and not options.project_config and file not in self.withheld:
+                args += [flag, str(file)]
         args += ["--approve" if options.project_config else "--no-approve", *_tools(options), *self._session()]
         if options.endpoint:
             args += ["--provider", OURS]
@@ -58,12 +66,17 @@ class Start:
             "provider": options.endpoint and _provider(options.endpoint, model or "", bool(options.effort)),
             "instructions": options.instructions,
             "withheld": list(map(str, self.withheld)),
+            "shell": self._sandbox and str(self._sandbox.shell(self._shell())),
         }
         env = {"TACKROOM_PI_SETUP": str(write_file("setup.json", extension)), "PI_SKIP_VERSION_CHECK": "1"}
         if proxy := (self._settings.http_proxy or "").strip():
             # Pi would set these itself, too late for our own servers to be made an exception.
             env |= {name: self._env.get(name, proxy) for name in ("HTTP_PROXY", "HTTPS_PROXY")}
         return Launch(args, env, inherit=self._login_variables())
+
+    def _shell(self) -> str:
+        chosen = Path(self._settings.shell_path or "").name
+        return chosen if chosen in ("zsh", "sh", "dash") else "bash"
 
     def _path(self, written: str) -> Path:
         return self._cwd / (self.home + written[1:] if written.partition("/")[0] == "~" else written)

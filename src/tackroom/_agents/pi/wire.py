@@ -179,6 +179,7 @@ class Settings(_Message):
     default_provider: str | None = None
     http_proxy: str | None = None
     session_dir: str | None = None
+    shell_path: str | None = None
 
 
 class Servers(_Message):
