@@ -7,6 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from .._agents import quota
 from .._capabilities import Capabilities, Capability
 from .._driver.driver import CLOSED
 from .._driver.recording import Recording
@@ -40,6 +41,8 @@ class SessionCore:
         self.closed = False
         self.on_closed: Callable[[], object] = lambda: None
         self._position = 0
+        #: The positions that the conversation has left, in order.
+        self._left: list[int] = []
         self._tokens, self._cost = 0, 0.0
         self._lent: tuple[Sequence[Callable[..., Any]], str] = (), ""
         self._secrets = Secrets()
@@ -111,6 +114,8 @@ class SessionCore:
 
     async def connect(self, errors: list[TackroomError], used: Usage = Usage.ZERO) -> Connection:
         """The first agent, from the current one on, that starts. `errors` has one entry for each that has failed."""
+        if self.connection is None and not self._left:
+            self._pass_over_spent()
         while not self.closed:
             try:
                 if self.connection is None:
@@ -131,9 +136,25 @@ class SessionCore:
         if self.connection:
             await self.connection.close()
         leaving, self.connection = self.link.id, None
-        self._position = (self._position + 1) % len(self.chain)
+        self._left.append(self._position)
+        self._position = self._next(tried=self._left[-len(errors) :])
         self.needs_briefing = True
         self.handoffs.append(Handoff(leaving, self.link.id, str(error), used))
+
+    def _next(self, tried: Sequence[int] = ()) -> int:
+        """The chain goes round from the current agent, and comes last to those that are known to be spent."""
+        ahead = [*range(self._position, len(self.chain)), *range(self._position)]
+        untried = [at for at in ahead if at not in tried]
+        return next((at for at in untried if not self.chain[at].spent_until()), untried[0])
+
+    def _pass_over_spent(self) -> None:
+        """Only the agent that made a conversation can continue it, so that one is tried all the same."""
+        first = self.link
+        if len(self.chain) > 1 and not (first.options.resume or first.options.fork) and (until := first.spent_until()):
+            self._position = self._next()
+            if self.link is not first:
+                cause = f"The quota of {first.id} is spent until {quota.in_words(until)}."
+                self.handoffs.append(Handoff(first.id, self.link.id, cause, Usage.ZERO))
 
     def publishable(self, error: TackroomError) -> TackroomError:
         """Every error passes through here on its way to the caller."""
