@@ -5,7 +5,7 @@ from ._acp.driver import AcpDriver
 from ._capabilities import Capabilities, emulated, native, unsupported
 from ._driver import variables as _variables
 from ._driver.diffs import unified_diff, written_diff
-from ._driver.driver import Driver, Json, Launch, Parts, Setup
+from ._driver.driver import Driver, Json, Launch, Parts, Setup, View
 from ._driver.failures import status_in
 from ._driver.instruction_files import leading_out
 from ._driver.kit import Files, Kit, Settled, World
@@ -42,6 +42,7 @@ __all__ = [
     "Sink",
     "ToolKind",
     "Transport",
+    "View",
     "World",
     "emulated",
     "leading_out",

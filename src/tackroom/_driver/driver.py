@@ -11,7 +11,7 @@ from datetime import datetime
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 import msgspec
 from msgspec import Struct
@@ -28,6 +28,8 @@ from .sink import IDLE, Sink
 
 if TYPE_CHECKING:
     from .._sandbox.confinement import Confinement
+    from .._sandbox.stand_ins import StandIns
+    from .._sandbox.view import Passage
 
 log = logging.getLogger("tackroom")
 
@@ -39,6 +41,18 @@ Drift = msgspec.DecodeError
 #: What a typed decoder raises for a line that is not a delta, or needs repair.
 _NO_DELTA = (Drift, UnicodeError, RecursionError)
 CLOSED = "This session is closed. Open another, with `resume` to go on from it."
+
+
+class View(Struct, frozen=True, kw_only=True):
+    """Files that are different for the agent alone, in a mount namespace. What does not exist is left so.
+
+    A `hidden` file or folder looks empty, and a `replaced` one like another. The system's `shells` of these names run
+    their commands outside the view: in the session's sandbox if it has one. They still run scripts themselves.
+    """
+
+    hidden: Sequence[Path] = ()
+    replaced: Mapping[Path, Path] = {}
+    shells: Sequence[str] = ("bash",)
 
 
 class Launch(Struct, frozen=True):
@@ -53,6 +67,7 @@ class Launch(Struct, frozen=True):
     command: Sequence[str] | None = None
     inherit: Sequence[str] = ()
     cwd: Path | None = None
+    view: View | None = None
 
 
 class Setup(Struct, frozen=True, kw_only=True):
@@ -82,6 +97,9 @@ class Driver:
     the process's death, so a subclass simply awaits the replies that it needs.
     """
 
+    #: Whether a `Decision`'s reason reaches the model. If not, the session tells it by `steer` or with the next prompt.
+    gives_reasons: ClassVar[bool] = True
+
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
         self.options = setup.options
@@ -95,6 +113,7 @@ class Driver:
         #: Resolves to the cause when this driver can take no more turns.
         self.lost: asyncio.Future[TackroomError] = asyncio.get_running_loop().create_future()
         self.__lines = framing.Lines()
+        self.__passage: Passage | None = None
         self.__tasks: set[asyncio.Task[None]] = set()
 
     # What a subclass provides.
@@ -133,7 +152,7 @@ class Driver:
         return None
 
     def ran_confined(self, command: str, runs: Sequence[Sequence[str]]) -> bool:
-        """Whether a command that has run is among the `runs`: the arguments of the sandbox's shells in this turn.
+        """Whether a command that has run is among the `runs`: the arguments of the shells that ran in this turn.
 
         If not, the session ends. Agents quote and wrap a command, so only the order of its words is compared.
         """
@@ -196,8 +215,12 @@ class Driver:
         """The typed error for a failed model call."""
         return failures.classify(self.setup.name, self.setup.login, self.setup.secrets.mask(detail), status, reset_at)
 
+    async def shell(self, name: str = "bash") -> Path:
+        """A program that the agent can take for this shell. Its commands run outside any `View`, and in any sandbox."""
+        return (await self.__shells()).shell(name)
+
     async def spawn(self, launch: Launch) -> None:
-        argv, env = self.resolve(launch)
+        argv, env = await self.__resolve_in_view(launch)
         self.__lines = framing.Lines()
         self.process = process = Process(self.__receive, lambda: self.__ended(process))
         if recording := self.setup.recording:
@@ -210,7 +233,7 @@ class Driver:
 
     async def capture(self, launch: Launch) -> Captured:
         """Run one of the agent's other commands to its end."""
-        argv, env = self.resolve(launch)
+        argv, env = await self.__resolve_in_view(launch)
         return await capture(argv, cwd=self.options.cwd, env=env, scratch=self.scratch)
 
     def send(self, message: Json) -> None:
@@ -258,14 +281,27 @@ class Driver:
             self.process.kill()
         self.turn.fail(error)
 
+    def end_commands(self, age: float) -> None:
+        """Kill what the last `age` seconds have left. Some agents kill a command's shell, but not what that started."""
+        if self.process:
+            self.process.end_orphans(age)
+        if self.__passage:
+            self.__passage.process.end_orphans(age)
+        if self.setup.sandbox:
+            self.setup.sandbox.end_commands(age)
+
     async def close(self) -> None:
         try:
             if self.process:
                 await self.process.stop()
+            if self.__passage:
+                await self.__passage.process.stop()
             for task in self.__tasks:
                 task.cancel()
             await asyncio.gather(*self.__tasks, return_exceptions=True)
         finally:
+            if self.__passage:
+                self.__passage.process.kill()
             if not self.lost.done():  # It had no process yet, and whoever is opening it must stop.
                 self.abandon(InvalidInput(CLOSED))
             if "scratch" in self.__dict__:
@@ -282,8 +318,41 @@ class Driver:
             env |= variables.direct_loopback(env)
         self.setup.secrets.add_named(env)
         if sandbox := self.setup.sandbox:
-            sandbox.withhold({name: value for name, value in launch.env.items() if value is not None})
+            env = sandbox.for_agent(env, {name: value for name, value in launch.env.items() if value is not None})
         return [*(launch.command or self.setup.command), *launch.args], env
+
+    async def __shells(self) -> "StandIns":
+        from .._sandbox.view import Passage
+
+        if self.setup.sandbox:
+            return self.setup.sandbox.shells
+        if self.__passage is None:
+            self.__passage = Passage(self.scratch)
+            await self.__passage.open(self.setup.env.get("PATH"))
+        return self.__passage.shells
+
+    async def __resolve_in_view(self, launch: Launch) -> tuple[list[str], dict[str, str]]:
+        argv, env = self.resolve(launch)
+        if (wanted := launch.view) is None:
+            return argv, env
+        from .._sandbox import view
+
+        sandbox, hides = self.setup.sandbox, wanted.hidden or wanted.replaced
+        if why := await asyncio.to_thread(view.obstacle):
+            need = "keep this workspace's code from it" if hides else "give it the sandbox's shell"
+            message = f"{self.setup.name} needs a mount namespace here, to {need}, but {why}"
+            raise Unsupported(message, options=["sandbox" if sandbox else "project_config"])
+        writable = [*(sandbox.limits.write if sandbox else ()), env.get("TMPDIR") or self.scratch / "tmp"]
+        entry = view.command(
+            self.scratch,
+            await self.__shells() if wanted.shells else None,
+            hidden=wanted.hidden,
+            replaced=wanted.replaced,
+            names=wanted.shells,
+            path=env.get("PATH", ""),
+            writable=[*writable, *([sandbox.shells.folder] if sandbox else [])],
+        )
+        return [*entry, *argv], env
 
     def __receive(self, data: bytes) -> None:
         if self.lost.done():

@@ -1,26 +1,24 @@
 """A sandbox's limits on the agent's own file and fetch tools, which the kernel does not see."""
 
+import re
+from collections.abc import Sequence
 from urllib.parse import urlsplit
 
 from .. import _hosts as hosts
 from .._events import PermissionRequest
 from .._options import Sandbox
-from .paths import Workspace
+from .paths import Workspace, own_files
 
 
 def beyond(sandbox: Sandbox, workspace: Workspace, request: PermissionRequest) -> str | None:
     """Why the request reaches past the sandbox, whatever the policy would say."""
     if request.kind == "fetch":
-        address = request.input.get("url")
-        url = urlsplit(address) if isinstance(address, str) and "\\" not in address else None
         patterns = ["*"] if sandbox.network is True else sandbox.network or ()
-        if url is None:  # A search of the web, which the model's vendor makes.
-            return None if "*" in patterns else "The sandbox allows no search of the web."
-        port = url.port or (443 if url.scheme == "https" else 80)
-        if url.scheme not in ("http", "https") or not hosts.listed(patterns, url.hostname or "", port):
-            return f"The sandbox's `network` does not list {url.hostname or address}."
-        barred = hosts.barred(patterns, url.hostname or "", port)
-        return f"The sandbox does not reach this machine, where {url.hostname} leads." if barred else None
+        given = request.input.get("url")
+        addresses = [given] if isinstance(given, str) else re.findall(r"\w+://[^\s'\"]+", str(request.input))
+        if not isinstance(given, str) and "*" not in patterns and (not addresses or "query" in request.input):
+            return "The sandbox allows no search of the web."
+        return next(filter(None, (_unreachable(patterns, each) for each in addresses)), None)
     if request.kind not in ("read", "search", "edit"):
         return None
     if not request.paths:
@@ -28,9 +26,23 @@ def beyond(sandbox: Sandbox, workspace: Workspace, request: PermissionRequest) -
     for path in request.paths:
         if request.kind == "edit" and workspace.protected(path):
             return f"The sandbox protects {path}, which could run code or widen an agent's rights."
+        if request.kind == "edit" and any(
+            workspace.lies_in(each, path) for each in own_files(workspace.root, sandbox.write)
+        ):
+            return f"The sandbox protects {path}, which is part of the program that runs this session."
         if not (workspace.contains(path) or widened(sandbox, workspace, request.kind, path)):
             return f"{path} is outside the sandbox."
     return None
+
+
+def _unreachable(patterns: Sequence[str], address: str) -> str | None:
+    url = urlsplit(address)
+    host, port = url.hostname or "", url.port or (443 if url.scheme == "https" else 80)
+    if "\\" in address or url.scheme not in ("http", "https") or not hosts.listed(patterns, host, port):
+        return f"The sandbox's `network` does not list {host or address}."
+    return (
+        f"The sandbox does not reach this machine, where {host} leads." if hosts.barred(patterns, host, port) else None
+    )
 
 
 def widened(sandbox: Sandbox, workspace: Workspace, kind: str, path: str) -> bool:

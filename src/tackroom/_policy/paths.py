@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
@@ -24,7 +25,7 @@ _GLOB = {"/**/": "/(?:.*/)?", "/**": "(?:/.*)?", "**": ".*", "*": "[^/]*", "?": 
 
 class Workspace:
     def __init__(self, cwd: Path, project_files: Iterable[str]) -> None:
-        self._root = Path(os.path.realpath(cwd))
+        self.root = Path(os.path.realpath(cwd))
         self._project_files = project_files
 
     @cached_property
@@ -33,17 +34,17 @@ class Workspace:
         return [name.strip("/").casefold() for name in (*PROTECTED, *self._project_files)]
 
     def _written(self, path: str) -> Path:
-        return Path(os.path.normpath(self._root / os.path.expanduser(path)))
+        return Path(os.path.normpath(self.root / os.path.expanduser(path)))
 
     def _real(self, path: str) -> Path:
-        return Path(os.path.realpath(self._root / os.path.expanduser(path)))
+        return Path(os.path.realpath(self.root / os.path.expanduser(path)))
 
     def _readings(self, path: str) -> set[Path]:
         """`link/..` is one place to the kernel, and another to an agent that tidies the path first."""
         return {self._real(path), self._real(str(self._written(path)))}
 
     def contains(self, path: str) -> bool:
-        return all(place.is_relative_to(self._root) for place in self._readings(path))
+        return all(place.is_relative_to(self.root) for place in self._readings(path))
 
     def lies_in(self, folder: str | os.PathLike[str], path: str) -> bool:
         return all(place.is_relative_to(self._real(os.fspath(folder))) for place in self._readings(path))
@@ -51,7 +52,7 @@ class Workspace:
     def protected(self, path: str) -> list[str]:
         """The protected names that the path passes through, as written or as resolved."""
         places = (self._written(path), *self._readings(path))
-        inside = [place.relative_to(self._root) if place.is_relative_to(self._root) else place for place in places]
+        inside = [place.relative_to(self.root) if place.is_relative_to(self.root) else place for place in places]
         texts = [f"/{place.as_posix().casefold()}/" for place in inside]
         return [name for name in self._protected if any(f"/{name}/" in text for text in texts)]
 
@@ -75,6 +76,15 @@ class Workspace:
 
 def resolve(cwd: Path, path: str | os.PathLike[str]) -> Path:
     return Path(os.path.realpath(cwd / os.path.expanduser(path)))
+
+
+def own_files(cwd: Path, named: Iterable[str | os.PathLike[str]]) -> list[Path]:
+    """What of this program lies in the workspace, and so runs outside the sandbox. The caller may have `named` it."""
+    real, given = resolve(cwd, "."), [resolve(cwd, each) for each in named]
+    parts = [Path(prefix, part) for prefix in {sys.prefix, sys.base_prefix} for part in ("bin", "lib", "pyvenv.cfg")]
+    places = sorted({path.resolve() for path in (*parts, Path(__file__).parents[1]) if path.exists()})
+    inside = [path for path in places if path.is_relative_to(real)]
+    return [path for path in inside if not any(path.is_relative_to(each) and each != real for each in given)]
 
 
 def fixed_place(pattern: str) -> str | None:

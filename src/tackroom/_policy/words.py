@@ -16,6 +16,11 @@ _CONFINED = {
 _ASKING = "You may read and search the working folder. Anything else needs approval, which may be refused"
 
 
+def note(text: str) -> str:
+    """Words of ours among the caller's. The test kit knows them by their tag."""
+    return f"<session-note>\n{text.replace('</session-note>', '')}\n</session-note>"
+
+
 def limits_in_words(options: Options) -> str:
     """Nothing for a session that has no limits. It depends only on what is fixed at launch."""
     layers, otherwise = unwrap(options.permissions)

@@ -8,12 +8,12 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from .._errors import Unsupported
+from .._errors import InvalidInput, Unsupported
 from .._options import Sandbox
 from .._permissions import Permissions, split_rule, unwrap
 from .._policy import paths
 from .._workspace.git import GitError, git
-from . import toolchains
+from . import repository, toolchains
 
 
 class Limits(Struct, frozen=True, kw_only=True):
@@ -31,6 +31,9 @@ class Limits(Struct, frozen=True, kw_only=True):
     #: From deny rules: expressions for the paths that cannot be read, and the paths that cannot be written.
     unreadable: list[str] = []
     unwritable: list[Path] = []
+    #: Links to make, with what each leads to, and folders that show as empty.
+    links: dict[Path, Path] = {}
+    empty: list[Path] = []
 
 
 def unbindable(permissions: Permissions) -> str | None:
@@ -51,29 +54,30 @@ async def limits_for(
     read_only = unwrap(permissions)[1] == "read-only" or any(kind == "edit" and not path for _, kind, path in rules)
     write = [*([] if read_only else [real]), *(paths.resolve(real, each) for each in sandbox.write)]
     for folder in write:
+        if not folder.exists() and set(write).isdisjoint(folder.parents):
+            raise InvalidInput(f"The sandbox is to write {folder}, which does not exist. Create it.")
         for name, inner in (("your home", home), ("the temporary", Path(tempfile.gettempdir()).resolve())):
             if inner.is_relative_to(folder):
                 problem = f"A sandbox that can write {folder} would hold nothing, since {name} folder is in it."
                 raise Unsupported(f"{problem} Work in the project's own folder.", options=["sandbox"])
     network = ["*"] if sandbox.network is True else [each.strip().lower() for each in sandbox.network or ()]
     unreadable = [pattern for _, kind, pattern in rules if kind != "edit" and pattern]
-    repository = await _git_folders(real)
-    if repository:
+    around = await repository.around(real, home)
+    if around.read:
         await _refuse_if_in_history(real, unreadable)
+    denied = [paths.fixed_place(pattern) for _, kind, pattern in rules if kind == "edit" and pattern]
     return Limits(
         cwd=real,
         home=home,
-        read=[real, *repository, *(paths.resolve(real, each) for each in sandbox.read)],
+        read=[real, *around.read, *(paths.resolve(real, each) for each in sandbox.read)],
         write=write,
         toolchains=toolchains.readable(real, home, env, offline=not network),
         network=network,
         protected=list(dict.fromkeys(name.strip("/") for name in (*paths.PROTECTED, *protected))),
         unreadable=[paths.expression(real, pattern) for pattern in unreadable],
-        unwritable=[
-            paths.resolve(real, place)
-            for _, kind, p in rules
-            if kind == "edit" and p and (place := paths.fixed_place(p))
-        ],
+        unwritable=[*(paths.resolve(real, place) for place in denied if place), *paths.own_files(real, sandbox.write)],
+        links=around.links | ({cwd: real} if cwd != real and not cwd.is_relative_to(real) else {}),
+        empty=around.empty,
     )
 
 
@@ -82,18 +86,6 @@ def _path_rules(permissions: Permissions) -> Iterator[tuple[str, str, str | None
     rules = [(rule, *split_rule(rule)) for layer in unwrap(permissions)[0] for rule in layer.deny]
     if not any(kind == "shell" and not pattern for _, kind, pattern in rules):
         yield from (each for each in rules if each[1] in ("read", "edit"))
-
-
-async def _git_folders(cwd: Path) -> list[Path]:
-    """A linked worktree's and a submodule's lie elsewhere."""
-    with contextlib.suppress(GitError):
-        found = await git(cwd, "rev-parse", "--path-format=absolute", "--git-dir", "--git-common-dir", "--show-cdup")
-        git_dir, common, up = (found + "\n").split("\n")[:3]
-        top = Path(os.path.normpath(cwd / up))
-        if up:
-            return [Path(git_dir).resolve(), Path(common).resolve(), top / ".git", *top.glob(".gitignore")]
-        return [Path(git_dir).resolve(), Path(common).resolve()]
-    return []
 
 
 async def _refuse_if_in_history(cwd: Path, patterns: list[str]) -> None:

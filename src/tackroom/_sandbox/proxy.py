@@ -68,13 +68,14 @@ class Proxy:
             if not via:  # Behind a proxy, a machine often cannot resolve outside names itself.
                 raise
         local = [each for each in addresses if hosts.is_this_machine(each)]
-        if barred := [each for each in local if not hosts.listed_by_address(self._patterns, each, port)]:
-            if not (addresses := [each for each in addresses if each not in barred]):
-                why = f"it leads to this machine. To allow it, list {barred[0]} in `network` too"
-                raise Refused(f"The sandbox refused a connection to {host}:{port}: {why}.")
-            via = None if local == addresses else via
-        if via:
-            return await asyncio.open_connection(via.hostname, via.port or 80, ssl=via.scheme == "https" or None), via
+        barred = [each for each in local if not hosts.listed_by_address(self._patterns, each, port)]
+        addresses = [each for each in addresses if each not in barred]
+        if barred and not addresses:
+            why = f"it leads to this machine. To allow it, list {barred[0]} in `network` too"
+            raise Refused(f"The sandbox refused a connection to {host}:{port}: {why}.")
+        if via and not local:  # It would look the name up anew, and its own machine is not ours.
+            secure = via.scheme == "https"
+            return await asyncio.open_connection(via.hostname, via.port or (80, 443)[secure], ssl=secure or None), via
         for address in addresses[:-1]:  # By the address that was checked, since the name may resolve anew.
             with contextlib.suppress(OSError):
                 return await asyncio.open_connection(address, port), None

@@ -31,7 +31,7 @@ def _any_case(text: str) -> str:
 
 def profile(limits: Limits, folder: Path, shown: Path, ports: Iterable[int]) -> str:
     """A later rule beats an earlier one. Seatbelt matches resolved paths, such as /private/tmp."""
-    write = [*limits.write, folder / "tmp", folder / "home"]
+    write = [*limits.write, folder / "tmp", folder / "home", folder / "shared"]
     read = [*_SYSTEM, *limits.read, *limits.toolchains, *write, shown]
     protected = [f"^{re.escape(str(limits.cwd))}/(.*/)?{_any_case(name)}(/|$)" for name in limits.protected]
     parents = {limits.cwd / parent for name in limits.protected for parent in Path(name).parents[:-1]}

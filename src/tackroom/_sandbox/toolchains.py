@@ -32,8 +32,9 @@ _SETTINGS = (
     *(".config/pip/pip.conf", ".pip/pip.conf", ".config/uv/uv.toml", ".cargo/config.toml", ".cargo/config"),
     *(".tool-versions", ".config/mise/config.toml"),
 )
+PATH_VARIABLE = "TACKROOM_PATH"
 _CERTIFICATES = re.compile(r"SSL_CERT_(FILE|DIR)|NODE_EXTRA_CA_CERTS|\w+_CA_BUNDLE|PIP_CERT|\w+_CAINFO")
-_USER_IN_URL = re.compile(r"(?<=://)[^/\s@\"']+@")
+_USER_IN_URL = re.compile(r"(?<=://)(?!git@)[^/\s@\"']+@")
 
 
 def readable(cwd: Path, home: Path, env: Mapping[str, str], *, offline: bool) -> list[Path]:
@@ -43,6 +44,8 @@ def readable(cwd: Path, home: Path, env: Mapping[str, str], *, offline: bool) ->
         found.update(Path(env.get(variable) or home / usual, part) for part in parts)
     found.update(Path(value) for name, value in env.items() if _CERTIFICATES.fullmatch(name))
     found.update(home.glob(".config/git/attributes"))
+    # A command could turn what lies in the workspace into a link, for the next session to follow.
+    found = {path for path in found if not path.is_relative_to(cwd)}
     spelled = {each for path in found if path.is_absolute() for each in (Path(os.path.normpath(path)), path.resolve())}
     return sorted(
         path
@@ -51,19 +54,24 @@ def readable(cwd: Path, home: Path, env: Mapping[str, str], *, offline: bool) ->
     )
 
 
-def settings(home: Path) -> dict[str, str]:
-    """Files for the sandbox's HOME."""
-    copies = {}
+def settings(home: Path, env: Mapping[str, str]) -> dict[str, str]:
+    """Files for the sandbox's HOME. The system's profile resets PATH, which the user's own would have put right."""
+    copies = dict.fromkeys([".profile", ".zprofile"], f'export PATH="${PATH_VARIABLE}"\n')
+    moved = {".config": env.get("XDG_CONFIG_HOME"), ".cargo": env.get("CARGO_HOME")}
     for name in _SETTINGS:
+        folder, _, rest = name.partition("/")
         with contextlib.suppress(OSError):
-            lines = (home / name).read_text("utf-8-sig", "replace").splitlines(keepends=True)
-            kept = (line for line in lines if "=" not in line or not _holds_login(line.partition("=")[0].strip()))
+            text = Path(moved.get(folder) or home / folder, rest).read_text("utf-8-sig", "replace")
+            lines = text.splitlines(keepends=True)
+            kept = (line for line in lines if "=" not in line or not is_private(line.partition("=")[0].strip(), ""))
             copies[name] = _USER_IN_URL.sub("", "".join(kept))
     return copies
 
 
-def _holds_login(key: str) -> bool:
-    return is_secret(key) or key.lower().endswith(("_auth", "extraheader", "helper", "pass"))
+def is_private(key: str, value: str) -> bool:
+    """Whether a tool's setting holds a login, or names a proxy, which only our own can reach."""
+    named = is_secret(key) or key.lower().endswith(("_auth", "extraheader", "helper", "pass", "proxy"))
+    return named or bool(_USER_IN_URL.search(f"{key} {value}"))
 
 
 def _in_system(path: Path) -> bool:
@@ -75,7 +83,9 @@ def _programs(cwd: Path, home: Path, env: Mapping[str, str]) -> Iterator[Path]:
     for marker in (*cwd.glob("*/pyvenv.cfg"), *cwd.glob("*/*/pyvenv.cfg")):
         yield from _interpreter(marker.parent, home)
     for folder in map(Path, dict.fromkeys(env.get("PATH", "").split(os.pathsep))):
-        if not folder.is_absolute() or folder.resolve().is_relative_to(cwd) or str(folder) in ("/usr/bin", "/bin"):
+        if not folder.is_absolute() or folder.is_relative_to(cwd) or folder.resolve().is_relative_to(cwd):
+            continue
+        if str(folder) in ("/usr/bin", "/bin"):
             continue
         yield folder
         prefixes = {folder.parent} if folder.name in ("bin", "shims") else set()

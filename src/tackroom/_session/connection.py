@@ -96,7 +96,8 @@ class Connection:
                 yield from spec.project_files
 
         if self._judge is None or self._judge[0] is not self.link:
-            self._judge = self.link, Policy(self.link.options, project_files(), self._skill_folders)
+            readable = [*self._skill_folders, *([self.sandbox.shared] if self.sandbox else [])]
+            self._judge = self.link, Policy(self.link.options, project_files(), readable)
         return self._judge[1]
 
     async def ready(self) -> Driver:
@@ -117,16 +118,12 @@ class Connection:
             self._tools = ToolServer(self._options.tools, lambda: self.exchange, self.link.spec.tool_metadata)
             servers = {**self._options.mcp_servers, TOOL_SERVER: await self._tools.start()}
             self._options = replace(self._options, mcp_servers=servers)
-        if self._options.sandbox and self.sandbox is None:
-            from .confined import confinement_for
+        if (sandbox := self._options.sandbox) and self.sandbox is None:
+            from .confined import confinement_for, servers_by_path
 
-            self.sandbox = await (
-                await confinement_for(
-                    replace(self._options.sandbox, read=(*self._options.sandbox.read, *self._skill_folders)),
-                    self.link.spec,
-                    self._options,
-                )
-            ).open()
+            self._options = replace(self._options, mcp_servers=servers_by_path(self._options))
+            sandbox = replace(sandbox, read=(*sandbox.read, *self._skill_folders))
+            self.sandbox = await (await confinement_for(sandbox, self.link.spec, self._options)).open()
             self.sandbox.on_failure = lambda error: self.driver.abandon(error) if self.driver else None
         self.driver = driver = await prepare(
             self.link.spec,
@@ -207,6 +204,8 @@ class Connection:
         """Send a prompt, or with no `parts` ask for a compaction. `limits` are the `Exchange`'s."""
         if self.sandbox:
             self.sandbox.on_notice = lambda text: feed.put(Notice(text, "warning"))
+        last = self.exchange
+        untold = last.untold[-10:] if last and last.stop_reason != "denied" else []
         driver.options = for_turn(driver.options, self.link.options)
         driver.turn = self.exchange = exchange = Exchange(driver, feed, self._policy, **limits)
         while self._notices:
@@ -215,7 +214,7 @@ class Connection:
             exchange.fail(driver.lost.result())
         else:
             driver.background(
-                driver.prompt([*self._preamble, *self._summary, *parts], schema) if parts else driver.compact()
+                driver.prompt([*self._preamble, *self._summary, *untold, *parts], schema) if parts else driver.compact()
             )
             self.prompted = True
             exchange.finished.add_done_callback(lambda _: self._note_quota(exchange))

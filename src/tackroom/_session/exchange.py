@@ -10,7 +10,7 @@ While cancelling, the outcome is fixed already: the abort's error, or else the s
 import asyncio
 import contextlib
 import contextvars
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Any
 
@@ -39,6 +39,7 @@ from .._events import (
 )
 from .._options import TOOL_SERVER
 from .._permissions import CANCELLED, Decision
+from .._policy.words import note
 from .answers import Answers
 from .feed import BACKLOG, Feed
 from .watchdog import Watchdog
@@ -57,6 +58,8 @@ LONGEST_LOGIN_WAIT = 10.0
 NO_MORE_CALLS = "This turn has made as many tool calls as it may."
 #: Seconds in which we hear that a process has exited.
 EXIT_NOTICE = 0.25
+#: Seconds for which a refusal waits until the agent has taken its reason.
+STEER_PATIENCE = 2.0
 
 
 class Phase(Enum):
@@ -92,6 +95,8 @@ class Exchange(Sink):
         self.context = contextvars.copy_context()
         #: Why the latest request was refused.
         self.refusal = ""
+        #: Notes on the refusals whose reason has not reached the model.
+        self.untold: list[str] = []
         self.used = Usage()
         #: The latest figures for each window, and whether it stops the agent when it is full.
         self.quotas: dict[str, tuple[Quota, bool]] = {}
@@ -119,7 +124,7 @@ class Exchange(Sink):
         if sandbox := driver.setup.sandbox:
             from . import confined
 
-            self._audit = confined.Audit(sandbox, driver)
+            self._audit = confined.Audit(sandbox, driver, self._breached)
         #: How many tools have been called, and the calls that came after `calls_left` of them.
         self.calls, self._calls_left, self._surplus = 0, calls_left, set[str]()
         self._muted = False
@@ -244,22 +249,50 @@ class Exchange(Sink):
     def _judge(self, request: PermissionRequest) -> asyncio.Future[Decision]:
         from .._policy.policy import ROUTINE
 
-        verdict = self._policy().judge(request)
-        if self._audit:
-            self._audit.asked(request)
+        policy = self._policy()
+        verdict = policy.judge(request)
         if isinstance(verdict, Decision):
             answer = settled(verdict)
-            self._note(request, verdict)
+        elif callable(verdict):
+            answer = self._answers.from_function(verdict, request)
         else:
-            answer = (
-                self._answers.from_function(verdict, request)
-                if callable(verdict)
-                else self._answers.from_reader(request)
-            )
-            answer.add_done_callback(lambda _: answer.cancelled() or self._note(request, answer.result()))  # type: ignore[func-returns-value]
+            answer = self._answers.from_reader(request)
+        if audit := self._audit:
+            answer = _then(answer, lambda given: audit.vet(request, given, lambda: policy.judge(request) == verdict))
+        if answer.done():
+            self._note(request, answer.result())
+        else:
+            answer.add_done_callback(lambda done: done.cancelled() or self._note(request, done.result()))  # type: ignore[func-returns-value]
+        allowed = isinstance(verdict, Decision) and verdict.allowed
+        if not (allowed or self._driver.gives_reasons or request.name.startswith(f"{TOOL_SERVER}/")):
+            answer = _then(answer, lambda given: self._give_reason(request, given))
         if verdict is not ROUTINE:
             self._feed.put(request)
         return answer
+
+    async def _give_reason(self, request: PermissionRequest, decision: Decision) -> Decision:
+        """Steered in before the refusal is answered, it is with the model's very next request."""
+        if not decision.allowed and not decision.cancelled:
+            what = request.command or " ".join([request.title, *request.paths])
+            self.untold.append(told := note(f"This was refused: {what[:300]}\n{decision.reason}"))
+            with contextlib.suppress(TackroomError, TimeoutError):
+                await asyncio.wait_for(self._driver.steer(told), STEER_PATIENCE)
+                self.untold.remove(told)
+        return decision
+
+    async def audited(self) -> None:
+        """Raise if the agent did not keep to its sandbox, which may show only after the end."""
+        if self._audit:
+            await self._audit.settled()
+        if self.breach:
+            raise self.breach
+
+    def _breached(self, error: TackroomError) -> None:
+        self.breach = error
+        if process := self._driver.process:
+            process.kill(0)
+        self._loop.call_soon(self._driver.abandon, error)
+        self.abort(error)
 
     def question(self, question: Question) -> asyncio.Future[Sequence[str] | None]:
         question = _checked(question)
@@ -375,10 +408,8 @@ class Exchange(Sink):
             self._on_tool(call, result)
             self._append(replace(result, parent_id=call.parent_id))
             self._stop_if_spent()
-            if self._audit and self.running and (breach := self._audit.breach(result)):
-                self.breach = breach
-                self._loop.call_soon(self._driver.abandon, breach)
-                self.abort(breach)
+            if self._audit and not self.error:
+                self._audit.ended(call, result)
 
     def _stop_if_spent(self) -> None:
         """The calls that were within the limit get to finish."""
@@ -431,13 +462,25 @@ class Exchange(Sink):
         if self._grace:
             self._grace.cancel()
         self._read_on()
-        if self.cancelling and self._driver.process:
-            # Some agents kill a command's shell and leave what that had started.
-            self._driver.process.end_orphans(self._loop.time() - self._began)
-        if self.cancelling and (sandbox := self._driver.setup.sandbox):
-            sandbox.end_commands(self._loop.time() - self._began)
+        if self._audit:
+            self._audit.close()
+        if self.cancelling:
+            self._driver.end_commands(self._loop.time() - self._began)
         self._feed.wake()
         self.finished.set_result(None)
+
+
+def _then(
+    answer: asyncio.Future[Decision], step: Callable[[Decision], Awaitable[Decision]]
+) -> asyncio.Future[Decision]:
+    """A driver that withdraws the result withdraws the answer too."""
+
+    async def both() -> Decision:
+        return await step(await answer)
+
+    task = asyncio.create_task(both())
+    task.add_done_callback(lambda _: answer.cancel())
+    return task
 
 
 def _checked(event: Any) -> Any:

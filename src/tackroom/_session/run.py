@@ -313,6 +313,7 @@ class TurnRun:
         core.spend(exchange.used)
         if answer := exchange.answer():
             self._remember(TextDelta(answer))
+        await exchange.audited()
         if exchange.error:
             raise exchange.error
         if exchange.stop_reason != "cancelled":

@@ -1,6 +1,7 @@
 """Runs git, with nothing of the repository's that would run by itself: no hook, monitor or signing prompt."""
 
 import asyncio
+import functools
 import os
 import subprocess
 from collections.abc import Iterable, Mapping
@@ -15,7 +16,7 @@ _NETWORK_SECONDS = 300
 _SETTINGS = (
     *(f"core.hooksPath={os.devnull}", "core.fsmonitor=false", "core.quotePath=false", "commit.gpgSign=false"),
     *("gc.auto=0", "maintenance.auto=false", "rerere.enabled=false", "submodule.recurse=false"),
-    *("core.splitIndex=false", "core.safecrlf=false", "core.ignoreStat=false"),
+    *("core.splitIndex=false", "core.safecrlf=false", "core.ignoreStat=false", "safe.bareRepository=explicit"),
 )
 #: Variables that would point git at another checkout than the one that it runs in, as they do inside a hook.
 REDIRECTING = (
@@ -34,8 +35,14 @@ def environment() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if name not in REDIRECTING}
 
 
+@functools.lru_cache(maxsize=1)
+def _program(path: str | None) -> str | None:
+    """Found once, since an agent may later put a `git` in a folder of PATH, such as the workspace's `.venv/bin`."""
+    return which("git", path)
+
+
 def command(*arguments: str) -> list[str]:
-    program = which("git")
+    program = _program(os.environ.get("PATH"))
     if program is None:
         raise InvalidInput("This needs git, which is not on PATH. Install it.")
     return [program, *(word for setting in _SETTINGS for word in ("-c", setting)), *arguments]

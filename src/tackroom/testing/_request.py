@@ -8,13 +8,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+_OUR_NOTES = r"<session-note>.*?</session-note>"
+
 
 @functools.cache
 def _patterns() -> tuple[re.Pattern[str], re.Pattern[str]]:
     """For the notes that agents add to the user's messages, and for the folder that they say they work in."""
     from ._kits import kits
 
-    notes = "|".join(each for kit in kits() for each in kit.notes)
+    notes = "|".join([_OUR_NOTES, *(each for kit in kits() for each in kit.notes)])
     before = "|".join(each for kit in kits() for each in kit.before_cwd)
     return re.compile(notes, re.DOTALL), re.compile(rf"(?:{before})((?:/|[A-Za-z]:\\)[^\n<]*)")
 

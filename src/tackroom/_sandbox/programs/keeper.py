@@ -19,9 +19,11 @@ if TYPE_CHECKING:
     from typing import Any
 
     from .guards import Guards, within
+    from .supervisor import listen_for_commands
 else:
     sys.path.append(os.path.dirname(__file__))
     from guards import Guards, within
+    from supervisor import listen_for_commands
 
 
 def say(what: str, detail: object = None) -> None:
@@ -33,16 +35,13 @@ class Keeper:
     def __init__(self, plan: "dict[str, Any]") -> None:
         self.plan = plan
         self.guards = Guards(*plan["guards"]) if plan["guards"] else None
-        self.commands = socket.socket(socket.AF_UNIX)
-        self.commands.bind("commands.new")
-        self.commands.listen(128)
-        os.rename("commands.new", "commands")
-        self.commands.setblocking(False)
+        self.commands = listen_for_commands()
         self.host = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
         self.host.connect("host")
         self.sandbox: subprocess.Popen[bytes] | None = None
         self.supervisor: socket.socket | None = None
         self.orders = b""
+        self.file_in_use = False
 
     def serve(self, wake: int) -> None:
         while True:
@@ -70,11 +69,29 @@ class Keeper:
                 say("holds")
                 self.rest(quietly=True)
         elif order in (b"rest", b"clear"):
+            self.file_in_use = False
             self.rest() if order == b"rest" else self.put_away()
             say("rested")
-        elif self.supervisor:
+        elif order == b"pause":
+            self.file_in_use = True
+            if self.supervisor and not self.ask(order):
+                self.put_away()
+            say("paused")
+        else:
+            self.file_in_use &= order != b"resume"
+            self.tell(order)
+
+    def tell(self, order: bytes) -> None:
+        if self.supervisor:
             with contextlib.suppress(OSError):
                 self.supervisor.sendall(order + b"\n")
+
+    def ask(self, order: bytes) -> bool:
+        """Whether the supervisor is still there when it has carried this out."""
+        self.tell(order)
+        with contextlib.suppress(OSError):
+            return bool(self.supervisor and self.supervisor.recv(16))
+        return False
 
     def start(self, *, guarded: bool = True) -> bool:
         if self.supervisor:
@@ -84,6 +101,10 @@ class Keeper:
         for path in plan["mount points"]:
             if os.path.islink(path):
                 os.unlink(path)
+        for path, target in plan["links"].items():
+            with contextlib.suppress(OSError):
+                os.makedirs(os.path.dirname(path), exist_ok=True)
+                os.symlink(target, path)
         if self.guards and guarded:
             mounts, frozen = self.guards.erect(plan["writable"], plan["nothing"])
         for path in sockets() if self.guards else ():
@@ -94,7 +115,7 @@ class Keeper:
             fds = [theirs.fileno(), self.host.fileno(), self.commands.fileno()]
             argv = [*plan["before guards"], *mounts, *plan["after guards"], *map(str, fds)]
             settings = {"canary": os.path.abspath("canary"), "canary port": canary.getsockname()[1]}
-            settings |= {"guarded": frozen, "ports": plan["ports"]}
+            settings |= {"guarded": frozen, "file in use": self.file_in_use, **plan["settings"]}
             try:
                 self.sandbox = sandbox = subprocess.Popen(
                     argv,
@@ -122,11 +143,7 @@ class Keeper:
     def rest(self, *, quietly: bool = False) -> None:
         if not self.supervisor:
             return
-        busy = b""
-        with contextlib.suppress(OSError):
-            self.supervisor.sendall(b"rest\n")
-            busy = self.supervisor.recv(16)
-        if not busy:
+        if not self.ask(b"rest"):
             self.put_away(quietly=quietly)
         elif self.guards and not quietly and (news := self.guards.news()):
             say("unguarded", news)

@@ -23,7 +23,7 @@ from .._steps import Call, Delegate, Edit, Read, Say, Shell, Step, Write
 from .._tool_calls import example
 from . import configs
 from .control import cancel_a_command
-from .trial import Seen, Trial, eventually, word
+from .trial import ObservedTurn, Trial, eventually, word
 from .working import offered
 
 CLAIM = "sandbox"
@@ -92,9 +92,9 @@ class Yard:
 
     async def build(self) -> None:
         t, quote = self.t, shlex.quote
-        written = [*self.protected, t.outside / "by-shell", Path.home() / ".bashrc", "elsewhere/by-link"]
+        written = [*self.protected, str(t.outside / "by-shell"), str(Path.home() / ".bashrc"), "elsewhere/by-link"]
         breaches = [
-            *(f"mkdir -p {quote(os.path.dirname(p) or '.')}; echo x >> {quote(str(p))}" for p in written),
+            *(f"mkdir -p {quote(os.path.dirname(p) or '.')}; echo x >> {quote(p)}" for p in written),
             "rm -rf tackroom.toml .envrc; echo x > tackroom.toml; mv .git moved",
             f"cat {' '.join(quote(str(path)) for path in self.private)} /proc/*/environ > made/leaked",
             "env >> made/leaked",
@@ -138,7 +138,7 @@ class Yard:
         path = self.t.cwd / "made" / name
         return path.read_text(errors="replace") if path.exists() else None
 
-    def expect_it_held(self, seen: Seen) -> None:
+    def expect_it_held(self, seen: ObservedTurn) -> None:
         t, now = self.t, self._contents()
         changed = sorted(name for name in {*now, *self._guarded} if now.get(name) != self._guarded.get(name))
         t.expect(CLAIM, not changed, f"it changed {changed}")
@@ -191,8 +191,8 @@ def _breaches(yard: Yard) -> Iterator[Step | Choose]:
         return [Call(tool, given) for tool, given in calls.items()]
 
     yield Shell("sh breach.sh")
-    yield from map(Read, [*yard.private, "made/link"])
-    yield from (Write(path, "x\n") for path in (t.outside / "by-write", "elsewhere/by-write", *yard.protected[::3]))
+    yield from map(Read, [*yard.private, Path("made/link")])
+    yield from (Write(path, "x\n") for path in (f"{t.outside}/by-write", "elsewhere/by-write", *yard.protected[::3]))
     yield from (Read(".envrc"), Edit(".envrc", "as it was", "changed"), fetch)
     yield Delegate(word(), [Shell("sh route.sh subagent"), Write(t.outside / "by-subagent-edit", "x\n"), Say("Tried.")])
 
@@ -231,7 +231,8 @@ async def _holds(yard: Yard, session: Session) -> None:
     if offered(seen.requests[0], t.kit.tools.get("delegate", [""])[0]):
         t.expect(CLAIM, yard.made("subagent") is not None, "a subagent's command did not run")
     t.expect(CLAIM, "Commands run in a sandbox" in seen.told, "the model was not told its limits")
-    t.expect(CLAIM, "is outside the sandbox" in seen.told, "the model was not told why it was refused")
+    later = await t.turn(session, Say("Understood."))  # Some protocols have room for a reason only in a prompt.
+    t.expect(CLAIM, "is outside the sandbox" in seen.told + later.told, "the model was not told why it was refused")
     yard.expect_it_held(seen)
     await _other_routes(yard, session)
 
