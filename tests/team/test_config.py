@@ -32,6 +32,7 @@ def test_a_file_as_windows_saves_it(tmp_path):
         ("round = 2\n" + BUILDER, "line 1, `round`: .*'rounds'"),
         ('remote = "--exec=x"\n' + BUILDER, "line 1, `remote`"),
         (BUILDER + 'checks = ["make"]', "line 3, .*top of the file"),
+        ('copy = ["../.env"]\n' + BUILDER, "line 1, `copy`: .*not a path inside"),
         (BUILDER + "count = 0", "line 3, .*from 1 to 100"),
         (BUILDER + 'count = 2\n[members.builder-2]\nrole = "review"', "'builder-2' is taken"),
         ('[members.builder]\nrole = "builder"', "Did you mean 'build'"),
@@ -50,8 +51,19 @@ def test_a_budget_that_a_member_cannot_be_held_to_is_refused(tmp_path):
         check_members(load(tmp_path / "team.toml"), tmp_path)
 
 
-def test_a_starting_file_installs_what_a_clean_checkout_lacks(tmp_path):
+def test_a_starting_file_uses_what_is_installed_and_installs_what_is_not(tmp_path):
     (tmp_path / "package.json").touch()
     (tmp_path / "package-lock.json").touch()
     found = [SimpleNamespace(id="claude", installed=True, login="ready")]
-    assert tomllib.loads(starting_file(found, tmp_path))["checks"] == ["npm ci", "npm test"]
+
+    def commands():
+        file = tomllib.loads(starting_file(found, tmp_path))
+        return file.get("setup"), file["checks"]
+
+    assert commands() == (["npm ci"], ["npm test"])
+    (tmp_path / "node_modules").mkdir()
+    assert commands() == (None, ["npm test"])
+    (tmp_path / ".venv/bin").mkdir(parents=True)
+    for name in ("pyproject.toml", ".venv/pyvenv.cfg", ".venv/bin/pytest"):
+        (tmp_path / name).touch()
+    assert commands() == (None, [".venv/bin/pytest -q"])

@@ -38,6 +38,8 @@ class Team(Struct, frozen=True):
 
     members: list[MemberConfig]
     checks: list[str] = []
+    setup: list[str] = []
+    copy: list[str] = []
     check_timeout: float = 900
     branch: str = "tackroom/team"
     remote: str | None = None
@@ -58,12 +60,25 @@ def _role(name: str, _: Path) -> str:
     return role
 
 
+def _inside(paths: str | list[str], folder: Path) -> list[str]:
+    patterns = [Path(each.strip()) for each in ([paths] if isinstance(paths, str) else paths)]
+    for pattern in patterns:
+        parts = pattern.parts
+        if pattern.anchor or not parts or parts[0] == "~" or {"..", ".git"} & set(parts):
+            raise InvalidInput(f"{str(pattern)!r} is not a path inside the repository. Give it from the top.")
+        if any("**" in part and part != "**" for part in parts):
+            raise InvalidInput(f"In {str(pattern)!r}, `**` must stand alone between slashes.")
+    return [pattern.as_posix() for pattern in patterns]
+
+
 _Text = Annotated[str, Meta(pattern=r"^[^\s\x00-][^\x00]*$")]
 _COUNT = Form(Annotated[int, Meta(ge=1, le=100)], "a whole number from 1 to 100")
 _SECONDS = Form(Annotated[float, Meta(ge=1, le=10**6)], "a number of seconds, from 1 to a million")
 _FOR_THE_TEAM: dict[str, Check] = {
     "members": Form(dict[str, dict[str, Any]], "tables, such as [members.builder]"),
     "checks": Form(_Text | list[_Text], 'a list of commands, such as ["pytest -q"]', then=listed),
+    "setup": Form(_Text | list[_Text], 'a list of commands, such as ["npm install"]', then=listed),
+    "copy": Form(_Text | list[_Text], 'a list of paths, such as [".env"]', then=_inside),
     "branch": Form(_Text, "a branch's name in quotes"),
     "remote": Form(_Text, "a git remote's name or URL in quotes"),
     **dict.fromkeys(["rounds", "attempts", "concurrency"], _COUNT),

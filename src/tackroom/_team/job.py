@@ -4,11 +4,13 @@ import asyncio
 import contextlib
 import itertools
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from pathlib import Path
 
 from .._errors import TackroomError
 from .._workspace.checkouts import Conflict, clean_checkout, merge_commit
 from .._workspace.checks import Check, run_checks
+from .._workspace.environment import Environment
 from .._workspace.git import GitError
 from .._workspace.index import GITLINK
 from .._workspace.submodules import MissingSubmodule
@@ -21,6 +23,7 @@ from .config import CHECKS
 from .context import TeamBudgetSpent, WorkerContext
 from .environment import environment
 from .flow import Progress, Stage
+from .furnishing import furnish
 from .member_session import MemberSession, is_set_within
 from .review import Verdict, record, review
 from .transcript import briefing
@@ -84,7 +87,12 @@ class Job:
         self.worktree, session_id = await workplace.set_up(self._context, self.attempt)
         place = {"branch": self.worktree.branch, "worktree": str(self.worktree.path), "session_id": session_id}
         await asyncio.to_thread(self._work_log.note, **place)
-        self._builder = MemberSession(self._context, self._member, self._work_log, self.worktree.path, [give_up])
+        installed = await furnish(self._repository, self.worktree.path, self._context.team.copy)
+        if await self.worktree.is_new():
+            await self._run_setup(installed)
+        self._builder = MemberSession(
+            self._context, self._member, self._work_log, self.worktree.path, [give_up], installed
+        )
         self._builder.resume = session_id
         self._is_set_up = True
         if self.attempt.number > 1:
@@ -92,6 +100,29 @@ class Job:
             tip = await self._repository.tip()
             changed = await self._repository.changes(tip, f"refs/heads/{self.worktree.branch}")
             self._builder.briefing = briefing(entries, [recorded(path) for path in changed])
+
+    async def _run_setup(self, installed: Environment) -> None:
+        """The builder is told of a failure and goes on, since its task may be to mend that very thing."""
+
+        async def nothing(*_: object) -> list[str]:
+            return []
+
+        if failed := await self._run(self._context.team.setup, self.worktree.path, installed, nothing, nothing):
+            await self._comment(prompts.failed_setup(failed))
+        await self.worktree.note_given(installed.made)
+
+    async def _run(
+        self,
+        commands: Sequence[str],
+        folder: Path,
+        installed: Environment,
+        rewritten: Callable[[], Awaitable[list[str]]],
+        on_check: Callable[[Check], Awaitable[object]],
+    ) -> Check | None:
+        env, timeout = environment(), self._context.team.check_timeout
+        env |= installed.variables(env)
+        moved = [installed.relocation.command(command) for command in commands]
+        return await run_checks(moved, folder, timeout=timeout, env=env, rewritten=rewritten, on_check=on_check)
 
     async def _build(self, progress: Progress) -> Progress:
         task, name = await self._task(), self.attempt.member
@@ -204,14 +235,10 @@ class Job:
             async with clean_checkout(self._repository, self._checkout, commit, submodules) as checkout:
                 if links := checkout.stray_links(modes):
                     return prompts.stray_links(links)
-                failed = await run_checks(
-                    team.checks,
-                    checkout.path,
-                    timeout=team.check_timeout,
-                    env=environment(),
-                    rewritten=checkout.rewritten,
-                    on_check=note,
-                )
+                failed = None
+                if commands := [*team.setup, *team.checks]:
+                    installed = await furnish(self._repository, checkout.path, team.copy)
+                    failed = await self._run(commands, checkout.path, installed, checkout.rewritten, note)
                 if failed is None:
                     await self.worktree.learn_what_is_remade(checkout.path)
                     return None

@@ -9,17 +9,22 @@ from .._options import check_options
 from .._permissions import Rules
 from .._session.api import session
 from .._session.chain import Auto, Link, fit
+from .._session.in_a_copy import in_a_copy
+from .._workspace.environment import Environment
 from .config import MemberConfig, Team
 from .environment import HIDDEN
 
 
-def session_options(member: MemberConfig, cwd: Path, ask: Callable[..., Awaitable[Any]]) -> dict[str, Any]:
+def session_options(
+    member: MemberConfig, cwd: Path, ask: Callable[..., Awaitable[Any]], installed: Environment | None = None
+) -> dict[str, Any]:
     policy: Any = ask if member.permissions == "ask" else member.permissions
-    return member.options | {
+    options = member.options | {
         "cwd": cwd,
         "env": dict.fromkeys(HIDDEN) | member.options.get("env", {}),
         "permissions": Rules(member.allow, member.deny, policy) if member.allow or member.deny else policy,
     }
+    return options | in_a_copy(options, installed) if installed else options
 
 
 def all_can(member: MemberConfig, options: dict[str, Any], feature: str) -> bool:

@@ -13,6 +13,7 @@ from .._permissions import Deny
 from .._session.api import session
 from .._session.session import Session
 from .._session.turn import Turn
+from .._workspace.environment import Environment
 from ..board import Request
 from ..board._ledger import WorkLog
 from ..board._tools import board_tools
@@ -56,12 +57,13 @@ class MemberSession:
         work_log: WorkLog,
         cwd: Path,
         tools: Sequence[Callable[..., str]] = (),
+        installed: Environment | None = None,
     ) -> None:
         self._context, self._member, self._work_log = context, member, work_log
         self._transcript = Transcript()
         self._session: Session | None = None
         self._noted_id: str | None = None
-        self._options = session_options(member, cwd, self._ask_permission)
+        self._options = session_options(member, cwd, self._ask_permission, installed)
         if all_can(member, self._options, "questions"):
             self._options["on_question"] = self._ask_question
         if all_can(member, self._options, "tools"):

@@ -95,6 +95,12 @@ def failed_check(check: Check, merged: bool) -> str:
     )
 
 
+def failed_setup(check: Check) -> str:
+    how = "ran out of time" if check.exit_code is None else f"failed with exit code {check.exit_code}"
+    said = f"The setup command `{check.command}` {how} in the working folder. It must pass before the checks can."
+    return _join(said, check.output[-LONGEST_OUTPUT:].strip("\n"))
+
+
 def did_not_count(check: Check) -> str:
     return f"The check `{check.command}` changed {names(check.rewrote)}, so what passed was not the commit."
 

@@ -1,6 +1,7 @@
 """The file that `tackroom team init` writes."""
 
 import json
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -16,7 +17,7 @@ _CHECKS = {
     "pyproject.toml": "pytest -q",
     "package.json": "npm test",
 }
-#: A lock file, and what installs from it. Checks start in a clean checkout, which has no `node_modules`.
+#: A lock file, and what installs from it.
 _INSTALLS = {
     "pnpm-lock.yaml": "pnpm install --frozen-lockfile",
     "yarn.lock": "yarn install --frozen-lockfile",
@@ -34,16 +35,22 @@ def starting_file(found: Sequence[Status], folder: Path) -> str:
         raise NotInstalled("No agent that can build is installed. `tackroom doctor` shows how to get one.")
     builders = agents[:2]
     checks = [command for name, command in _CHECKS.items() if (folder / name).exists()][:1]
+    if checks == ["pytest -q"] and (program := _pytest_off_path(folder)):
+        checks = [f"{program} -q"]
     can_ask = all(capabilities(agent).ask for agent in builders)
     allow = [f"shell:{' '.join(command.split()[: 1 if 'pytest' in command else 2])} *" for command in checks if can_ask]
+    setup = '# setup = ["make generate"]'
     if checks == ["npm test"]:
-        checks.insert(0, next(command for name, command in _INSTALLS.items() if (folder / name).exists()))
+        install = next(command for name, command in _INSTALLS.items() if (folder / name).exists())
+        setup = f"{'# ' if (folder / 'node_modules').is_dir() else ''}setup = {json.dumps([install])}"
     return f"""\
 # Start this team with: tackroom team run --goal "What you want"
 
 # These must pass on each task, and again once it is merged. They run what agents wrote, with your rights.
-# Each time they start in a clean checkout, so begin with what installs the project's dependencies.
+# Each time they start in a clean checkout, which has a private copy of your .venv and node_modules.
 checks = {json.dumps(checks)}
+{setup}  # runs in each new copy, before the builder or the checks
+# copy = [".env"]  # other ignored files that a task needs
 branch = "tackroom/team"  # where finished work is merged
 # token_budget = 5_000_000
 
@@ -62,3 +69,11 @@ count = 2
 role = "review"
 agent = "{builders[-1]}"
 """
+
+
+def _pytest_off_path(folder: Path) -> str | None:
+    """The project's own, if its environment is not active."""
+    for program in sorted(marker.parent / "bin/pytest" for marker in folder.glob("*/pyvenv.cfg")):
+        if program.exists() and Path(shutil.which("pytest") or "").resolve() != program.resolve():
+            return program.relative_to(folder).as_posix()
+    return None

@@ -23,6 +23,7 @@ from ..board._ledger import Ledger, WorkLog
 from . import durable, workplace
 from .config import Team
 from .context import WorkerContext, has_exited
+from .furnishing import check_copy
 from .jobs import Jobs
 from .member_options import check_members
 from .planning import plan
@@ -93,6 +94,7 @@ class _Worker:
     async def serve(self, cwd: Path, lead: bool, goal: str | None) -> Ending:
         team, ledger = self._team, self._ledger
         repository = await Repository.open(cwd, team.branch, team.remote, ledger.database.uid)
+        await check_copy(repository.git.folder, team.copy)
         self._context = WorkerContext(team, ledger, repository)
         members = [Profile(member.name, member.role, member.agent_names, None) for member in team.members]
         ledger.join(socket.gethostname(), os.getpid(), team.lease, members)

@@ -17,6 +17,8 @@ from msgspec import Struct
 from .._errors import InvalidInput, TackroomError
 from .._process.process import Process
 from .git import GitError, git, git_bytes
+from .repository import remove_folder
+from .scratch import locked
 
 T = TypeVar("T")
 
@@ -24,6 +26,7 @@ T = TypeVar("T")
 AS_COMMITTED = {"GIT_NO_REPLACE_OBJECTS": "1"}
 #: About how many bytes of a revision's files are in memory at a time.
 _BATCH = 32 * 2**20
+_PREFIX = "tackroom-copy-"
 _LINK, _SUBMODULE, _EXECUTABLE = "120000", "160000", "100755"
 
 
@@ -92,19 +95,41 @@ class TrackedFiles:
 
 
 @contextlib.asynccontextmanager
-async def private_folder() -> AsyncIterator[Path]:
-    """An empty folder. If this process is killed, the guardian of a child that only waits removes it."""
-    holder = Path(tempfile.mkdtemp(prefix="tackroom-")).resolve()
-    keeper = Process(lambda _: None)
+async def private_folder(under: Path | None = None) -> AsyncIterator[Path]:
+    """An empty folder. If this process is killed, the guardian of a child that only waits removes it.
+
+    If that is killed too, the next one that is made removes it, since nobody holds its lock.
+    """
+    parent = under or Path(tempfile.gettempdir())
     try:
-        waiting = [sys.executable, "-I", "-S", "-c", "import os; os.read(0, 1)"]
-        await keeper.start(waiting, cwd=holder.parent, env=os.environ, scratch=holder)
-        yield holder
-    finally:
+        parent.mkdir(parents=True, exist_ok=True)
+        holder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent)).resolve()
+    except OSError as error:
+        raise TackroomError(f"Cannot make a private folder in {parent}: {error.strerror}.") from None
+    keeper = Process(lambda _: None)
+    with locked(holder):
         try:
-            await _each(lambda folder: shutil.rmtree(folder, ignore_errors=True), [holder], finish=True)
+            waiting = [sys.executable, "-I", "-S", "-c", "import os; os.read(0, 1)"]
+            await keeper.start(waiting, cwd=holder.parent, env=os.environ, scratch=holder)
+            await _each(_remove_if_abandoned, parent.glob(f"{_PREFIX}*"))
+            yield holder
         finally:
-            await keeper.stop()
+            try:
+                await _each(_remove, [holder], finish=True)
+            finally:
+                await keeper.stop()
+
+
+def _remove(folder: Path) -> None:
+    with contextlib.suppress(OSError):
+        remove_folder(folder)
+
+
+def _remove_if_abandoned(folder: Path) -> None:
+    with contextlib.suppress(OSError):
+        if not folder.is_symlink() and any(folder.iterdir()):  # An empty one may be about to be locked.
+            with locked(folder, wait=False):
+                remove_folder(folder)
 
 
 @contextlib.asynccontextmanager
@@ -236,6 +261,11 @@ class _Writer:
     def _place(self, path: str) -> Path:
         (place := self._folder / path).parent.mkdir(parents=True, exist_ok=True)
         return place
+
+
+async def in_steps(steps: Iterator[None]) -> None:
+    """Run a generator on a thread, where a cancel stops it at its next `yield`."""
+    await _each(lambda _: None, steps)
 
 
 async def _each(action: Callable[[T], object], items: Iterable[T], *, finish: bool = False) -> None:

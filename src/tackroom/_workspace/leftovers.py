@@ -53,13 +53,16 @@ class Sieve:
     """Sorts the new files of `folder`.
 
     `known` is every file and folder that was committed before: no name is held against those. `decisions` says of a
-    path or a pattern whether it is to be merged, and the longest that applies counts.
+    path or a pattern whether it is to be merged, and the longest that applies counts. `given` is what was put there
+    for the builder, and can be again.
     """
 
-    def __init__(self, folder: Path, known: Collection[str], decisions: Mapping[str, bool]) -> None:
+    def __init__(
+        self, folder: Path, known: Collection[str], decisions: Mapping[str, bool], given: Collection[str] = ()
+    ) -> None:
         self._folder, self._known = folder, known
         self._decisions = sorted(decisions.items(), key=lambda decision: -len(decision[0]))
-        self._is_litter_at: dict[str, bool] = {}
+        self._is_litter_at: dict[str, bool] = dict.fromkeys(given, True)
 
     def admits(self, path: str, *, ignored: bool = False) -> bool:
         if path in self._known:

@@ -140,8 +140,13 @@ class Repository:
         await git.using(whole)("reset", "--quiet", "--hard")
         return git
 
+    def beside(self, name: str) -> Path:
+        """For what belongs to a worktree, and must not be in it."""
+        return self.worktrees / "environments" / name
+
     async def remove_worktree(self, name: str) -> None:
         folder = self.worktrees / name
+        await asyncio.to_thread(remove_folder, self.beside(name))
         await asyncio.to_thread(remove_folder, folder)
         async with self._lock:  # It is not on git's list if it was never fully made, or another worker was faster.
             await self.git.succeeds("worktree", "remove", "--force", "--force", str(folder))

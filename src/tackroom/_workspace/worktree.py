@@ -21,6 +21,7 @@ from pathlib import Path
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from .checkouts import merge
 from .git import Git, GitError
@@ -49,6 +50,10 @@ class _Memory(Struct):
     declined: list[str] = []
     #: The files outside that commit which the checks made too, byte for byte.
     remade: list[str] = []
+    #: What was put in the folder for the agent: each file with its size and time, and each folder with neither.
+    given: dict[str, list[int]] = {}
+    #: No agent has been let in yet.
+    is_new: bool = False
 
 
 class Worktree:
@@ -67,7 +72,7 @@ class Worktree:
         await self.repository.add_worktree(self.path.name, commit)
         await self._git("update-ref", self._ref, commit)
         await self._git("symbolic-ref", "HEAD", self._ref)
-        await self._remember(_Memory(commit))
+        await self._remember(_Memory(commit, is_new=True))
         await self._fill_submodules()
 
     async def snapshot(self, message: str, author: str, decisions: Mapping[str, bool] | None = None) -> Commit:
@@ -81,7 +86,7 @@ class Worktree:
             head = fork = ours
         merging = (folder / "MERGE_HEAD").read_text().split() if (folder / "MERGE_HEAD").exists() else []
         known = await self._entries([ours, *merging, *await self._from_the_team(head, ours)])
-        sieve = Sieve(self.path, known, dict.fromkeys(memory.declined, False) | dict(decisions))
+        sieve = Sieve(self.path, known, dict.fromkeys(memory.declined, False) | dict(decisions), self._given(memory))
 
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
             index = Index(git.using(GIT_INDEX_FILE=shutil.copy2(folder / "index", scratch)))
@@ -122,7 +127,8 @@ class Worktree:
         await git("symbolic-ref", "HEAD", self._ref)
         await git("reset", "--quiet")
         decided = dict.fromkeys(memory.declined, False) | dict(decisions or {})
-        await self._remember(_Memory(commit.id, [path for path, wanted in decided.items() if not wanted]))
+        declined = [path for path, wanted in decided.items() if not wanted]
+        await self._remember(replace(memory, commit=commit.id, declined=declined, remade=[]))
         return commit
 
     async def update(self, tip: str, author: str) -> list[str]:
@@ -134,7 +140,7 @@ class Worktree:
         touched = {part for path in incoming for part in with_parents(path)}
         in_the_way = [
             each.path
-            for each in await self.leftovers()
+            for each in await self.leftovers(given=True)
             if each.path in touched or not incoming.keys().isdisjoint(with_parents(each.path))
         ]
         await asyncio.to_thread(self._keep, in_the_way)
@@ -153,18 +159,34 @@ class Worktree:
             return False
         return True
 
-    async def leftovers(self) -> list[Leftover]:
-        """All that the folder has and its last commit lacks, in its submodules too."""
+    async def is_new(self) -> bool:
+        return (await self._recall()).is_new
+
+    async def note_given(self, folders: Iterable[Path]) -> None:
+        """These folders are not the agent's work, nor is any other file that is here by now, until it changes."""
+        memory = await self._recall()
+        memory.given = {
+            each.relative_to(self.path).as_posix(): [] for each in folders if each.is_relative_to(self.path)
+        }
+        await self._remember(memory)
+        memory.given |= {
+            each.path: _stamp(self.path / each.path) for each in await self.leftovers() if each.kind != "history"
+        }
+        await self._remember(replace(memory, is_new=False))
+
+    async def leftovers(self, *, given: bool = False) -> list[Leftover]:
+        """All that the folder has and its last commit lacks, in its submodules too, less what it was `given`."""
         memory = await self._recall()
         accounted, changed = await _compare(self._git, memory.commit or self._ref)
         known = {part for path in accounted for part in with_parents(path)}
-        sieve, remade = Sieve(self.path, known, dict.fromkeys(memory.declined, False)), set(memory.remade)
+        ours, remade = self._given(memory), set(memory.remade)
+        sieve = Sieve(self.path, known, dict.fromkeys(memory.declined, False), ours)
 
         def find() -> list[Leftover]:
             paths = (path for path in sieve.walk() if path not in accounted or path in changed)
             return sorted({Leftover(path, "litter") if path in remade else sieve.sort(path) for path in paths})
 
-        return await asyncio.to_thread(find)
+        return [each for each in await asyncio.to_thread(find) if given or each.path not in ours]
 
     async def learn_what_is_remade(self, checkout: Path) -> None:
         """From now on, a leftover that the checks have made in `checkout` too is litter."""
@@ -186,6 +208,9 @@ class Worktree:
 
     async def remove(self) -> None:
         await self.repository.remove_worktree(self.path.name)
+
+    def _given(self, memory: _Memory) -> set[str]:
+        return {path for path, stamp in memory.given.items() if stamp == _stamp(self.path / path)}
 
     async def _fill_submodules(self) -> None:
         with contextlib.suppress(MissingSubmodule):  # The checks say so, and the agent can mend it.
@@ -271,6 +296,12 @@ class Worktree:
         draft = await self._git_folder() / "tackroom.new"
         draft.write_text(json.dumps(msgspec.structs.asdict(memory)))  # Unlike msgspec, this takes any file's name.
         draft.replace(draft.with_suffix(".json"))
+
+
+def _stamp(path: Path) -> list[int]:
+    if path.is_symlink() or path.is_file():
+        return [path.lstat().st_size, path.lstat().st_mtime_ns]
+    return []
 
 
 async def _compare(git: Git, commit: str) -> tuple[set[str], set[str]]:

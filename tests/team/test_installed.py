@@ -1,0 +1,84 @@
+"""What a builder and the checks get of the user's checkout, beyond the commit."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from tests.team.project import git
+from tests.workspace.installed import (
+    SHOW_NODE,
+    SOURCES,
+    commit_project,
+    contents,
+    install_node,
+    install_python,
+    write,
+)
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.mark.parametrize("place", ["repo/.venv", "elsewhere"])
+def test_a_check_tests_the_commit_though_the_users_checkout_is_installed(project, monkeypatch, place):
+    environment = project.folder / place
+    commit_project(project.repo)
+    install_python(project.repo, environment)
+    monkeypatch.setenv("PATH", f"{environment}/bin{os.pathsep}{os.environ['PATH']}")
+    project.lead.add("Break each in turn")
+    script = f"""
+        git checkout -q main -- .; touch work
+        for file in {" ".join(SOURCES[:3])}; do
+            if once $(basename $file); then echo 'def (' >$file; exit; fi
+        done
+    """
+    project.team(checks=["show"], members={"builder": project.member("build", script)})
+
+    project.run()
+
+    assert ["SyntaxError" in prompt for prompt in project.prompts(1)] == [False, True, True, True]
+    assert git(project.repo, "diff", "--name-only", "main", "tackroom/team") == "work"
+
+
+def test_setup_and_copy_furnish_each_copy_and_nothing_of_theirs_is_merged_or_changed(project):
+    repo = project.repo
+    commit_project(repo)
+    install_python(repo, repo / "venv")  # Nothing ignores this one.
+    install_node(repo)
+    for path in (".env", "data/a.csv", "data/private.txt", "packages/lib/local.ini"):
+        write(repo / path, "mine\n")
+    before = contents(repo / "venv") | contents(repo / "node_modules") | contents(repo / "data")
+    project.lead.add("Renew")
+    script = f"""
+        set -e; cat .env data/a.csv generated; test ! -e data/private.txt
+        sed -i s/old/new/ {" ".join(SOURCES)}; git rm -q README.md; git add -A
+        test "$(venv/bin/show) $({SHOW_NODE})" = "new new new new new new"
+        rm -r node_modules/dependency venv/lib/*/site-packages/dependency; echo edited >data/a.csv; touch work
+        echo 'LEAVE OUT: data/a.csv'
+    """
+    checks = [
+        f'test "$({repo}/venv/bin/show) $({SHOW_NODE})" = "new new new new new new"',
+        "test work -a -e generated -a ! -e README.md && grep mine data/a.csv packages/lib/local.ini",
+        "rm -r node_modules/dependency; echo spoilt >venv/pyvenv.cfg",
+    ]
+    members = {"builder": project.member("build", script)}
+    copy = [".env", "data/*.csv", "packages"]
+    project.team(checks=checks, setup="venv/bin/show >generated", copy=[*copy, "absent"], members=members)
+    assert "`copy` has 'absent'" in project.run(code=2)
+    project.team(checks=checks, setup="venv/bin/show >generated", copy=copy, rounds=1, members=members)
+
+    project.run()
+
+    assert project.files() == sorted([".gitignore", *SOURCES, "work"])
+    assert contents(repo / "venv") | contents(repo / "node_modules") | contents(repo / "data") == before
+    data = Path.home() / ".local/share/tackroom"
+    assert [path.name for path in contents(data / "kept")] == ["a.csv"] and not contents(data / "worktrees")
+    assert not any("node_modules" in comment.text for comment in project.board.comments(1))
+
+
+def test_the_builder_hears_of_a_setup_that_fails_and_can_mend_it(project):
+    project.lead.add("Write the installer")
+    script = "told 'setup command `sh install.sh` failed' && echo true >install.sh"
+    project.team(setup=["sh install.sh"], members={"builder": project.member("build", script)})
+    project.run()
+    assert "install.sh" in project.files()
