@@ -33,7 +33,7 @@ MEASURES = {
     "help": starts.help,
     "first-text": agents.first_text,
     "doctor": agents.doctor,
-    **{name: partial(standalone, name) for name in ("board", "team", "tools", "server", "copies")},
+    **{name: partial(standalone, name) for name in ("board", "changes", "team", "tools", "server", "copies")},
 }
 
 

@@ -13,7 +13,19 @@ from tackroom import Capabilities
 
 from .._isolation import Isolation
 from .._model_server import ModelServer
-from . import at_home, control, conversation, mishaps, oracle, permissions, refusals, sandbox, skills, working
+from . import (
+    at_home,
+    control,
+    conversation,
+    handing_over,
+    mishaps,
+    oracle,
+    permissions,
+    refusals,
+    sandbox,
+    skills,
+    working,
+)
 from .trial import Finding, Trial
 
 __all__ = ["CHECKS", "Check", "Finding"]
@@ -86,5 +98,6 @@ CHECKS = [
     Check(at_home.at_home, at_home.CLAIMS),
     Check(oracle.as_by_hand, [oracle.CLAIM]),
     Check(skills.skills_and_limits, skills.CLAIMS),
+    Check(handing_over.until_and_undo, handing_over.CLAIMS),
     Check(refusals.refusals, []),
 ]
