@@ -5,12 +5,10 @@ import contextlib
 import functools
 import os
 import re
-import stat
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from .disk import Disk
 from .git import Git, GitError
 from .scratch import scratch
 
@@ -21,6 +19,7 @@ if os.name != "nt":
 _ENTRY = re.compile(rb"(.) (\d+) (\w+) \d\t([^\0]+)\0")
 _MARKED = re.compile(rb"\0[^H\0] \d+ \w+ \d\t([^\0]+)")
 _GITLINK = re.compile(rb" 160000 \w+ \d\t([^\0]+)")
+_SIZE = re.compile(rb"\n  size: (\d+)\t")
 _LFS_POINTER = re.compile(rb"version https://git-lfs\S+\noid sha256:([0-9a-f]{64})\nsize (\d+)\n")
 
 
@@ -55,8 +54,9 @@ class Baseline:
     Git is run with the settings of the `outer` repository, since those of one inside it may be an agent's own work.
     """
 
-    def __init__(self, repository: Repository, outer: Repository) -> None:
+    def __init__(self, repository: Repository, outer: Repository, earlier: "Baseline | None") -> None:
         self.repository = repository
+        self._blob_sizes: dict[bytes, bytes] = earlier._blob_sizes if earlier else {}
         objects = str(repository.objects).replace("\\", "\\\\").replace('"', '\\"')
         env = {"GIT_DIR": str(outer.git_dir), "GIT_WORK_TREE": str(repository.root), "GIT_FLUSH": "0"}
         env["GIT_ALTERNATE_OBJECT_DIRECTORIES"] = f'"{objects}"'
@@ -132,7 +132,8 @@ class Baseline:
 
     async def read(self, wanted: dict[bytes, bytes], largest: int, room: int) -> dict[bytes, bytes]:
         """The bytes of each path, given its blob. What is lost or does not fit is left out."""
-        sizes, fitting = await self._sizes(wanted.values()), []
+        asked, fitting = list(set(wanted.values())), []
+        sizes = {blob: int(size) for blob, size in zip(asked, await self._sizes(asked), strict=True) if size.isdigit()}
         for blob in sorted(sizes, key=sizes.__getitem__):
             room -= sizes[blob]
             if sizes[blob] <= largest and room >= 0:
@@ -195,22 +196,26 @@ class Baseline:
                 if value not in ("unspecified", "unset"):
                     (self._in_lfs if value == "lfs" else converted).add(os.fsencode(path))
         if re.search(rb"\s(text|eol|crlf)\b", rules) or settings.get("core.autocrlf", "false") != "false":
-            converted |= await self._with_other_line_ends() - self._in_lfs
+            converted |= await self._with_other_line_ends(git, listing) - self._in_lfs
         return converted
 
-    async def _with_other_line_ends(self) -> set[bytes]:
-        """Git only ever takes carriage returns out, so a file that is as long as its blob is the same."""
-        entries, disk = self.entries, Disk(os.fsencode(self.repository.root))
+    async def _with_other_line_ends(self, git: Git, listing: bytes) -> set[bytes]:
+        """Git only ever takes carriage returns out, so a file that was as long as its blob was the same."""
+        rows = listing.split(b"\0")[:-1]
+        width = rows[0].index(b"\t") - 2 if rows else 0
+        blobs = [row[9:width] for row in rows]
+        unknown = [blob for blob in blobs if blob not in self._blob_sizes]
+        details, sizes = await asyncio.gather(git.raw("ls-files", "--debug", *self._paths), self._sizes(unknown))
+        self._blob_sizes.update(zip(unknown, sizes, strict=True))
+        on_disk = _SIZE.findall(details)
+        if len(on_disk) != len(rows):  # Git does not promise that form.
+            return set(self.entries)
+        compared = zip(rows, on_disk, map(self._blob_sizes.get, blobs), strict=True)
+        return {row[width + 3 :] for row, size, stored in compared if size != stored} - self.submodules
 
-        def on_disk() -> dict[bytes, int]:
-            return {path: found.st_size for path in entries if (found := disk.stat(path)) and stat.S_ISREG(found[0])}
-
-        stored, sizes = await asyncio.gather(self._sizes(e.blob for e in entries.values()), asyncio.to_thread(on_disk))
-        return {path for path, size in sizes.items() if size != stored.get(entries[path].blob)}
-
-    async def _sizes(self, blobs: Iterable[bytes]) -> dict[bytes, int]:
-        printed = await self._cat("--batch-check=%(objectname) %(objectsize)", set(blobs))
-        return {blob: int(size) for blob, size in re.findall(rb"(\w+) (\d+)", printed.encode())}
+    async def _sizes(self, blobs: list[bytes]) -> list[bytes]:
+        """Each in digits, unless the blob is missing."""
+        return (await self._cat("--batch-check=%(objectsize)", blobs)).encode().splitlines()
 
     async def _cat(self, form: str, blobs: Iterable[bytes]) -> str:
         listed = b"\n".join(blobs).decode()

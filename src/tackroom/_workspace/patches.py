@@ -44,6 +44,7 @@ async def _as_git_sees(changes: Changes) -> tuple[list[FileChange], str]:
         return files, "sha1"
     listed = os.fsdecode(b"".join(file.path + b"\0" for file in files))
     with contextlib.suppress(GitError):  # A filter that fails must not cost the patch.
+        git = git.using(GIT_INDEX_FILE=str(repository.git_dir / "no-index"))  # Reading a large one is most of the cost.
         fields = await git.names("check-attr", "--stdin", "filter", "ident", "working-tree-encoding", stdin=listed)
         for at in sorted({at // 3 for at, value in enumerate(fields[2::3]) if value not in ("unspecified", "unset")}):
             path, before, after = files[at].path, files[at].before, files[at].after

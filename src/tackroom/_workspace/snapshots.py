@@ -132,7 +132,8 @@ class Snapshots:
 
     async def _survey_all(self, prefix: bytes, repository: Repository, outer: Repository) -> list[_Part]:
         latest, inner = self._latest.get(prefix), []
-        baseline = latest.baseline if latest and latest.baseline.is_current else Baseline(repository, outer)
+        earlier = latest.baseline if latest else None
+        baseline = earlier if earlier and earlier.is_current else Baseline(repository, outer, earlier)
 
         async def is_a_repository(folder: bytes) -> bool:
             root = repository.root / os.fsdecode(folder)
