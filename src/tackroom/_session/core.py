@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
@@ -16,11 +16,13 @@ from .._events import Handoff, Usage
 from .._options import AgentChoice, Options
 from .._process.secrets import Secrets
 from .._transcript import Briefing
-from .._workspace.snapshots import Snapshots
 from .chain import Auto, Link, configs, fit
 from .connection import Connection
 from .handoff import fails_over, final_error
 from .undo import UndoStack
+
+if TYPE_CHECKING:
+    from .._workspace.snapshots import Snapshots
 
 
 class SessionCore:
@@ -57,8 +59,10 @@ class SessionCore:
         """Every agent that might take a turn must have this capability. "auto" passes over those without."""
         self.chain = [link.requiring(option, needs) for link in self.chain]
 
-    def snapshots(self, cwd: Path) -> Snapshots:
+    def snapshots(self, cwd: Path) -> "Snapshots":
         """They are kept from turn to turn, so that a large file is read only once."""
+        from .._workspace.snapshots import Snapshots
+
         return self._snapshots.setdefault(cwd, Snapshots(cwd))
 
     def adopt(self, other: "SessionCore") -> None:

@@ -1,16 +1,19 @@
 """What a turn has done to the files."""
 
+from __future__ import annotations
+
 import contextlib
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from .._errors import InvalidInput
 from .._events import Notice
-from .._workspace.applying import listed
-from .._workspace.changes import Changes
 from .._workspace.git import GitError
-from .._workspace.patches import patch
-from .._workspace.snapshots import LARGEST_FILE, Snapshot, Snapshots
+
+if TYPE_CHECKING:
+    from .._workspace.changes import Changes
+    from .._workspace.snapshots import Snapshot, Snapshots
 
 
 class Tracker:
@@ -38,6 +41,8 @@ class Tracker:
 
     async def finish(self, cwd: Path, notify: Callable[[Notice], None]) -> tuple[Changes | None, str | None]:
         """The changes and their patch, where they are known."""
+        from .._workspace.patches import patch
+
         changes = diff = None
         try:
             if cwd in self._before:
@@ -51,6 +56,9 @@ class Tracker:
 
 
 def unsaved(changes: Changes) -> str:
+    from .._workspace.applying import listed
+    from .._workspace.snapshots import LARGEST_FILE
+
     return (
         f"The diff and an undo leave out {listed(sorted(map(changes.name, changes.unsaved)))}. No copy is kept of "
         f"what is over {LARGEST_FILE >> 20} MiB, was ignored before the turn, or went with its own repository."

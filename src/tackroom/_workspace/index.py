@@ -39,13 +39,9 @@ class Index:
         found = await git.matches("check-ignore", "--no-index", "--stdin", stdin=listed) if paths else []
         return {path.removeprefix("./") for path in found}
 
-    async def untracked(self, under: str = ".") -> list[str]:
-        """What it lacks and git does not ignore. A repository is listed as its folder, with a slash at the end."""
-        return await self.git.names("ls-files", "--others", "--exclude-standard", "--", under)
-
-    async def update(self, under: str = ".") -> None:
+    async def update(self) -> None:
         """Take in the changes to the files that it has."""
-        await self.git("add", "--update", "--ignore-errors", *([] if under == "." else ["--", under]))
+        await self.git("add", "--update", "--ignore-errors")
 
     async def add(self, paths: Iterable[str]) -> None:
         """Ignored or not. A file that has gone meanwhile is passed over."""
