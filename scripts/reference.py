@@ -12,7 +12,6 @@ import click
 
 from tackroom import plugin
 from tackroom._cli import main
-from tackroom._options import SessionOptions
 from tackroom._sandbox.confinement import Confinement
 from tackroom._server.app import create_app
 from tackroom.testing._scripted import Scripted
@@ -124,8 +123,6 @@ def python():
     for name in MODULES:
         module = importlib.import_module(name)
         named = {each: getattr(module, each) for each in module.__all__}
-        if name == "tackroom":
-            named["SessionOptions"] = SessionOptions
         if name == "tackroom.plugin":
             named["Confinement"] = Confinement  # A driver is given one, and has no need to import it.
         entries = ["\n".join(describe(each, value)) for each, value in named.items()]

@@ -3,6 +3,8 @@ import importlib.util
 import re
 from pathlib import Path
 
+import tackroom
+
 ROOT = Path(__file__).parents[1]
 SOURCE = ROOT / "src"
 
@@ -36,3 +38,19 @@ def test_the_board_knows_no_agent_and_one_module_knows_dbos():
     from_board = {module.split(".")[1] for _, part, module in found if part == "board" and "tackroom." in module}
     assert from_board.isdisjoint({"_process", "_driver", "_acp", "_agents", "_session", "llm", "_team"})
     assert {path.name for path, _, module in found if module.partition(".")[0] == "dbos"} == {"durable.py"}
+
+
+def test_the_front_ends_use_only_what_is_public_of_a_session():
+    front_ends = {"_cli", "_server", "_team", "terminal", "llm"}
+    private = [
+        f"{path.relative_to(SOURCE)} imports {module}"
+        for path, part, module in imports()
+        if part in front_ends and "._session" in module and module.rpartition(".")[2] not in tackroom.__all__
+    ]
+    private += [
+        f"{path.relative_to(SOURCE)} reads {found}"
+        for part in front_ends
+        for path in (SOURCE / "tackroom" / part).rglob("*.py")
+        for found in re.findall(r"(?:session|turn|pool)\._[a-z]\w*", path.read_text())
+    ]
+    assert private == []

@@ -1,4 +1,8 @@
+import builtins
+import re
 import runpy
+import tomllib
+import typing
 from pathlib import Path
 
 import tackroom
@@ -14,3 +18,11 @@ def test_the_reference_is_the_public_surface():
 
 def test_the_lazy_exports_are_those_listed():
     assert sorted(" ".join(tackroom._HOMES.values()).split()) == sorted(tackroom.__all__)
+
+
+def test_the_version_and_the_types_in_signatures_are_exported():
+    assert tackroom.__version__ == tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    section = next(runpy.run_path(str(ROOT / "scripts/reference.py"))["python"]())
+    named = set(re.findall(r"\b[A-Z][a-z]\w+", re.sub(r"#.*|'[^']*'", "", section)))
+    standard = {*dir(builtins), *dir(typing), "InitVar", "OutputT_co", "Path"}
+    assert named - standard - set(tackroom.__all__) == set()

@@ -6,7 +6,7 @@
 # Each name loads its module on first use, so that the command's `--help` pays for none of them.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from ._agents.status import Status, detect
+    from ._agents.status import Login, Status, detect
     from ._capabilities import Capabilities, Capability
     from ._errors import (
         AgentExited,
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
         Done,
         Event,
         Handoff,
+        InTime,
         Notice,
         PermissionRequest,
         Plan,
@@ -40,17 +41,37 @@ if TYPE_CHECKING:
         Quota,
         Result,
         Retry,
+        StopReason,
         TextDelta,
         ThinkingDelta,
         ToolCall,
+        ToolKind,
         ToolResult,
+        ToolStatus,
         ToolUpdate,
         Unknown,
         Usage,
         UsageUpdate,
     )
-    from ._options import AcpAgent, AgentConfig, Command, Endpoint, Image, Sandbox, Subagent, Tool, Until
-    from ._permissions import Deny, Rules
+    from ._options import (
+        AcpAgent,
+        AgentChoice,
+        AgentConfig,
+        Answer,
+        Command,
+        Endpoint,
+        Image,
+        Prompt,
+        Sandbox,
+        SessionOptions,
+        StrPath,
+        Subagent,
+        Tool,
+        Until,
+        UntilChoice,
+    )
+    from ._options.table import Answerer
+    from ._permissions import Approver, Deny, Permissions, Preset, Rules
     from ._session.api import run, session, stream
     from ._session.chain import capabilities
     from ._session.pool import Pool
@@ -58,11 +79,17 @@ if TYPE_CHECKING:
     from ._session.sync import SyncSession, SyncTurn, run_sync, session_sync, stream_sync
     from ._session.turn import Turn
 
+    __version__: str
+
 __all__ = [
     "AcpAgent",
+    "AgentChoice",
     "AgentConfig",
     "AgentExited",
     "AgentStalled",
+    "Answer",
+    "Answerer",
+    "Approver",
     "BudgetExceeded",
     "Capabilities",
     "Capability",
@@ -76,16 +103,21 @@ __all__ = [
     "Event",
     "Handoff",
     "Image",
+    "InTime",
     "InvalidInput",
     "InvalidOutput",
+    "Login",
     "ModelError",
     "NotAuthenticated",
     "NotInstalled",
     "Notice",
     "PermissionRequest",
+    "Permissions",
     "Plan",
     "PlanStep",
     "Pool",
+    "Preset",
+    "Prompt",
     "ProtocolError",
     "Question",
     "Quota",
@@ -96,7 +128,10 @@ __all__ = [
     "Sandbox",
     "Session",
     "SessionNotFound",
+    "SessionOptions",
     "Status",
+    "StopReason",
+    "StrPath",
     "Subagent",
     "SyncSession",
     "SyncTurn",
@@ -106,13 +141,16 @@ __all__ = [
     "Tool",
     "ToolCall",
     "ToolError",
+    "ToolKind",
     "ToolResult",
+    "ToolStatus",
     "ToolUpdate",
     "Turn",
     "TurnTimeout",
     "Unknown",
     "Unsupported",
     "Until",
+    "UntilChoice",
     "Usage",
     "UsageUpdate",
     "capabilities",
@@ -126,7 +164,7 @@ __all__ = [
 ]
 
 _HOMES = {
-    "_agents.status": "Status detect",
+    "_agents.status": "Login Status detect",
     "_capabilities": "Capabilities Capability",
     "_errors": (
         "AgentExited AgentStalled BudgetExceeded ContextOverflow InvalidInput InvalidOutput ModelError "
@@ -134,11 +172,15 @@ _HOMES = {
         "Unsupported ChecksFailed"
     ),
     "_events": (
-        "Check Done Event Handoff Notice PermissionRequest Plan PlanStep "
+        "Check Done Event Handoff InTime StopReason ToolKind ToolStatus Notice PermissionRequest Plan PlanStep "
         "Question Quota Result Retry TextDelta ThinkingDelta ToolCall ToolResult ToolUpdate Unknown Usage UsageUpdate"
     ),
-    "_options": "AcpAgent AgentConfig Command Endpoint Image Sandbox Subagent Tool Until",
-    "_permissions": "Deny Rules",
+    "_options": (
+        "AcpAgent AgentConfig Command Endpoint Image Sandbox Subagent Tool Until "
+        "AgentChoice Answer Prompt SessionOptions StrPath UntilChoice"
+    ),
+    "_options.table": "Answerer",
+    "_permissions": "Approver Deny Permissions Preset Rules",
     "_session.api": "run session stream",
     "_session.chain": "capabilities",
     "_session.pool": "Pool",
@@ -150,6 +192,10 @@ _HOMES = {
 if not TYPE_CHECKING:
 
     def __getattr__(name):
+        if name == "__version__":
+            from importlib.metadata import version
+
+            return version("tackroom")
         for module, names in _HOMES.items():
             if name in names.split():
                 globals()[name] = value = getattr(__import__(module, globals(), fromlist=[name], level=1), name)

@@ -1,12 +1,39 @@
-"""The record of a conversation: its entries, and the ways to read them."""
+"""The record of a conversation: its entries, and the ways to read them.
+
+`joined` puts each message in one piece, `fold` gathers what belongs together for a person to read, and `briefing`
+tells it all to an agent that takes over.
+"""
 
 import json
-from collections.abc import Sequence
-from typing import TypeAlias
+import re
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from typing import Any, TypeAlias, assert_never
 
+import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
-from ._events import Event, Retry, TextDelta, ToolCall, ToolResult
+from ._errors import ContextOverflow, RateLimited, TackroomError
+from ._events import (
+    Check,
+    Done,
+    Event,
+    Handoff,
+    Notice,
+    PermissionRequest,
+    Plan,
+    Question,
+    Result,
+    Retry,
+    TextDelta,
+    ThinkingDelta,
+    ToolCall,
+    ToolResult,
+    ToolUpdate,
+    Unknown,
+    UsageUpdate,
+)
 
 #: The most characters that a briefing carries, and that one entry of it takes.
 LONGEST = 60_000
@@ -24,7 +51,179 @@ class Prompted(Struct, frozen=True, tag_field="type", tag="prompt"):
     steer: bool = False
 
 
-Item: TypeAlias = Event | Prompted
+class Answered(Struct, frozen=True, tag_field="type", tag="answer"):
+    """The permission request or question with this `id` has been answered. `text` is the reason, or the answer."""
+
+    id: str
+    allow: bool
+    text: str = ""
+
+
+class Failed(Struct, frozen=True, tag_field="type", tag="error"):
+    """How a turn ended that failed, and the JSON form of any error. `error` is the name of its class."""
+
+    code: str
+    message: str
+    error: str | None = None
+    agent: str | None = None
+    partial: Result[Any] | None = None
+    reset_at: datetime | None = None
+
+    @classmethod
+    def of(cls, error: TackroomError) -> "Failed":
+        name = type(error).__name__
+        code = re.sub(r"(?<!^)(?=[A-Z])", "_", name).lower()
+        if isinstance(error, ContextOverflow):  # Clients that shorten their history then know it by OpenAI's name.
+            code = "context_length_exceeded"
+        reset_at = error.reset_at if isinstance(error, RateLimited) else None
+        return cls(code, str(error), name, error.agent, error.partial, reset_at)
+
+
+Item: TypeAlias = Event | Prompted | Answered | Failed
+
+
+class Entry(Struct, frozen=True):
+    """One `item` of a conversation, with its `number` there and its time."""
+
+    number: int
+    at: datetime
+    item: Item
+
+
+def read_item(data: object) -> Item:
+    """From its JSON form, decoded. One that this version cannot read is `Unknown`."""
+    try:
+        item: Item = msgspec.convert(data, Item)
+    except msgspec.ValidationError:
+        return Unknown(data)
+    return item
+
+
+def joined(entries: Iterable[Entry]) -> list[Entry]:
+    """With each message in one piece, and once. It has the number and the time of its first piece.
+
+    A subagent's message stays apart from the main agent's, even where their pieces alternate. Text that a `Retry`
+    discards is removed, and its `discarded` keeps only what lay before these entries.
+    """
+    whole: dict[int, Entry] = {}
+    pieces: dict[int, list[str]] = {}
+    #: For the main agent and each subagent, the place of the last thing that it said or did.
+    latest: dict[str | None, int] = {}
+    #: The main agent's text, for as long as a retry could go on with it, and whether one has begun.
+    message: int | None = None
+    retried = False
+    for place, entry in enumerate(entries):
+        item = entry.item
+        speaker = getattr(item, "parent_id", None)
+        if isinstance(item, TextDelta | ThinkingDelta):
+            is_answer = isinstance(item, TextDelta) and speaker is None
+            if is_answer and retried and message is not None and message in whole:
+                entry, pieces[place] = whole.pop(message), pieces.pop(message)
+            elif (last := latest.get(speaker, -1)) in whole and type(whole[last].item) is type(item):
+                entry, place = whole[last], last
+            pieces.setdefault(place, []).append(item.text)
+            if is_answer:
+                message, retried = place, False
+        elif isinstance(item, Retry):
+            entry, retried = replace(entry, item=replace(item, discarded=_take_back(whole, pieces, item))), True
+        elif isinstance(item, Prompted | ToolCall | Handoff | Check | Done | Failed) and speaker is None:
+            message = None
+        whole[place] = entry
+        if not isinstance(item, ToolUpdate | UsageUpdate | Unknown):
+            latest[speaker] = place
+    return [
+        replace(entry, item=replace(entry.item, text="".join(pieces[place]))) if place in pieces else entry
+        for place, entry in whole.items()
+    ]
+
+
+def _take_back(whole: dict[int, Entry], pieces: dict[int, list[str]], retry: Retry) -> str:
+    """Cut what the retry discards off the end of the main agent's text. Returns what was not found there."""
+    left = retry.discarded
+    for place, entry in reversed(list(whole.items())) if left else ():
+        if not left or (isinstance(entry.item, Prompted) and not entry.item.steer):
+            break
+        if isinstance(entry.item, TextDelta) and entry.item.parent_id is None:
+            said = "".join(pieces[place])
+            pieces[place], left = [said[: -len(left)]], left[: -len(said) or None]
+            if not pieces[place][0]:
+                del whole[place], pieces[place]
+    return left
+
+
+class ToolUse(Struct, tag_field="type", tag="tool_use"):
+    """A tool call with all that came of it. It has no `result` while it runs."""
+
+    call: ToolCall
+    request: PermissionRequest | None = None
+    answer: Answered | None = None
+    output: str = ""
+    result: ToolResult | None = None
+
+
+class Asked(Struct, tag_field="type", tag="asked"):
+    """A question, and its answer once it has one."""
+
+    question: Question
+    answer: Answered | None = None
+
+
+Block: TypeAlias = (
+    Prompted | TextDelta | ThinkingDelta | ToolUse | Asked | Plan | Retry | Notice | Handoff | Check | Failed | Done
+)
+
+
+def fold(entries: Iterable[Entry]) -> dict[int, Block]:
+    """What there is to show, each under the number of the entry that it began with. A turn has one plan, its last."""
+    blocks: dict[int, Block] = {}
+    calls: dict[str, ToolUse] = {}
+    asked: dict[str, ToolUse | Asked] = {}
+    plans: dict[str | None, int] = {}
+    for entry in joined(entries):
+        match item := entry.item:
+            case Prompted():
+                blocks[entry.number], plans = item, plans if item.steer else {}
+            case ToolCall():
+                blocks[entry.number] = calls[item.id] = ToolUse(item)
+            case ToolUpdate():
+                if use := calls.get(item.id):
+                    use.output += item.output
+            case ToolResult():
+                if use := calls.get(item.id):
+                    use.result, use.output = item, item.output or use.output
+            case PermissionRequest():
+                if use := calls.get(item.tool_call_id):
+                    use.request, asked[item.id] = item, use
+            case Question():
+                blocks[entry.number] = asked[item.id] = Asked(item)
+            case Answered():
+                if block := asked.get(item.id):
+                    block.answer = item
+            case Plan():
+                blocks[plans.setdefault(item.parent_id, entry.number)] = item
+            case TextDelta() | ThinkingDelta() | Retry() | Notice() | Handoff() | Check() | Failed() | Done():
+                blocks[entry.number] = item
+            case UsageUpdate() | Unknown():
+                pass
+            case _:
+                assert_never(item)
+    return blocks
+
+
+def briefing(entries: Iterable[Entry]) -> "Briefing":
+    """A tool call that never ended may have had its effect all the same, so it is there too."""
+    made = Briefing()
+    for block in fold(entries).values():
+        if isinstance(block, ToolUse):
+            made.add(block.call)
+            made.add(block.result or ToolResult(block.call.id, "cancelled", block.output))
+        elif isinstance(block, Asked):
+            if block.answer and block.answer.allow:
+                made.add(TextDelta(block.question.text))
+                made.add(Prompted(block.answer.text))
+        else:
+            made.add(block)
+    return made
 
 
 class Briefing:
@@ -44,6 +243,9 @@ class Briefing:
                 self._said.append(text)
             case Retry(discarded=discarded) if discarded:
                 self._said = ["".join(self._said).removesuffix(discarded)]
+            case Check(command, exit_code, output):
+                ending = "" if item.passed else output[-LONGEST_DETAIL:]
+                self._keep(f"Check (exit code {exit_code}): {command}\n{ending}".rstrip())
             case ToolCall():
                 self._calls[item.id] = item
             case ToolResult() if item.id in self._calls:

@@ -101,11 +101,11 @@ def test_only_a_whole_answer_is_a_verdict(project):
     project.lead.add("Mended when it is sent back")
     reviewer = f"""
         if [ $TASK != 7 ]; then cat "$NOTES/answer-$TASK"
-        elif told "not a verdict"; then echo '{APPROVAL}'; else echo Fine; fi
+        elif told "was not valid"; then echo '{APPROVAL}'; else echo Fine; fi
     """
     members = {"builder": project.member("build", TASK + "touch $TASK", count=2)}
     project.team(attempts=1, members=members | {"judge": project.member("review", TASK + reviewer, count=2)})
-    assert "It gave no verdict in 3 answers" in project.run(code=1)
+    assert "did not fit the output type after 2 repairs" in project.run(code=1)
     assert project.files() == ["6", "7", "README.md"]
 
 

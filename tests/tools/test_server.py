@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import contextvars
 import functools
+import signal
 import threading
 from typing import Literal
 
@@ -157,3 +158,19 @@ def opaque(lock: threading.Thread): ...
 async def test_a_function_that_cannot_be_a_tool_is_refused(functions, said):
     with pytest.raises(tackroom.InvalidInput, match=said):
         await ToolServer(functions, lambda: None, {}).start()
+
+
+async def test_it_leaves_the_programs_signals_alone_and_closes_on_an_open_connection():
+    """This rests on parts of uvicorn that it does not document, which is why our bound on it is narrow."""
+    handlers = [signal.getsignal(each) for each in (signal.SIGINT, signal.SIGTERM)]
+    async with serving(forecast) as (_, turn):
+        assert [signal.getsignal(each) for each in (signal.SIGINT, signal.SIGTERM)] == handlers
+        address = httpx.URL(turn.address.url)
+        reader, writer = await asyncio.open_connection(address.host, address.port)
+        writer.write(b"GET / HTTP/1.1\r\nHost: here\r\n\r\n")
+        assert b"401" in await reader.readuntil(b"token.")
+    with contextlib.suppress(ConnectionResetError):
+        assert await reader.read() == b""
+    writer.close()
+    with pytest.raises(ConnectionRefusedError):
+        await asyncio.open_connection(address.host, address.port)

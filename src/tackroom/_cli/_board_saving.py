@@ -39,12 +39,11 @@ def saving(function: Callable[..., None]) -> Callable[..., None]:
 
 
 def save_plan(board: "Board", plan: "Breakdown") -> None:
-    planner, ids = board.member("plan"), dict[int, int]()
+    from ..board._planned import add_planned
+
     with board.atomic():
-        for task in plan.tasks:
-            fields: dict[str, Any] = {"description": task.description, "priority": task.priority, "owner": task.owner}
-            ids[task.id] = planner.add(task.title, after=[ids[other] for other in task.after], **fields).id
-    click.echo(f"Added to the board as {', '.join(f'#{task_id}' for task_id in ids.values())}.", err=True)
+        ids = add_planned(board.member("plan"), plan.tasks)
+    click.echo(f"Added to the board as {', '.join(f'#{task_id}' for task_id in ids)}.", err=True)
 
 
 def save_triage(board: "Board", issue: str, task_id: int | None, answer: "Triage") -> None:

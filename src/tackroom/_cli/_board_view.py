@@ -1,5 +1,6 @@
 """The board on a terminal. Whatever someone wrote goes through `plain`, so it is never markup or an escape code."""
 
+import textwrap
 from collections.abc import Sequence
 from datetime import datetime
 
@@ -9,7 +10,9 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from .._team.transcript import joined
+from .._events import Handoff, Notice, TextDelta
+from .._team.transcript import as_entries
+from .._transcript import Failed, Prompted, ToolUse, fold
 from ..board import Board, Lane, Message, Request, Task
 from ..terminal._text import printable, spelled_out
 
@@ -125,18 +128,23 @@ def task_page(board: Board, task: Task) -> RenderableType:
 
 
 def transcript(board: Board, task_id: int) -> Text:
-    lines = []
-    for entry in joined(board.transcript(task_id)):
-        match entry.data:
-            case {"type": "prompt", "text": text}:
-                lines += [plain(f"\nTo {entry.member} (attempt {entry.attempt})", "bold cyan"), plain(text, "dim")]
-            case {"type": "text_delta" | "notice", "text": text}:
+    lines, rows = [], {row.id: row for row in board.transcript(task_id)}
+    for id, block in fold(as_entries(rows.values())).items():
+        match block:
+            case Prompted(text):
+                lines += [
+                    plain(f"\nTo {rows[id].member} (attempt {rows[id].attempt})", "bold cyan"),
+                    plain(text, "dim"),
+                ]
+            case TextDelta(text, str()):
+                lines.append(plain(textwrap.indent(f"Subagent: {text}", "  "), "dim"))
+            case TextDelta(text) | Notice(text) | Failed(message=text):
                 lines.append(plain(text))
-            case {"type": "tool_call", "title": title}:
-                lines.append(plain(f"• {title}", "yellow"))
-            case {"type": "tool_result", "status": status} if status != "completed":
-                lines.append(plain(f"  {status}", "red"))
-            case {"type": "handoff", "to_agent": agent, "cause": cause}:
+            case ToolUse(call, result=result):
+                lines.append(plain(f"{'  ' if call.parent_id else ''}• {call.title}", "yellow"))
+                if result and result.status != "completed":
+                    lines.append(plain(f"  {result.status}", "red"))
+            case Handoff(to_agent=agent, cause=cause):
                 lines.append(plain(f"Handed to {agent}: {cause}", "magenta"))
     return Text("\n").join(lines) if lines else Text("No agent has worked on this task.")
 

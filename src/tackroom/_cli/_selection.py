@@ -4,7 +4,7 @@ import copy
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from .._agents import registry
 from .._agents.registry import AUTO
@@ -84,7 +84,7 @@ class AgentSelection:
         *,
         default: Preset = "deny",
         approve: Approver | None = None,
-        on_question: Callable[..., Any] | None = None,
+        on_question: Callable[..., Any] | Literal["ask"] | None = None,
         mcp_servers: dict[str, Any] | None = None,
         instead: Preset | None = None,
         allow_rules: bool = True,

@@ -8,10 +8,11 @@ from typing import Any
 
 import click
 
-from .._errors import InvalidInput, RateLimited, TackroomError
+from .._errors import InvalidInput, TackroomError
 from .._events import Result, to_json
 from .._session.api import stream
 from .._session.turn import Turn
+from .._transcript import Failed
 from ..terminal import Terminal
 from ..terminal._stops import CUT_SHORT
 from ..terminal._text import one_line
@@ -56,7 +57,7 @@ def command(words: tuple[str, ...], selection: AgentSelection, schema: Path | No
     except TackroomError as error:
         report_refusals(error.partial, selection, terminal)
         if as_json:
-            _print_json(_error_event(error))
+            _print_json(Failed.of(error))
         raise
     if schema and not as_json and result.stop_reason != "cancelled":
         _print_json(result.output)
@@ -103,11 +104,6 @@ def _read_schema(path: Path) -> dict[str, Any]:
     if not isinstance(schema, dict):
         raise InvalidInput(f'{path} must hold a JSON Schema, which is an object such as {{"type": "object"}}.')
     return schema
-
-
-def _error_event(error: TackroomError) -> dict[str, Any]:
-    event = {"type": "error", "error": type(error).__name__, "message": str(error), "agent": error.agent}
-    return event | {"partial": error.partial} | ({"reset_at": error.reset_at} if isinstance(error, RateLimited) else {})
 
 
 def _print_json(value: object) -> None:

@@ -12,6 +12,7 @@ from urllib.parse import quote
 
 import click
 
+from .._agents import registry
 from .._errors import InvalidInput
 from .._options import AgentConfig
 from ._agent_options import AgentSelection, agent_options
@@ -76,7 +77,7 @@ def command(
 
     def configure(names: Sequence[str], **how: Any) -> list[AgentConfig]:
         """A flag such as --model was meant for the default agent alone."""
-        ours = {name.partition(":")[0] for name in names} <= {name.partition(":")[0] for name in selection.names}
+        ours = dict(map(registry.parse, names)).keys() <= dict(map(registry.parse, selection.names)).keys()
         return (selection if ours else others).agent(names, **how)
 
     token, home = _take_token(), selection.cwd.resolve()

@@ -6,6 +6,8 @@ from datetime import UTC, datetime, timedelta
 from .._errors import ContextOverflow, ModelError, NotAuthenticated, RateLimited, TackroomError
 
 LONGEST_DETAIL = 2000
+#: A retry after a rate limit that is further away than this many seconds is not waited for.
+LONGEST_WAIT = 60.0
 
 _STATUS = re.compile(r"(?:^|status\D{0,9}|code\D{0,4}|HTTP\S* ?|error:? \(?)([45]\d\d)\b", re.IGNORECASE)
 _LOGIN = re.compile(

@@ -116,7 +116,7 @@ class Thread:
                 _take_back(events, len(event.discarded))
             else:
                 events.append(event)
-        updates = wire.Updates(self._cwd)
+        updates = wire.UpdateTranslator(self._cwd)
         for event in events:
             await self._send(wire.user_message(event.text) if isinstance(event, _Prompt) else updates.of(event))
 
@@ -144,7 +144,7 @@ class Thread:
         said = "\n".join(part if isinstance(part, str) else "[an image]" for part in parts)
         self.record.title = self.record.title or " ".join(said.split())[:80]
         self._unsaved.append(_Prompt(said))
-        updates = wire.Updates(self._cwd)
+        updates = wire.UpdateTranslator(self._cwd)
         asking: list[asyncio.Task[None]] = []
         self._turns.add(turn)
         try:

@@ -1,12 +1,13 @@
 """Translates between an editor's ACP and our prompts, events and errors."""
 
 import base64
+import json
 import os
 import re
 import uuid
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, assert_never
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
@@ -15,6 +16,7 @@ from acp import RequestError, schema
 from .. import _events as events
 from .._errors import ContextOverflow, InvalidInput, NotAuthenticated, SessionNotFound, TackroomError, Unsupported
 from .._options import TOOL_SERVER, Image
+from .._transcript import Failed
 from ..terminal._lines import diff_rows
 from ..terminal._stops import CUT_SHORT
 
@@ -49,7 +51,7 @@ _CODES = {
 
 def request_error(error: TackroomError) -> RequestError:
     code = next((code for kind, code in _CODES.items() if isinstance(error, kind)), -32603)
-    return RequestError(code, str(error), {"error": type(error).__name__, "agent": error.agent})
+    return RequestError(code, str(error), json.loads(events.to_json(Failed.of(error))))
 
 
 def mcp_servers(servers: Iterable[object]) -> dict[str, dict[str, Any]]:
@@ -154,7 +156,7 @@ def permission_subject(request: events.PermissionRequest, cwd: Path) -> schema.T
     )
 
 
-class Updates:
+class UpdateTranslator:
     """Turns the events of one conversation into session updates."""
 
     def __init__(self, cwd: Path) -> None:
@@ -174,12 +176,14 @@ class Updates:
         if isinstance(event, events.ToolCall | events.Handoff):
             self._message, self._message_id = [], None
         match event:
-            case events.TextDelta(words, None):
+            case events.TextDelta() | events.ThinkingDelta() | events.Plan() if event.parent_id:
+                pass
+            case events.TextDelta(words):
                 self._message.append(words)
                 return schema.AgentMessageChunk(
                     session_update="agent_message_chunk", content=text(words), message_id=self._message_id
                 )
-            case events.ThinkingDelta(words, None):
+            case events.ThinkingDelta(words):
                 return _thought(words)
             case events.ToolCall():
                 self._paths[event.id] = event.paths
@@ -199,7 +203,7 @@ class Updates:
                 paths, streamed = self._paths.pop(id, []), self._output.pop(id, "")
                 content = _diffs(diff, paths, self._cwd) if diff else _content(output or streamed)
                 return _progress(id, "completed" if status == "completed" else "failed", content)
-            case events.Plan(steps, None):
+            case events.Plan(steps):
                 entries = [schema.PlanEntry(content=s.text, priority="medium", status=s.status) for s in steps]
                 return schema.AgentPlanUpdate(session_update="plan", entries=entries)
             case events.UsageUpdate(_, int(used), int(size)):
@@ -211,8 +215,16 @@ class Updates:
                 return _thought(f"\n\n{to_agent} takes over from {from_agent}. {cause}\n\n")
             case events.Retry(reason):
                 return _thought(f"\n\nTrying again: {reason}\n\n")
+            case events.Check(command):
+                return _thought(f"\n\nThe check `{command}` {'passed' if event.passed else 'failed'}.\n\n")
             case events.Notice(words, "warning"):
                 return _thought(f"\n\n{words}\n\n")
+            case events.PermissionRequest() | events.Question() | events.Unknown():
+                pass
+            case events.UsageUpdate() | events.Done() | events.Notice():
+                pass
+            case _:
+                assert_never(event)
         return None
 
 

@@ -19,7 +19,6 @@ from .._session.chain import capabilities
 from .._session.pool import Pool
 from .._session.session import Session
 from ..llm import AgentModel, model
-from .live import Questions
 from .problems import Problem
 from .settings import Settings
 from .store import Conversation
@@ -35,7 +34,6 @@ class AgentSupply:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self.questions = Questions()
         #: Ends an idle agent, and says whether there was one.
         self.make_room: Callable[[], Awaitable[bool]] | None = None
         self._busy = 0
@@ -84,7 +82,7 @@ class AgentSupply:
             names,
             instead="deny" if preset == "ask" and not attended else preset,
             allow_rules=preset == settings.permissions,
-            on_question=self.questions.ask if attended else None,
+            on_question="ask" if attended else None,
         )
 
     async def take_slot(self) -> Callable[[], None]:

@@ -8,10 +8,9 @@ from pydantic import Base64Bytes, Field
 from starlette.responses import Response
 
 from .._agents.status import Status
-from .._events import Event
 from .._options import Image
 from .._permissions import Preset
-from .live import Answered, Failed, Prompted
+from .._transcript import Item
 from .problems import Problem
 from .state import State
 from .store import Conversation
@@ -106,7 +105,7 @@ async def delete_session(state: State, id: str) -> None:
     await state.hub.delete(id)
 
 
-@router.get("/sessions/{id}/events", **returns(Event | Prompted | Answered | Failed, media_type="text/event-stream"))
+@router.get("/sessions/{id}/events", **returns(Item, media_type="text/event-stream"))
 async def stream_events(
     state: State,
     id: str,

@@ -113,8 +113,8 @@ class Hub:
         except BaseException:
             give_back()
             raise
-        questions, id = self._agents.questions, conversation.id
-        live = Live(conversation, session, briefing, self.store, questions, lambda: self._changed(id))
+        id = conversation.id
+        live = Live(conversation, session, briefing, self.store, lambda: self._changed(id))
         self._live[conversation.id] = live, give_back
         return live
 

@@ -1,20 +1,19 @@
 """A stored conversation whose agent is running: its turns, and the answers that it waits for."""
 
 import asyncio
-import contextlib
 import logging
 import secrets
 from collections.abc import Callable
 from typing import Any
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from .._errors import SessionNotFound
 from .._events import Done, Event, PermissionRequest, Question, ToolResult, to_json
-from .._options import Answer, Image
+from .._options import Image
 from .._session.session import Session
 from .._session.turn import Turn
+from .._transcript import Answered, Failed, Prompted
 from .problems import Problem, problem_for
 from .resuming import BRIEFED, LOST, briefed
 from .store import Conversation, NotSaved, Store
@@ -22,47 +21,7 @@ from .store import Conversation, NotSaved, Store
 log = logging.getLogger("tackroom")
 
 
-class Prompted(Struct, tag_field="type", tag="prompt"):
-    """What the user said. A turn starts with one; a `steer` one was added to a running turn."""
-
-    text: str
-    images: int = 0
-    steer: bool = False
-
-
-class Answered(Struct, tag_field="type", tag="answer"):
-    """The permission request or question with this `id` has been answered."""
-
-    id: str
-    allow: bool
-    text: str = ""
-
-
-class Failed(Struct, tag_field="type", tag="error"):
-    """The last event of a turn that failed."""
-
-    code: str
-    message: str
-
-
 INTERRUPTED = Failed("interrupted", "The server stopped during this turn. Send a message to go on.")
-
-
-class Questions:
-    """The `on_question` of every session. It has to be one function, since pooled agents start before any has."""
-
-    def __init__(self) -> None:
-        self._answers: dict[int, tuple[Question, asyncio.Future[Answer]]] = {}
-
-    def answer_to(self, question: Question) -> asyncio.Future[Answer]:
-        fresh = question, asyncio.get_running_loop().create_future()
-        return self._answers.setdefault(id(question), fresh)[1]
-
-    def forget(self, question: Question) -> None:
-        self._answers.pop(id(question), None)
-
-    async def ask(self, question: Question) -> Answer:
-        return await self.answer_to(question)
 
 
 class Live:
@@ -72,7 +31,6 @@ class Live:
         session: Session,
         briefing: list[str],
         store: Store,
-        questions: Questions,
         on_change: Callable[[], None],
     ) -> None:
         self.conversation, self.session = conversation, session
@@ -80,7 +38,7 @@ class Live:
         self._briefing = briefing
         #: Whether the agent turned out not to have the session that it was to resume.
         self.lost = False
-        self._store, self._questions, self._on_change = store, questions, on_change
+        self._store, self._on_change = store, on_change
         self._loop = asyncio.get_running_loop()
         self._unsaved: list[bytes] = []
         self._turn: Turn[Any] | None = None
@@ -123,9 +81,7 @@ class Live:
         if isinstance(asked, PermissionRequest):
             asked.allow() if allow else asked.deny(said)
         else:
-            with contextlib.suppress(asyncio.InvalidStateError):
-                self._questions.answer_to(asked).set_result(text if allow else None)
-            self._loop.call_later(1, self._questions.forget, asked)
+            asked.answer(text if allow else None)
         self._add(Answered(id, allow, said))
 
     async def close(self) -> None:
@@ -148,9 +104,6 @@ class Live:
         except Exception as error:
             last = _failed(error)
         finally:
-            for asked in self.waiting.values():
-                if isinstance(asked, Question):
-                    self._questions.forget(asked)
             self.waiting.clear()
             self._turn = None
             self.idle_since = self._loop.time()
@@ -176,7 +129,7 @@ class Live:
             self._store.save(self.conversation)
         if isinstance(event, PermissionRequest | Question):
             id = secrets.token_hex(8)
-            if self.session.capabilities.questions if isinstance(event, Question) else event.pending:
+            if event.pending:
                 self.waiting[id] = event
             return replace(event, id=id)
         if isinstance(event, ToolResult):  # The agent has withdrawn any request for that call.
@@ -197,6 +150,6 @@ class Live:
 
 def _failed(error: Exception) -> Failed:
     if problem := problem_for(error):
-        return Failed(problem.code, str(problem))
+        return problem.failure
     log.error("a turn failed unexpectedly", exc_info=error)
     return Failed("internal", "The server failed.")

@@ -1,12 +1,17 @@
 """Agents' and users' text as HTML. Nothing in it becomes a tag, a script or a request."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any
 
 from markdown_it import MarkdownIt
 from markupsafe import Markup
+from msgspec.structs import replace
+
+from .._events import PermissionRequest, ToolCall, ToolResult
+from .._transcript import Entry
 
 #: A diff shows this many lines, and then says how many it leaves out.
 MOST_DIFF_LINES = 3000
@@ -55,3 +60,16 @@ def ago(moment: datetime) -> str:
         if seconds >= length:
             return f"{int(seconds // length)} {unit} ago"
     return "just now"
+
+
+def relative(entries: Iterable[Entry], cwd: str | None) -> Iterator[Entry]:
+    """Shortens the paths in titles and in a diff's headers. A command, and what an edit writes, stay as they are."""
+    folder = f"{(cwd or '').rstrip('/')}/"
+    for entry in entries:
+        item = entry.item
+        if cwd and isinstance(item, ToolCall | PermissionRequest):
+            title = item.title if item.kind == "shell" else item.title.replace(f" {folder}", " ")
+            item = replace(item, title=title, paths=[path.removeprefix(folder) for path in item.paths])
+        if cwd and isinstance(item, ToolResult | PermissionRequest) and item.diff:
+            item = replace(item, diff=re.sub(rf"(?m)^(--- |\+\+\+ ){re.escape(folder)}", r"\1", item.diff))
+        yield entry if item is entry.item else replace(entry, item=item)

@@ -13,12 +13,13 @@ from .._capabilities import FEATURES
 from .._errors import InvalidInput
 from .._events import to_json
 from .._session.chain import capabilities
+from .._team.transcript import as_entries
+from .._transcript import fold
 from ..board._records import COLUMNS, PRIORITIES
 from . import markup
 from .api_board import task_detail
 from .settings import WITHIN
 from .state import ServerState, State
-from .transcript import fold
 
 router = APIRouter(include_in_schema=False)
 
@@ -33,6 +34,7 @@ _templates.filters |= {
     "markdown": markup.markdown,
     "diff_lines": markup.diff_lines,
     "ago": markup.ago,
+    "kind": lambda block: type(block).__name__,
     "words": lambda name: name.replace("_", " ").capitalize().replace("Todo", "To do"),
     "pretty": lambda value: msgspec.json.format(to_json(value)).decode(),
 }
@@ -86,7 +88,7 @@ async def new_chat_page(state: State) -> Response:
 @router.get("/chat/{id}")
 async def chat_page(state: State, id: str) -> Response:
     conversation, live = msgspec.structs.replace(state.hub.get(id)), state.hub.live(id)
-    rows = state.hub.store.events(id)
+    rows = state.hub.store.entries(id)
     context = {
         "section": "chat",
         "conversation": conversation,
@@ -95,8 +97,9 @@ async def chat_page(state: State, id: str) -> Response:
         "steerable": bool(live and live.session.capabilities.steer),
         "live": f"/api/sessions/{conversation.id}/events?follow=true&after={len(rows)}",
     }
-    events = map(msgspec.json.decode, rows)
-    return await asyncio.to_thread(lambda: render(state, "chat", 200, blocks=fold(events, conversation.cwd), **context))
+    return await asyncio.to_thread(
+        lambda: render(state, "chat", 200, blocks=fold(markup.relative(rows, conversation.cwd)), **context)
+    )
 
 
 @router.get("/board")
@@ -128,7 +131,7 @@ def task_page(state: State, id: int) -> Response:
         detail=detail,
         task=detail.task,
         activity=sorted([*detail.comments, *detail.reviews], key=lambda entry: entry.at),
-        blocks=fold((entry.data for entry in board.transcript(id)), worktrees[-1] if worktrees else None),
+        blocks=fold(markup.relative(as_entries(board.transcript(id)), worktrees[-1] if worktrees else None)),
         requests=board.requests(task_id=id),
         spend=board.spend(task_id=id),
     )

@@ -2,7 +2,6 @@
 
 import json
 import math
-import re
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
@@ -13,6 +12,8 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
 from .. import _errors as errors
+from .._events import to_json
+from .._transcript import Failed
 from ..board import BoardError
 from ..terminal._stops import CUT_SHORT
 from .store import NotSaved
@@ -34,8 +35,6 @@ _STATUS: dict[type[errors.TackroomError], int] = {
     errors.TurnTimeout: 504,
     NotSaved: 507,
 }
-#: Clients that shorten their history on an overflow know it by OpenAI's name.
-_CODES: dict[type[errors.TackroomError], str] = {errors.ContextOverflow: "context_length_exceeded"}
 _BOARD_STATUS = {"not_found": 404, "invalid": 422, "limit": 413, "unavailable": 503, "version": 503}
 
 
@@ -44,6 +43,10 @@ class ErrorDetail(BaseModel):
     type: str
     param: str | None
     code: str
+    error: str | None
+    agent: str | None
+    partial: dict[str, Any] | None
+    reset_at: datetime | None
 
 
 class ErrorBody(BaseModel):
@@ -51,15 +54,17 @@ class ErrorBody(BaseModel):
 
 
 class Problem(Exception):
+    """What a request is refused with: an HTTP status, and the `failure` that its body describes."""
+
     def __init__(self, status: int, code: str, message: str, headers: Mapping[str, str] | None = None) -> None:
         super().__init__(message)
-        self.status, self.code = status, code
+        self.status, self.failure = status, Failed(code, message.encode(errors="replace").decode())
         self.headers = ({"Retry-After": str(RETRY_SECONDS)} if status == 429 else {}) | dict(headers or {})
 
     def body(self) -> dict[str, Any]:
         kinds = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
         kind = kinds.get(self.status, "invalid_request_error" if self.status < 500 else "api_error")
-        return {"error": {"message": str(self), "type": kind, "param": None, "code": self.code}}
+        return {"error": json.loads(to_json(self.failure)) | {"type": kind, "param": None}}
 
     def response(self) -> Response:
         return Response(json.dumps(self.body()), self.status, self.headers, "application/json")
@@ -76,8 +81,9 @@ def problem_for(error: BaseException) -> Problem | None:
         case Problem():
             return error
         case errors.TackroomError():
-            code = _CODES.get(type(error)) or re.sub(r"(?<!^)(?=[A-Z])", "_", type(error).__name__).lower()
-            problem = Problem(_STATUS.get(type(error), 502), code, str(error))
+            failure = Failed.of(error)
+            problem = Problem(_STATUS.get(type(error), 502), failure.code, failure.message)
+            problem.failure = failure
             if isinstance(error, errors.RateLimited) and error.reset_at:
                 problem.headers["Retry-After"] = str(
                     max(1, math.ceil((error.reset_at - datetime.now(UTC)).total_seconds()))

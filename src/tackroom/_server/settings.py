@@ -1,9 +1,9 @@
 """What was given at start. A request can choose less than this, and never more."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Literal, Protocol
 
 from msgspec import Struct
 
@@ -27,7 +27,7 @@ class Configure(Protocol):
     """Gives agents the options that the server's flags and files have for them."""
 
     def __call__(
-        self, names: Sequence[str], *, instead: Preset | None, allow_rules: bool, on_question: Callable[..., Any] | None
+        self, names: Sequence[str], *, instead: Preset | None, allow_rules: bool, on_question: Literal["ask"] | None
     ) -> list[AgentConfig]: ...
 
 

@@ -11,6 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from .._errors import InvalidInput, TackroomError
+from .._transcript import Entry, read_item
 
 FORMAT = 1
 _APPLICATION = int.from_bytes(b"TkRm")
@@ -155,6 +156,10 @@ class Store:
 
     def events(self, id: str) -> list[bytes]:
         return [data for _, data in self._rows(id, 0)]
+
+    def entries(self, id: str) -> list[Entry]:
+        now = datetime.now(UTC)
+        return [Entry(number, now, read_item(msgspec.json.decode(data))) for number, data in self._rows(id, 0)]
 
     def _rows(self, id: str, after: int) -> Generator[tuple[int, bytes], None, None]:
         query = "SELECT id, data FROM events WHERE conversation = ? AND id > ? ORDER BY id"

@@ -116,7 +116,7 @@ class _Stream(UIEventStream[Any, Any, Any, Any]):
     async def on_error(self, error: Exception) -> AsyncIterator[Any]:
         async for each in super().on_error(problem := _problem(error)):
             if isinstance(each, RunErrorEvent) and isinstance(problem, Problem):
-                each.code = problem.code
+                each.code = problem.failure.code
             yield each
 
 

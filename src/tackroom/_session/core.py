@@ -116,6 +116,11 @@ class SessionCore:
                 )
         return None
 
+    async def pick(self) -> Link:
+        picked = await self.link.pick() if isinstance(self.link, Auto) else self.link
+        link = self.chain[self._position] = _narrowed(self.link, picked)  # A pool may have handed us out meanwhile.
+        return link
+
     async def connect(self, errors: list[TackroomError], used: Usage = Usage.ZERO) -> Connection:
         """The first agent, from the current one on, that starts. `errors` has one entry for each that has failed."""
         if self.connection is None and not self._left:
@@ -188,8 +193,7 @@ class SessionCore:
         return self._tokens + (usage.input_tokens or 0) + (usage.output_tokens or 0), self._cost + (usage.cost_usd or 0)
 
     async def _connection(self) -> Connection:
-        picked = await self.link.pick() if isinstance(self.link, Auto) else self.link
-        link = self.chain[self._position] = _narrowed(self.link, picked)  # A pool may have handed us out meanwhile.
+        link = await self.pick()
         path = link.options.record
         if path and path not in self._recordings:
             self._recordings[path] = Recording(path, self._secrets)

@@ -50,8 +50,6 @@ if TYPE_CHECKING:
 
 #: Seconds that an agent gets to honour a cancel before its process is ended.
 CANCEL_GRACE = 5.0
-#: A retry after a rate limit that is further away than this many seconds is not waited for.
-LONGEST_WAIT = 60.0
 #: How many retries in a row are waited for after a refused login, and for how many seconds each.
 LOGIN_RETRIES = 2
 LONGEST_LOGIN_WAIT = 10.0
@@ -425,7 +423,7 @@ class Exchange(Sink):
 
     def _hopeless(self, retry: Retry) -> bool:
         if retry.status in (402, 429):
-            return self._can_fail_over or (retry.delay or 0) > LONGEST_WAIT
+            return self._can_fail_over or (retry.delay or 0) > failures.LONGEST_WAIT
         # A token that has just expired is refused once, and the agent then renews it.
         self._refused_logins = self._refused_logins + 1 if retry.status in (401, 403) else 0
         return self._refused_logins > (0 if (retry.delay or 0) > LONGEST_LOGIN_WAIT else LOGIN_RETRIES)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Generator, Sequence
+from datetime import datetime
 from typing import Any, Self, TypeVar, overload
 
 from .._capabilities import Capabilities, Capability
@@ -58,6 +59,16 @@ class Session:
     def chain(self) -> list[AgentConfig]:
         """Its agents, each with all of its options. `tackroom.session(chain)` opens another session like it."""
         return list(self._core.configs)
+
+    def spent_until(self) -> datetime | None:
+        """When the first of its agents can work again, if all of them are known to have spent their quota."""
+        resets = [link.spent_until() for link in self._core.chain]
+        return min(filter(None, resets)) if all(resets) else None
+
+    async def pick(self) -> str:
+        """Have `auto` pick its agent now, which need not start it, and return that agent's id."""
+        async with self._core.lock:
+            return (await self._core.pick()).id
 
     @overload
     def stream(self, prompt: Prompt, *, output: type[T], until: UntilChoice = None) -> Turn[T]: ...

@@ -28,6 +28,11 @@ class Turn(Generic[OutputT_co]):
             raise InvalidInput("The turn has not ended. Read its events to the end, or leave its block first.")
         return self._run.task.result()
 
+    @property
+    def unread(self) -> int:
+        """How many events have arrived, and can be read without waiting."""
+        return len(self._feed.events)
+
     async def cancel(self) -> None:
         """Stop the turn, and wait until it has stopped. The session can then take another."""
         self._run.cancel()
@@ -77,13 +82,9 @@ def has_ended(turn: Turn[object]) -> bool:
     return turn._run.state is State.ENDED
 
 
-def has_unread(turn: Turn[object]) -> bool:
-    return bool(turn._feed.events)
-
-
 async def next_batch(turn: Turn[object], batch: Callable[[Event], None]) -> None:
     """Wait for an event, and take with it all that are waiting."""
     async for event in turn:
         batch(event)
-        if not turn._feed.events:
+        if not turn.unread:
             return

@@ -8,12 +8,12 @@ from pathlib import Path
 
 from .._errors import BudgetExceeded, NotAuthenticated, NotInstalled, RateLimited, TackroomError, Unsupported
 from .._events import Usage
-from .._session.chain import Auto, Link
+from .._session.session import Session
 from .._workspace.repository import Repository
 from ..board import Worker
 from ..board._ledger import Ledger
 from .config import MemberConfig, Role, Team
-from .member_options import chain_of
+from .member_options import unopened_session
 
 #: Errors that another try on this machine would only meet again.
 UNUSABLE = (NotInstalled, NotAuthenticated, Unsupported)
@@ -56,7 +56,7 @@ class WorkerContext:
         self.benched: dict[str, TackroomError] = {}
         #: By done task, the folders that are still there only if they hold something that was not merged.
         self.kept: dict[int, list[Path]] = {}
-        self._chains: dict[str, list[Link | Auto]] = {}
+        self._sessions: dict[str, Session] = {}
 
     def usable(self, role: Role) -> list[MemberConfig]:
         return [member for member in self.team.with_role(role) if member.name not in self.benched]
@@ -69,9 +69,9 @@ class WorkerContext:
         return sorted(awake, key=self._is_spent) if len(awake) > 1 else awake
 
     def _is_spent(self, member: MemberConfig) -> bool:
-        if member.name not in self._chains:
-            self._chains[member.name] = chain_of(member, self.repository.git.folder)
-        return all(link.spent_until() for link in self._chains[member.name])
+        if member.name not in self._sessions:
+            self._sessions[member.name] = unopened_session(member, self.repository.git.folder)
+        return self._sessions[member.name].spent_until() is not None
 
     async def excuse(self, member: MemberConfig, error: TackroomError) -> bool:
         """Rest or bench a member, if the error is its agent's trouble and not its task's."""

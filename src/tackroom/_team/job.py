@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from pathlib import Path
 
 from .._errors import TackroomError
+from .._transcript import briefing
 from .._workspace.checkouts import Conflict, clean_checkout, merge_commit
 from .._workspace.checks import Check, run_checks
 from .._workspace.environment import Environment
@@ -26,7 +27,7 @@ from .flow import Progress, Stage
 from .furnishing import furnish
 from .member_session import MemberSession, is_set_within
 from .review import Verdict, record, review
-from .transcript import briefing
+from .transcript import as_entries
 
 log = logging.getLogger("tackroom")
 
@@ -99,7 +100,7 @@ class Job:
             entries = await asyncio.to_thread(self._context.board.transcript, self.attempt.task_id)
             tip = await self._repository.tip()
             changed = await self._repository.changes(tip, f"refs/heads/{self.worktree.branch}")
-            self._builder.briefing = briefing(entries, [recorded(path) for path in changed])
+            self._builder.briefing = briefing(as_entries(entries)).text([recorded(path) for path in changed])
 
     async def _run_setup(self, installed: Environment) -> None:
         """The builder is told of a failure and goes on, since its task may be to mend that very thing."""

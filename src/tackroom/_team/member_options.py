@@ -1,15 +1,17 @@
 """From a member's settings to a session's options."""
 
+import contextlib
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any
 
-from .._errors import TackroomError
+from .._agents import registry
+from .._errors import TackroomError, Unsupported
 from .._options import check_options
 from .._permissions import Rules
 from .._session.api import session
-from .._session.chain import Auto, Link, fit
 from .._session.in_a_copy import in_a_copy
+from .._session.session import Session
 from .._workspace.environment import Environment
 from .config import MemberConfig, Team
 from .environment import HIDDEN
@@ -29,13 +31,17 @@ def session_options(
 
 def all_can(member: MemberConfig, options: dict[str, Any], feature: str) -> bool:
     """Whether every agent that might take this member's turn has the feature."""
-    return all(
-        link.capabilities[feature] for each in session(member.agents, **options).chain for link in fit(each).links
-    )
+    for link in session(member.agents, **options).chain:
+        id, own = registry.unpack(link)
+        for candidate in [spec.id for spec in registry.drivable()] if id == registry.AUTO else [id]:
+            with contextlib.suppress(Unsupported):  # "auto" passes over such an agent.
+                if not session(candidate, **own).capabilities[feature]:
+                    return False
+    return True
 
 
-def chain_of(member: MemberConfig, cwd: Path) -> list[Link | Auto]:
-    return [fit(each) for each in session(member.agents, **session_options(member, cwd, _nobody)).chain]
+def unopened_session(member: MemberConfig, cwd: Path) -> Session:
+    return session(member.agents, **session_options(member, cwd, _nobody))
 
 
 async def _nobody(_: object) -> bool:

@@ -13,6 +13,7 @@ from .._permissions import Deny
 from .._session.api import session
 from .._session.session import Session
 from .._session.turn import Turn
+from .._transcript import Answered, Failed, Item, Prompted
 from .._workspace.environment import Environment
 from ..board import Request
 from ..board._ledger import WorkLog
@@ -21,7 +22,7 @@ from . import prompts
 from .config import MemberConfig
 from .context import WorkerContext, tokens
 from .member_options import all_can, session_options
-from .transcript import Transcript
+from .transcript import as_rows
 
 #: How often one prompt is followed up, because messages came meanwhile.
 FOLLOW_UPS = 5
@@ -60,7 +61,8 @@ class MemberSession:
         installed: Environment | None = None,
     ) -> None:
         self._context, self._member, self._work_log = context, member, work_log
-        self._transcript = Transcript()
+        #: What has yet to be written to the task's transcript.
+        self._unwritten: list[Item] = []
         self._session: Session | None = None
         self._noted_id: str | None = None
         self._options = session_options(member, cwd, self._ask_permission, installed)
@@ -109,8 +111,8 @@ class MemberSession:
         received = await asyncio.to_thread(self._work_log.member.inbox)
         prompt = "\n\n".join(filter(None, [prompt, prompts.messages(received)])) or prompts.GO_ON
         if briefing:  # kept out of the transcript, from which the next briefing is made
-            self._transcript.add(Notice("A new conversation takes over, and is told what has happened so far."))
-        self._transcript.prompt(prompt)
+            self._unwritten.append(Notice("A new conversation takes over, and is told what has happened so far."))
+        self._unwritten.append(Prompted(prompt))
         await self._flush(session)
         ended, spend = asyncio.Event(), _Spend(self._context, self._work_log)
         try:
@@ -125,7 +127,7 @@ class MemberSession:
             spend.usage = turn.result.usage
             return turn.result
         except TackroomError as error:
-            self._transcript.add(Notice(str(error), "warning"))
+            self._unwritten.append(Failed.of(error))
             if error.partial and tokens(error.partial.usage):
                 spend.usage = error.partial.usage
             raise
@@ -135,7 +137,7 @@ class MemberSession:
 
     async def _read(self, turn: Turn[Any], spend: _Spend) -> None:
         async for event in turn:
-            self._transcript.add(event)
+            self._unwritten.append(event)
             if isinstance(event, UsageUpdate) and event.usage != Usage():
                 spend.usage = event.usage
             elif isinstance(event, ToolResult):
@@ -152,7 +154,7 @@ class MemberSession:
                 if session.capabilities.steer and (received := await asyncio.to_thread(self._work_log.member.inbox)):
                     with contextlib.suppress(TackroomError):  # the turn has just ended: they go in the next prompt
                         await turn.steer(prompts.messages(received))
-                        self._transcript.prompt(prompts.messages(received))
+                        self._unwritten.append(Prompted(prompts.messages(received), steer=True))
                         await asyncio.to_thread(self._work_log.member.mark_read, [message.id for message in received])
         except Exception:
             await turn.cancel()
@@ -162,7 +164,8 @@ class MemberSession:
         if self._member.role == "build" and session.id and session.id != self._noted_id:
             self._noted_id = session.id
             await asyncio.to_thread(self._work_log.note, session_id=session.id)
-        if entries := self._transcript.take():
+        items, self._unwritten = self._unwritten, []
+        if entries := as_rows(items):
             await asyncio.to_thread(self._work_log.record_transcript, entries)
 
     async def _ask_permission(self, request: PermissionRequest) -> bool | Deny:
@@ -178,6 +181,8 @@ class MemberSession:
         try:
             while (request := await asyncio.to_thread(self._work_log.request, request_id)).status == "waiting":
                 await asyncio.sleep(_POLL_SECONDS)
+            allowed = request.status in ("allowed", "answered")
+            self._unwritten.append(Answered(event.id, allowed, request.answer or ""))
             return request
         finally:
             await asyncio.to_thread(self._work_log.withdraw, request_id)

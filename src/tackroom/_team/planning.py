@@ -7,19 +7,17 @@ from pathlib import Path
 from msgspec import Struct
 
 from .._errors import InvalidOutput, RateLimited, TackroomError
+from .._plans import MOST_TASKS, PlannedTask, Priority, TaskPlan
 from .._workspace.checkouts import clean_checkout
-from ..board import BoardError, Priority
-from ..board import _limits as limits
 from ..board._ledger import WorkLog
+from ..board._planned import add_planned
 from . import prompts
 from .config import MemberConfig
 from .context import WorkerContext
 from .member_session import MemberSession
 
-MOST_TASKS = 100
 
-
-class PlannedTask(Struct):
+class ProposedTask(Struct):
     """One task. Its title is one short line."""
 
     title: str
@@ -28,23 +26,23 @@ class PlannedTask(Struct):
     priority: Priority = "normal"
 
 
-class Plan(Struct):
+class Proposal(Struct):
     """The tasks, each after those that it needs."""
 
-    tasks: list[PlannedTask]
+    tasks: list[ProposedTask]
 
     def __post_init__(self) -> None:
-        # Raised here, a fault goes back to the planner to repair.
-        if not 0 < len(self.tasks) <= MOST_TASKS:
-            raise ValueError(f"a plan has 1 to {MOST_TASKS} tasks")
+        if not self.planned():  # Raised here, a fault goes back to the planner to repair.
+            raise ValueError("A plan has at least one task.")
+
+    def planned(self) -> list[PlannedTask]:
+        plan = TaskPlan()
         for place, task in enumerate(self.tasks, 1):
-            if not all(0 < earlier < place for earlier in task.after):
-                raise ValueError(f"task {place} can come only after tasks that are earlier in the list, from 1")
             try:
-                limits.title(task.title)
-                limits.text("description", task.description)
-            except BoardError as error:
-                raise ValueError(f"task {place}: {error.reason}") from None
+                plan.add(task.title, task.description, task.priority, task.after)
+            except ValueError as error:
+                raise ValueError(f"Task {place}: {error}") from None
+        return plan.tasks
 
 
 async def plan(context: WorkerContext, goal: str) -> None:
@@ -68,21 +66,16 @@ async def _ask(context: WorkerContext, member: MemberConfig, goal: str, folder: 
     lanes = await asyncio.to_thread(context.board.kanban, MOST_TASKS)
     unfinished = [task for lane in lanes if lane.column in ("todo", "in_progress", "review") for task in lane.tasks]
     async with contextlib.aclosing(MemberSession(context, member, work_log, folder)) as planner:
-        answer = (await planner.say(prompts.plan(goal, len(context.team.with_role("build")), unfinished), Plan)).output
+        answer = (
+            await planner.say(prompts.plan(goal, len(context.team.with_role("build")), unfinished), Proposal)
+        ).output
     if answer is None:
         raise InvalidOutput(f"{member.name}'s turn ended with no plan.")
 
     def add_tasks() -> None:
-        ids: list[int] = []
         with context.board.atomic():
             context.ledger.check_lease()
-            for task in answer.tasks:
-                after = [ids[place - 1] for place in task.after]
-                ids.append(
-                    work_log.member.add(
-                        task.title, description=task.description, priority=task.priority, after=after
-                    ).id
-                )
+            add_planned(work_log.member, answer.planned())
             context.ledger.update_run(context.run_id, "running")
 
     await asyncio.to_thread(add_tasks)

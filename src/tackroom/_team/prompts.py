@@ -20,10 +20,6 @@ GO_ON = (
 )
 RESUMED = "You were interrupted. Your work so far is in the working folder: check it, and go on."
 NO_CHANGE = "Nothing in the working folder has changed, so the task is not done. Make the change that it asks for."
-VERDICT = (
-    'Answer with one JSON object and nothing else, not a word before or after it: "approve" is true or false, and '
-    '"comment" is a string that says why, or exactly what must change.'
-)
 _DECIDE = (
     "end your answer with a line `MERGE: path` for each that is part of the work, and a line `LEAVE OUT: path` for "
     "each that is not. A path may be a folder's."
@@ -76,13 +72,8 @@ def review(name: str, task: Task, comments: Sequence[Comment], earlier: Sequence
         asked and f"Earlier reviews asked for:{asked}",
         f"<diff>\n{diff}\n</diff>",
         "The working folder holds this work, and the team's checks have passed on it. Change nothing. Approve it if it "
-        "does what the task asks and is sound.",
-        VERDICT,
+        "does what the task asks and is sound. In `comment`, say why, or exactly what must change.",
     )
-
-
-def no_verdict(problem: str) -> str:
-    return f"That is not a verdict: {problem}. {VERDICT}"
 
 
 def failed_check(check: Check, merged: bool) -> str:

@@ -2,15 +2,11 @@
 
 import asyncio
 import contextlib
-import json
-import re
-from typing import Any
 
-import msgspec
 from msgspec import Struct
 
 from .._errors import InvalidOutput, TackroomError
-from .._events import Result
+from .._tools.output import WholeAnswer
 from .._workspace.checkouts import clean_checkout
 from ..board import Attempt, Task
 from ..board._ledger import WorkLog
@@ -20,10 +16,7 @@ from .config import MemberConfig
 from .context import TeamBudgetSpent, WorkerContext
 from .member_session import MemberSession
 
-#: How many times an answer that is no verdict is sent back.
-REPAIRS = 2
 _POLL_SECONDS = 0.25
-_FENCED = re.compile(r"(`{3,}|~{3,})(?:json)?(.*)\1", re.DOTALL | re.IGNORECASE)
 
 
 class Verdict(Struct):
@@ -100,34 +93,9 @@ async def _ask_until_overruled(context: WorkerContext, member: MemberConfig, att
 
 
 async def _ask(reviewer: MemberSession, prompt: str) -> Verdict:
-    for _ in range(1 + REPAIRS):
-        try:
-            return _verdict(await reviewer.say(prompt))
-        except _NoVerdict as error:
-            prompt, problem = prompts.no_verdict(str(error)), error
-    raise InvalidOutput(f"It gave no verdict in {1 + REPAIRS} answers: {problem}.")
-
-
-class _NoVerdict(Exception):
-    pass
-
-
-def _verdict(result: Result[Any]) -> Verdict:
     """Only a whole answer counts. One found inside a sentence may be a quotation, or what the reviewer will not say."""
+    result = await reviewer.say(prompt, WholeAnswer(Verdict))
     if result.stop_reason != "done":
-        raise _NoVerdict(f"the turn stopped short ({result.stop_reason})")
-    text = result.text.strip()
-    if fenced := _FENCED.fullmatch(text):
-        text = fenced[2]
-    try:
-        return msgspec.convert(json.loads(text, object_pairs_hook=_each_key_once, strict=False), Verdict)
-    except (json.JSONDecodeError, RecursionError):
-        raise _NoVerdict("the answer as a whole is not one JSON object") from None
-    except (msgspec.ValidationError, ValueError) as error:
-        raise _NoVerdict(str(error)) from None
-
-
-def _each_key_once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(fields := dict(pairs)) < len(pairs):
-        raise _NoVerdict("a key is given twice")
-    return fields
+        raise InvalidOutput(f"Its turn stopped short ({result.stop_reason}), so it gave no verdict.")
+    verdict: Verdict = result.output
+    return verdict

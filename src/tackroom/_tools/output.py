@@ -84,6 +84,8 @@ class OutputType:
     def _candidates(self, text: str) -> Iterator[tuple[str, bool]]:
         """Each JSON value in the text, and whether it stands alone rather than in what is left of a broken one."""
         if not _flaw(whole := _unfenced(text)):
+            if self._whole:
+                json.loads(whole, object_pairs_hook=_each_key_once)
             yield whole, True
             return
         for index, span in enumerate(_FENCE.split(text)):
@@ -91,6 +93,11 @@ class OutputType:
                 if alone and self._whole:
                     raise ValueError("It has more than a JSON value. Answer with the value alone, and no other text.")
                 yield candidate, alone
+
+
+def _each_key_once(pairs: list[tuple[str, Any]]) -> None:
+    if len(dict(pairs)) < len(pairs):
+        raise ValueError("It gives a key twice. Answer with the one value that you mean.")
 
 
 def _unfenced(text: str) -> str:

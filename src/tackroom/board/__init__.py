@@ -8,7 +8,7 @@ except ImportError as error:
     raise ImportError(f"tackroom.board needs the `team` extra: {install_command('team')}", name=error.name) from error
 
 from ._board import Board
-from ._error import BoardError
+from ._error import BoardError, Rule
 from ._member import Member
 from ._records import (
     COLUMNS,
@@ -50,6 +50,7 @@ __all__ = [
     "Profile",
     "Request",
     "Review",
+    "Rule",
     "Run",
     "Spend",
     "Task",

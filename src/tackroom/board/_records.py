@@ -5,8 +5,9 @@ from typing import Any, Literal, get_args
 
 from msgspec import Struct
 
+from .._plans import Priority as Priority
+
 Column = Literal["backlog", "todo", "in_progress", "review", "done", "cancelled"]
-Priority = Literal["urgent", "high", "normal", "low"]
 
 COLUMNS: tuple[Column, ...] = get_args(Column)
 PRIORITIES: tuple[Priority, ...] = get_args(Priority)

@@ -7,20 +7,26 @@ except ImportError as error:
 
     raise ImportError(f"tackroom.llm needs the `llm` extra: {install_command('llm')}", name=error.name) from error
 
-from ._engines import model
-from ._findings import Finding, Gap, Review
+from .._plans import PlannedTask, Priority
+from ._bot import Notify
+from ._engines import Engine, model
+from ._findings import Finding, Gap, Review, Severity
 from ._model import AgentModel
-from ._plan import Breakdown, PlannedTask, plan
+from ._plan import Breakdown, plan
 from ._review import review
 from ._triage import Triage, triage
 
 __all__ = [
     "AgentModel",
     "Breakdown",
+    "Engine",
     "Finding",
     "Gap",
+    "Notify",
     "PlannedTask",
+    "Priority",
     "Review",
+    "Severity",
     "Triage",
     "model",
     "plan",

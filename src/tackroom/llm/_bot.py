@@ -6,17 +6,19 @@ import logging
 from collections.abc import Callable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any, Literal, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from pydantic_ai import Agent, RunUsage, Tool, UsageLimits
 from pydantic_ai.models import Model
 
 from .._agents import registry
+from .._capabilities import Capability
+from .._driver.spec import AgentSpec
 from .._errors import InvalidInput, InvalidOutput, TackroomError, TurnTimeout
 from .._events import Usage
 from .._options import AcpAgent, AgentConfig, McpServer, Options, check_options
 from .._permissions import Rules, split_rule, unwrap
-from .._session.chain import Auto, Link, fit
+from .._session.api import session
 from .._session.pool import Pool
 from .._session.session import Session
 from .._workspace.copies import TrackedFiles, private_copy, private_folder
@@ -30,7 +32,6 @@ from ._model import AgentModel
 T = TypeVar("T")
 log = logging.getLogger("tackroom")
 
-Priority: TypeAlias = Literal["urgent", "high", "normal", "low"]
 Notify: TypeAlias = Callable[[str], object]
 
 #: The most model requests of one run, and how many times an answer that is not valid is sent back.
@@ -161,20 +162,26 @@ class Bots(contextlib.AsyncExitStack):
             **neutral,
         }
         candidates = [AgentConfig(id, **options | neutral) for id, options in offered.items()]
-        choice = fit(AgentConfig(name, **trial, candidates=candidates or None))
-        if isinstance(choice, Auto):
-            choice = await choice.pick()
-        can, its_own = choice.capabilities, offered.get(choice.spec.id, {})
+        unopened = session(AgentConfig(name, **trial, candidates=candidates or None))
+        picked = await unopened.pick()
+        agent: Any = name if isinstance(name, AcpAgent) else picked
+        spec, can, its_own = registry.lookup(agent), unopened.capabilities, offered.get(picked, {})
         cwd = check_options({"cwd": {**given, **own, **its_own}.get("cwd")}).cwd
         deny = [*deny, *_deny_rules(own), *_deny_rules(its_own)]
         denials = await self._denials(deny, cwd)
 
-        options = {**given, **own, **its_own, **_SAFE, "cwd": await self._folder(choice, cwd, denials)}
+        options = {
+            **given,
+            **own,
+            **its_own,
+            **_SAFE,
+            "cwd": await self._folder(spec, can.project_config, cwd, denials),
+        }
         if can.project_config:
             options["project_config"] = False
         if can.read_only:
             options["permissions"] = "read-only"
-        servers = choice.options.mcp_servers
+        servers = check_options({"mcp_servers": options.get("mcp_servers")}).mcp_servers
         if can.ask and (everything := [rule for rule in deny if split_rule(rule) in _ALL_OF_MCP]):
             # Such a rule would also take the bot's own tools. Whatever is not allowed is refused anyway.
             deny, servers = [rule for rule in deny if rule not in everything], {}
@@ -182,17 +189,15 @@ class Bots(contextlib.AsyncExitStack):
         if can.ask:  # What these rules cover is not in the copy. As rules, they would also refuse each search of it.
             deny = [rule for rule in deny if split_rule(rule)[0] != "read"]
         elif anywhere := can.unasked.get("read"):
-            self._notify(f"{choice.spec.name} cannot be held to its copy of the tracked files: {anywhere}, unasked.")
+            self._notify(f"{spec.name} cannot be held to its copy of the tracked files: {anywhere}, unasked.")
         if servers:
             options["mcp_servers"] = {id: _entry(server, cwd) for id, server in servers.items()}
         if servers or deny:
             options["permissions"] = Rules([f"mcp:{id}/*" for id in servers], deny, options["permissions"])
-        agent: Any = name if isinstance(name, AcpAgent) else choice.spec.id
         return AgentConfig(agent, **options), denials
 
-    async def _folder(self, choice: Link, cwd: Path, denials: Denials) -> Path:
+    async def _folder(self, spec: AgentSpec, switch: Capability, cwd: Path, denials: Denials) -> Path:
         """An agent's settings can run code. One that cannot be told to ignore them gets a copy that has none."""
-        spec, switch = choice.spec, choice.capabilities.project_config
         if not switch and not spec.project_files:
             return await self._no_copy(spec.name, "It may obey settings in a repository, and does not say which")
         if isinstance(files := await self.tracked(cwd), str):

@@ -10,9 +10,9 @@ from pydantic_ai.providers import Provider, infer_provider, infer_provider_class
 
 from .._agents import registry
 from .._agents.registry import AUTO
+from .._driver.failures import LONGEST_WAIT
 from .._errors import InvalidInput, NotAuthenticated, NotInstalled, Unsupported
 from .._options import AgentChoice, AgentConfig, Endpoint, SessionOptions, check_options
-from .._session.exchange import LONGEST_WAIT
 from ._model import AgentModel
 
 Engine: TypeAlias = AgentChoice | Model
@@ -42,7 +42,7 @@ def model(engine: Engine, **options: Unpack[SessionOptions]) -> Model:
     if isinstance(engine, Model):
         return engine
     checked = check_options(given)
-    vendor, _, name = str(engine).strip().partition(":")
+    vendor, name = registry.parse(str(engine))
     if not (name := name or checked.model or ""):
         raise InvalidInput(f'Name the model too, as in "{vendor}:MODEL".')
     return _api(vendor.lower(), name, checked.endpoint)
@@ -54,7 +54,7 @@ def is_api(engine: Engine) -> bool:
         return is_api(engine.id)
     if not isinstance(engine, str):
         return isinstance(engine, Model) and not isinstance(engine, AgentModel)
-    vendor = engine.strip().partition(":")[0].lower()
+    vendor = registry.parse(engine)[0].lower()
     if vendor in (AUTO, *registry.BUILT_IN) or vendor in registry.ids():
         return False
     try:

@@ -1,23 +1,20 @@
 """From a goal to tasks and their dependencies, which the model creates through tool calls."""
 
-import graphlib
 import inspect
 from collections.abc import AsyncIterable, Callable, Mapping, Sequence
 from typing import Any, Unpack
 
 from msgspec import Struct
-from msgspec.structs import replace
 from pydantic_ai import ModelRetry, Tool
 from pydantic_ai import messages as m
 
 from .._errors import InvalidOutput
 from .._events import Usage
 from .._options import SessionOptions
-from ._bot import Bots, Notify, Priority, checked_text, describe_members, quoted, roster
+from .._plans import PlannedTask, Priority, TaskPlan
+from ._bot import Bots, Notify, checked_text, describe_members, quoted, roster
 from ._engines import Engine
 
-MOST_TASKS = 100
-LONGEST_TITLE = 200
 #: How many refused calls in a row one tool takes.
 MISTAKES = 10
 
@@ -26,17 +23,6 @@ _INSTRUCTIONS = (
     "only that task. Explain your thinking briefly as you go. Create each task with add_task, and say which tasks it "
     "must come after; leave independent tasks free to run at once. Do none of the work yourself."
 )
-
-
-class PlannedTask(Struct, frozen=True):
-    """`id` counts from 1, and `after` holds the ids of the tasks that must be done first."""
-
-    id: int
-    title: str
-    description: str = ""
-    priority: Priority = "normal"
-    owner: str | None = None
-    after: list[int] = []
 
 
 class Breakdown(Struct, frozen=True):
@@ -67,13 +53,9 @@ async def plan(
         tools = [Tool(each, max_retries=MISTAKES, sequential=True) for each in (draft.add_task, draft.add_dependency)]
         _, usage = await bot.ask(instructions, quoted("goal", goal), anything, tools=tools, listen=draft.listen)
     reasoning = draft.reasoning
-    if not draft.tasks:
+    if not (tasks := draft.plan.tasks):
         raise InvalidOutput(f"{bot.name} created no tasks. It said: {reasoning[-500:] or 'nothing'}", agent=bot.name)
-    return Breakdown([draft.tasks[id] for id in _in_order(draft.tasks)], reasoning, usage)
-
-
-def _in_order(tasks: Mapping[int, PlannedTask]) -> list[int]:
-    return list(graphlib.TopologicalSorter({id: task.after for id, task in tasks.items()}).static_order())
+    return Breakdown(tasks, reasoning, usage)
 
 
 class _Draft:
@@ -86,10 +68,10 @@ class _Draft:
         on_task: Callable[[PlannedTask], object] | None,
         with_real_paths: Callable[[str], str],
     ) -> None:
-        self.tasks: dict[int, PlannedTask] = {}
+        self.plan = TaskPlan(team)
         #: The deltas of each part of the reasoning.
         self._said: list[list[str]] = []
-        self._team, self._on_text, self._on_task = team, on_text, on_task
+        self._on_text, self._on_task = on_text, on_task
         self._with_real_paths = with_real_paths
 
     @property
@@ -113,18 +95,13 @@ class _Draft:
             owner: The member who should do it, if there are members.
             after: The numbers of the tasks that must be done first.
         """
-        title, description = self._with_real_paths(" ".join(title.split())), self._with_real_paths(description)
-        if not 0 < len(title) <= LONGEST_TITLE:
-            raise ModelRetry(f"A title has 1 to {LONGEST_TITLE} characters.")
-        if owner and owner not in self._team:
-            raise ModelRetry(f"Leave the owner out, or choose from: {', '.join(self._team) or 'nobody'}.")
-        if len(self.tasks) == MOST_TASKS:
-            raise ModelRetry(f"A plan has at most {MOST_TASKS} tasks. Finish with those that there are.")
-        self._check(*after)
-        id = len(self.tasks) + 1
-        self.tasks[id] = task = PlannedTask(id, title, description, priority, owner or None, sorted(set(after)))
+        title, description = self._with_real_paths(title), self._with_real_paths(description)
+        try:
+            task = self.plan.add(title, description, priority, after, owner)
+        except ValueError as error:
+            raise ModelRetry(str(error)) from None
         await _tell(self._on_task, task)
-        return f"Created task {id}."
+        return f"Created task {task.id}."
 
     async def add_dependency(self, task: int, after: int) -> str:
         """Make one task wait for another.
@@ -133,13 +110,10 @@ class _Draft:
             task: The number of the task that waits.
             after: The number of the task that must be done first.
         """
-        self._check(task, after)
-        changed = replace(self.tasks[task], after=sorted({*self.tasks[task].after, after}))
         try:
-            _in_order(self.tasks | {task: changed})
-        except graphlib.CycleError as error:
-            raise ModelRetry(f"That would make a cycle: {' -> '.join(map(str, error.args[1]))}.") from None
-        self.tasks[task] = changed
+            self.plan.add_dependency(task, after)
+        except ValueError as error:
+            raise ModelRetry(str(error)) from None
         return f"Task {task} now comes after task {after}."
 
     async def listen(self, _: object, events: AsyncIterable[m.AgentStreamEvent]) -> None:
@@ -160,11 +134,6 @@ class _Draft:
     async def _say(self, text: str) -> None:
         if text:
             await _tell(self._on_text, text)
-
-    def _check(self, *ids: int) -> None:
-        for id in ids:
-            if id not in self.tasks:
-                raise ModelRetry(f"There is no task {id}. Create it first; there are {len(self.tasks)} so far.")
 
 
 async def _tell(listener: Callable[[Any], object] | None, news: object) -> None:

@@ -7,7 +7,7 @@ with a `ToolCallPart`. The framework runs the tool, and its next request answers
 import asyncio
 from collections import defaultdict, deque
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, assert_never
 
 import msgspec
 from pydantic_ai import messages as m
@@ -15,20 +15,27 @@ from pydantic_ai.tools import ToolDefinition
 
 from .._errors import TackroomError, ToolError
 from .._events import (
+    Check,
     Done,
     Event,
     Handoff,
+    Notice,
+    PermissionRequest,
+    Plan,
+    Question,
     Result,
     Retry,
     TextDelta,
     ThinkingDelta,
     ToolCall,
     ToolResult,
+    ToolUpdate,
+    Unknown,
     Usage,
     UsageUpdate,
 )
 from .._session.session import Session
-from .._session.turn import Turn, has_unread
+from .._session.turn import Turn
 from .._tools.output import WholeAnswer
 from ._transcript import Parts, tool_result
 
@@ -116,7 +123,7 @@ class TurnRelay:
         """The next response, which ends with the turn or with calls that are then `open_calls`."""
         turn, calls = self._turn, list[str]()
         assert turn is not None
-        while self.result is None and (not calls or self._answered or self._unread or has_unread(turn)):
+        while self.result is None and (not calls or self._answered or self._unread or turn.unread):
             event = self._unread.popleft() if self._unread else await anext(turn)
             if self._is_served(event) and isinstance(event, ToolCall) and await self._is_denied(event, turn):
                 self._denied.add(event.id)
@@ -135,7 +142,7 @@ class TurnRelay:
 
     async def _is_denied(self, call: ToolCall, turn: Turn[Any]) -> bool:
         """The framework must not run such a call. A deny rule answers at once, so its result has arrived already."""
-        while has_unread(turn):
+        while turn.unread:
             self._unread.append(await anext(turn))
         return any(
             isinstance(each, ToolResult) and (each.id, each.status) == (call.id, "denied") for each in self._unread
@@ -204,6 +211,12 @@ class TurnRelay:
                 id, agents = f"handoff_{event.from_agent}", {"from": event.from_agent, "to": event.to_agent}
                 call = _native_call("handoff", agents, id)
                 return [*self._narration(), call, _native_return("handoff", event.cause, id, "completed")]
+            case TextDelta() | ThinkingDelta() | ToolCall() | ToolResult() | Retry():
+                pass  # The cases above take those of these that belong in a response.
+            case ToolUpdate() | Plan() | PermissionRequest() | Question() | Notice() | Check() | Unknown():
+                pass
+            case _:
+                assert_never(event)
         return []
 
     def _narration(self) -> list[Piece]:

@@ -9,7 +9,8 @@ from msgspec import Struct
 from .._errors import InvalidInput
 from .._events import Usage
 from .._options import SessionOptions
-from ._bot import Bots, Notify, Priority, checked_text, describe_members, quoted, roster
+from .._plans import Priority
+from ._bot import Bots, Notify, checked_text, describe_members, quoted, roster
 from ._engines import Engine
 
 _INSTRUCTIONS = (

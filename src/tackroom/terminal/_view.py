@@ -6,7 +6,7 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, assert_never
 
 from rich.console import Console, Group
 from rich.control import Control
@@ -15,11 +15,14 @@ from rich.segment import ControlType
 from rich.text import Text
 
 from .._events import (
+    Check,
+    Done,
     Event,
     Handoff,
     Notice,
     PermissionRequest,
     Plan,
+    Question,
     Quota,
     Result,
     Retry,
@@ -28,6 +31,7 @@ from .._events import (
     ToolCall,
     ToolResult,
     ToolUpdate,
+    Unknown,
     UsageUpdate,
 )
 from . import _lines
@@ -154,6 +158,12 @@ class TurnView:
                 self._quotas = []
                 self._note(Text(one_line(f"→ {to_agent} takes over from {from_agent}. {cause}"), "yellow"))
                 self._message, self._retry = [], None
+            case TextDelta() | ThinkingDelta() | PermissionRequest() | ToolResult() | Plan() | Notice():
+                pass  # The cases above take those of these that are shown.
+            case Check() | Question() | UsageUpdate() | Unknown() | Done():
+                pass
+            case _:
+                assert_never(event)
 
     def finish(self, result: Result[Any] | None) -> None:
         """`result` is the partial one where the turn failed."""

@@ -4,6 +4,7 @@ from ._fake.agent import FakeAgent
 from ._model_server import ModelServer
 from ._override import override
 from ._request import ModelRequest
+from ._script import Choose
 from ._steps import (
     Break,
     Call,
@@ -29,6 +30,7 @@ from ._steps import (
 __all__ = [
     "Break",
     "Call",
+    "Choose",
     "Delegate",
     "Edit",
     "Fail",

@@ -59,7 +59,7 @@ def real_agent(agent_folders: list[str], no_leftovers: None) -> Callable[[str], 
 
     def require(agent: str) -> str:
         os.environ[discovery.ONLY] = os.pathsep.join(agent_folders)
-        spec = registry.lookup(agent.partition(":")[0])
+        spec = registry.lookup(registry.parse(agent)[0])
         try:
             finding_node = discovery.command_for(spec, discovery.find(spec, os.environ), os.environ)
             with ThreadPoolExecutor() as thread:  # The test may be async, and have a loop running on this one.
