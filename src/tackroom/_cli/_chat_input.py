@@ -16,6 +16,8 @@ COMMANDS = {
     "/agent": "Show the agents, or hand the conversation to one: /agent ID",
     "/compact": "Put a summary in place of the conversation so far",
     "/cost": "Show what this chat has used",
+    "/undo": "Take back the last turn that changed files",
+    "/redo": "Put back what /undo took",
     "/new": "Start a new conversation",
     "/help": "Show this",
     "/exit": "Leave, as Ctrl-D does",

@@ -10,7 +10,7 @@ from .. import _errors
 from .._extras import extra_for, install_command
 from ..terminal._text import printable
 
-FAILED, USAGE, NOT_READY, LIMITED, FINDINGS, INTERRUPTED = 1, 2, 3, 4, 5, 130
+FAILED, USAGE, NOT_READY, LIMITED, FINDINGS, CHECKS_FAILED, INTERRUPTED = 1, 2, 3, 4, 5, 6, 130
 #: What a shell reports for a program that SIGPIPE ended, as it does `cat` in `cat big | head`.
 BROKEN_PIPE = 141
 
@@ -21,6 +21,7 @@ _CODES = {
     _errors.NotAuthenticated: NOT_READY,
     _errors.RateLimited: LIMITED,
     _errors.BudgetExceeded: LIMITED,
+    _errors.ChecksFailed: CHECKS_FAILED,
 }
 
 

@@ -12,10 +12,11 @@ import click
 from .._agents import registry
 from .._errors import InvalidInput, TackroomError, suggestion
 from .._events import Event, Result, Usage
-from .._options import Command
+from .._options import Command, Until
 from .._session.api import session
 from .._session.session import Session
 from .._transcript import Briefing, Prompted
+from .._workspace.applying import listed
 from ..terminal import Terminal, _keyboard, _lines
 from ..terminal._stops import CUT_SHORT
 from ..terminal._text import one_line
@@ -24,19 +25,21 @@ from ._chat_input import COMMANDS, input_line
 from ._failures import complain
 from ._interrupts import first_ctrl_c, run_async
 from ._turns import agents_for, cancellable, report_refusals
+from ._until import tracks_by_default, until_options
 
 
 @click.command("chat")
 @click.argument("words", metavar="[PROMPT]", nargs=-1)
 @agent_options(every=True)
-def command(words: tuple[str, ...], selection: AgentSelection) -> None:
+@until_options
+def command(words: tuple[str, ...], selection: AgentSelection, until: Until | None) -> None:
     """Talk with an agent, starting with PROMPT if you give one.
 
     Enter sends, Alt-Enter starts a new line, and Ctrl-C cancels a turn. /help lists the commands.
     """
     if not (os.isatty(0) and os.isatty(1) and _keyboard.present()):
         raise InvalidInput("A chat needs a terminal. In a script or a pipe, use `tackroom run`.")
-    run_async(_Chat(selection).run(" ".join(words).strip()))
+    run_async(_Chat(selection, until).run(" ".join(words).strip()))
 
 
 def _say(text: str) -> None:
@@ -48,8 +51,8 @@ class _Chat:
 
     _session: Session
 
-    def __init__(self, selection: AgentSelection) -> None:
-        self._selection = selection
+    def __init__(self, selection: AgentSelection, until: Until | None) -> None:
+        self._selection, self._until = selection, until
         self._terminal = Terminal(selection.cwd)
         self._names: Sequence[str] = selection.names
         self._history = Briefing()
@@ -107,9 +110,8 @@ class _Chat:
             complain(error)
 
     async def _open(self, names: Sequence[str]) -> Session:
-        opening = session(
-            agents_for(self._selection, self._terminal, names), **self._selection.options, on_event=self._note
-        )
+        options = {"track_changes": tracks_by_default(self._selection.cwd), **self._selection.options}
+        opening = session(agents_for(self._selection, self._terminal, names), **options, on_event=self._note)
         err = self._terminal._err
         with err.status("Starting", spinner_style="cyan") if err.is_interactive else contextlib.nullcontext():
             await opening
@@ -131,7 +133,7 @@ class _Chat:
         await old.close()
 
     async def _turn(self, text: str, command: Command | None = None) -> None:
-        turn = self._session.stream([*self._briefing, command or text])
+        turn = self._session.stream([*self._briefing, command or text], until=self._until)
         self._history.add(Prompted(text))
         result: Result[object] | None = None
         try:
@@ -161,6 +163,14 @@ class _Chat:
             case "/new", _:
                 await self._replace(self._names, [])
                 self._history = Briefing()
+            case "/undo" | "/redo", None:
+                files = await (self._session.undo() if name == "/undo" else self._session.redo())
+                did = "Took back" if name == "/undo" else "Put back"
+                _say(
+                    f"{did} the changes to {one_line(listed(files))}." if files else "The files were like that already."
+                )
+            case "/undo" | "/redo", str():
+                raise InvalidInput(f"{name} moves one turn, and takes no argument. Repeat it for more.")
             case "/compact", _:
                 await self._compact()
             case "/cost", _:

@@ -10,6 +10,7 @@ import click
 
 from .._errors import InvalidInput, TackroomError
 from .._events import Result, to_json
+from .._options import Until
 from .._session.api import stream
 from .._session.turn import Turn
 from .._transcript import Failed
@@ -21,6 +22,7 @@ from ._failures import INTERRUPTED
 from ._interrupts import run_async
 from ._stdin import came_late, piped_text
 from ._turns import agents_for, cancellable, report_refusals
+from ._until import tracks_by_default, until_options
 
 LARGEST_SCHEMA = 2**20
 # JSON may hold these controls unescaped, and some terminals obey them.
@@ -30,6 +32,7 @@ _C1 = re.compile(rb"\xc2[\x80-\x9f]")
 @click.command("run")
 @click.argument("words", metavar="[PROMPT]", nargs=-1)
 @agent_options(every=True)
+@until_options
 @click.option(
     "--schema",
     metavar="FILE",
@@ -37,7 +40,9 @@ _C1 = re.compile(rb"\xc2[\x80-\x9f]")
     help="A JSON Schema for the answer, which is then printed as JSON.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print each event as a line of JSON.")
-def command(words: tuple[str, ...], selection: AgentSelection, schema: Path | None, as_json: bool) -> None:
+def command(
+    words: tuple[str, ...], selection: AgentSelection, until: Until | None, schema: Path | None, as_json: bool
+) -> None:
     """Give an agent one prompt, and print its answer.
 
     The answer goes to stdout and progress to stderr. Piped input joins the prompt. On a terminal you are asked before
@@ -46,13 +51,14 @@ def command(words: tuple[str, ...], selection: AgentSelection, schema: Path | No
     \b
       tackroom run "Explain this repo"
       git diff | tackroom run "Review this"
-      tackroom run --permissions edit --allow 'shell:pytest *' "Fix the test"
+      tackroom run --permissions edit --until 'pytest -q' "Fix the test"
     """
     terminal = Terminal(selection.cwd)
     try:
         agents = agents_for(selection, terminal)
         output = _read_schema(schema) if schema else None
-        turn = stream(agents, _prompt(words), output=output, **selection.options)
+        options = {"track_changes": tracks_by_default(selection.cwd), **selection.options}
+        turn = stream(agents, _prompt(words), output=output, until=until, **options)
         result = run_async(_take(turn, terminal, as_json=as_json, print_answer=schema is None))
     except TackroomError as error:
         report_refusals(error.partial, selection, terminal)

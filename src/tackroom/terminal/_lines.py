@@ -7,10 +7,10 @@ from pathlib import Path
 from rich.text import Text
 
 from .._agents.quota import in_words
-from .._events import PermissionRequest, Plan, Quota, Result, ToolCall, ToolResult, Usage
+from .._events import Check, PermissionRequest, Plan, Quota, Result, ToolCall, ToolResult, Usage
 from ._text import one_line, printable, spelled_out
 
-MOST_DIFF_LINES, MOST_OUTPUT_LINES = 40, 4
+MOST_DIFF_LINES, MOST_OUTPUT_LINES, MOST_CHECK_LINES = 40, 4, 10
 NEARLY_SPENT = 0.9
 
 _LABELS = {"mcp": "Tool", "subagent": "Agent", "other": "Tool", "shell": "Run"}
@@ -54,10 +54,19 @@ def finished(call: ToolCall, result: ToolResult, cwd: Path) -> Text:
     return line
 
 
-def output(text: str) -> list[Text]:
+def check(event: Check) -> list[Text]:
+    mark = _MARKS["completed" if event.passed else "failed"]
+    line = clipped(mark, " ", ("Check", "bold"), " ", one_line(event.command[:2000]))
+    if not event.passed:
+        line.append("  timed out" if event.exit_code is None else "  failed", mark[1])
+    line.append(f"  {seconds(event.duration)}", "dim")
+    return [line] if event.passed else [line, *output(event.output, MOST_CHECK_LINES)]
+
+
+def output(text: str, most: int = MOST_OUTPUT_LINES) -> list[Text]:
     """The end of a tool's output, which is where its verdict is."""
     lines = text.strip().split("\n")
-    shown = [printable(line.rstrip("\r").rpartition("\r")[2][:2000]) for line in lines[-MOST_OUTPUT_LINES:]]
+    shown = [printable(line.rstrip("\r").rpartition("\r")[2][:2000]) for line in lines[-most:]]
     hidden = [f"… {len(lines) - len(shown):,} earlier lines"] if len(lines) > len(shown) else []
     return [clipped((f"  │ {line}", "dim")) for line in hidden + shown] if text.strip() else []
 
@@ -132,5 +141,7 @@ def used(usage: Usage) -> str:
 
 
 def summary(result: Result[object]) -> Text:
-    facts = [result.agent, result.model, seconds(result.duration), used(result.usage)]
+    count = len(result.changed_files or ())
+    changed = f"{count:,} {'file' if count == 1 else 'files'} changed" if count else ""
+    facts = [result.agent, result.model, seconds(result.duration), used(result.usage), changed]
     return Text(one_line(" · ".join(filter(None, facts))), "dim")

@@ -137,6 +137,9 @@ class TurnView:
                 self._progress[id] = (self._progress.get(id, "") + output)[-2000:]
             case ToolResult() if call := self._calls.pop(event.id, None):
                 self._tool_result(call, event)
+            case Check():
+                self._note(*_lines.check(event))
+                self._message, self._retry = [], None
             case Plan(steps) if steps and self._err.is_terminal:
                 self._note(*_lines.plan(event))
             case Retry(reason, _, delay, _, discarded):
@@ -160,7 +163,7 @@ class TurnView:
                 self._message, self._retry = [], None
             case TextDelta() | ThinkingDelta() | PermissionRequest() | ToolResult() | Plan() | Notice():
                 pass  # The cases above take those of these that are shown.
-            case Check() | Question() | UsageUpdate() | Unknown() | Done():
+            case Question() | UsageUpdate() | Unknown() | Done():
                 pass
             case _:
                 assert_never(event)
