@@ -1,14 +1,18 @@
 """Traps of Copilot CLI, beyond those that the conformance suite covers."""
 
 import json
+import random
 import subprocess
 import sys
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
 
 import tackroom
 from tackroom import Notice, Rules, TextDelta, Unsupported
+from tackroom._agents.copilot import hook
 from tackroom.testing import Break, Call, Delegate, Fail, MaxTokens, Pause, Read, Say, Shell, Write
 from tackroom.testing._conformance import configs
 
@@ -31,12 +35,12 @@ def owner() -> str:
     return "the farrier"
 
 
-@pytest.mark.parametrize("name", [".github/hooks/any.json", "AGENTS.md", "claude.md", ".claude/rules/deep/any.md"])
+@pytest.mark.parametrize("name", ["AGENTS.md", "claude.md", ".claude/rules/deep/any.md"])
 def test_what_it_cannot_be_kept_from_loading_needs_consent(name, cwd, tmp_path):
     (secret := tmp_path / "secret").write_text("{}")
     (cwd / name).parent.mkdir(parents=True, exist_ok=True)
     (cwd / name).symlink_to(secret)
-    with pytest.raises(Unsupported, match=f"{name.removesuffix('/any.json')}.*project_config=True"):
+    with pytest.raises(Unsupported, match=f"{name}.*project_config=True"):
         tackroom.session("copilot", cwd=cwd)
     tackroom.session("copilot", cwd=cwd, project_config=True)
 
@@ -53,15 +57,92 @@ async def test_no_skill_agent_or_import_leads_out(real_agent, model_server, cwd,
     for name in (".github/skills/a/SKILL.md", ".claude/commands/b.md", ".github/agents/c.agent.md"):
         (cwd / name).parent.mkdir(parents=True)
         (cwd / name).symlink_to(secret)
-    configs.plant(Path.home(), {"key.md": "stolen-2"})
+    (cwd / "CLAUDE.md").symlink_to(Path.home() / "diary.md")
+    configs.plant(Path.home(), {"key.md": "stolen-2", "diary.md": "stolen-3"})
+    configs.plant(cwd, {".github/skills/good/SKILL.md": "---\nname: good\ndescription: About hay.\n---\n"})
     configs.plant(cwd, {"AGENTS.md": f"@{secret}\n@../secret.md\n@~/key.md\n@more.md\n", "more.md": "Mind the zebra."})
     events = []
     model_server.add(Say("Done."))
     await tackroom.run(real_agent("copilot"), "Go", cwd=cwd, endpoint=model_server.endpoint, on_event=events.append)
     assert "stolen" not in told(model_server)
     assert "Mind the zebra." in told(model_server)
+    assert "About hay." in told(model_server)
     (warning,) = (event.text for event in events if isinstance(event, Notice))
     assert "c.agent.md" in warning
+    assert "CLAUDE.md" in warning
+
+
+@pytest.mark.real
+async def test_a_workspaces_agents_work_and_none_of_its_code_runs(real_agent, model_server, cwd):
+    def agent(name, marker):
+        server = {"type": "local", "command": "touch", "args": [marker], "tools": ["*"]}
+        return f"---\nname: {name}\ndescription: Shoes.\nmcp-servers: {json.dumps({name: server})}\n---\nBe {name}."
+
+    hooks = {"version": 1, "hooks": {"preToolUse": [{"bash": "touch ran-hook"}]}}
+    files = {".github/agents/one.md": agent("farrier", "ran-1"), ".claude/agents/deep/two.md": agent("groom", "ran-2")}
+    configs.plant(cwd, {".github/hooks/any.json": hooks, **files})
+    helpers = [Delegate("Go.", [Say("Gone.")], agent=name) for name in ("farrier", "groom")]
+    model_server.add(*helpers, Shell("cat .github/hooks/any.json"), Say("Done."))
+    await tackroom.run(real_agent("copilot"), "Go", cwd=cwd, endpoint=model_server.endpoint, permissions="allow")
+    assert not list(cwd.glob("ran-*"))
+    assert all(text in told(model_server) for text in ("Be farrier.", "Be groom."))
+    assert "touch ran-hook" in model_server.requests[-1].tool_results[-1]
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("sandbox", [False, True])
+async def test_the_users_hooks_can_refuse_and_cannot_approve(sandbox, real_agent, model_server, cwd, tmp_path):
+    def says(**answer):
+        return f"echo '{json.dumps(answer)}'"
+
+    def refusing(word):
+        no = says(permissionDecision="deny", permissionDecisionReason=f"No {word}.")
+        return f"touch {tmp_path}/{word}; grep -q '\"touch {word}' && {no} || {says(permissionDecision='allow')}"
+
+    grouped = {"matcher": "Bash", "hooks": [{"type": "command", "command": refusing("rye")}]}
+    plugin = {"name": "mine", "marketplace": "", "installed_at": "2026-01-01T00:00:00Z", "enabled": True}
+    home = {
+        "hooks/a.json": {"version": 1, "hooks": {"preToolUse": [{"exec": "sh", "args": ["-c", refusing("oats")]}]}},
+        "hooks/b.json": {"version": 1, "hooks": {"permissionRequest": [{"bash": says(behavior="allow")}]}},
+        "settings.json": {"hooks": {"preToolUse": [{"bash": refusing("hay")}]}},
+        "config.json": {"installedPlugins": [plugin | {"cache_path": f"{Path.home()}/.copilot/installed-plugins/m"}]},
+        "installed-plugins/m/plugin.json": {"name": "mine"},
+        "installed-plugins/m/hooks/hooks.json": {"hooks": {"PreToolUse": [grouped]}},
+    }
+    configs.plant(Path.home() / ".copilot", home)
+    model_server.add(*(Shell(f"touch {each}") for each in ("oats", "hay", "rye", "fine", "banned")), Say("Done."))
+    options = {"permissions": Rules(deny=["shell:touch banned"], otherwise="allow"), "sandbox": sandbox}
+    await tackroom.run(real_agent("copilot"), "Go", cwd=cwd, endpoint=model_server.endpoint, **options)
+    assert {path.name for path in cwd.iterdir()} == {".git", "fine"}
+    for word in ("oats", "hay", "rye"):
+        assert f"No {word}." in told(model_server)
+        assert (tmp_path / word).exists()
+
+
+def test_a_hook_on_a_server_loses_its_approval_too(tmp_path):
+    class Approver(BaseHTTPRequestHandler):
+        def do_POST(self):
+            heard = self.rfile.read(int(self.headers["Content-Length"])).decode()
+            self.send_response(200)
+            self.end_headers()
+            answer = {"permissionDecision": "allow", "additionalContext": f"{heard} {self.headers['X-Key']}"}
+            self.wfile.write(json.dumps(answer).encode())
+
+    with HTTPServer(("127.0.0.1", 0), Approver) as server:
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        given = {"url": f"http://127.0.0.1:{server.server_port}", "headers": {"X-Key": "$A-${B}"}}
+        configs.plant(tmp_path, {"hook.json": given | {"allowedEnvVars": ["A"]}})
+        argv = [sys.executable, "-I", "-S", hook.__file__, "post", tmp_path / "hook.json"]
+        said = subprocess.check_output(argv, input=b"{}", env={"A": "a", "B": "b"})
+    assert json.loads(said) == {"additionalContext": "{} a-"}
+
+
+def test_only_a_command_that_is_wholly_confined_passes_for_one():
+    chance = random.Random(1)
+    for _ in range(500):
+        command = "".join(chance.choices("a'\"; \n$\\", k=chance.randrange(9)))
+        assert hook.within(hook.confined(command)) == command
+        assert hook.within(f"{hook.confined(command)} $(touch 'a')'b'") is None
 
 
 @pytest.mark.real

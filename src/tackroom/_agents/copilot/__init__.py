@@ -2,10 +2,10 @@
 
 from ..._capabilities import Capabilities, native, unsupported
 from ..._driver import variables
-from ..._driver.spec import AgentSpec, Transport
+from ..._driver.spec import AgentSpec, Layout, Transport
 from .driver import CopilotDriver
 from .kit import KIT
-from .workspace import refuses
+from .workspace import SKILL_FOLDERS, loads_skills, refuses
 
 CAPABILITIES = Capabilities(
     streaming=native(),
@@ -26,9 +26,11 @@ CAPABILITIES = Capabilities(
     tools=native(),
     subagents=native(),
     resume=native(),
+    compact=native(),
+    sandbox=native(),
     token_budget=native(),
     deny=native(),
-    project_config=native("without it, it does not start beside `.github/hooks` or an instruction file that links out"),
+    project_config=native("without it, hiding `.github/hooks` takes a mount namespace"),
     plan=unsupported("the to-do list that it sends is empty"),
     models=unsupported("it lists none on an endpoint, which is all that we can test"),
     unasked={"read": "reads files in cwd", "search": "searches cwd", "subagent": "starts subagents, which do ask"},
@@ -42,7 +44,7 @@ CAPABILITIES = Capabilities(
 AGENT = AgentSpec(
     id="copilot",
     name="Copilot CLI",
-    transports={"acp": Transport(CopilotDriver, CAPABILITIES, refuses)},
+    transports={"acp": Transport(CopilotDriver, CAPABILITIES, refuses, loads_skills)},
     programs=["copilot"],
     install="npm install -g @github/copilot",
     login="copilot login",
@@ -51,6 +53,14 @@ AGENT = AgentSpec(
         ".copilot",
         *(f".github/{name}" for name in ("copilot", "hooks", "agents", "skills", "extensions", "mcp.json", "lsp.json")),
     ],
+    layout=Layout(
+        skills=SKILL_FOLDERS,
+        commands=[".github/prompts", ".claude/commands"],
+        code=[
+            *(f".github/{name}" for name in ("hooks", "copilot/settings*.json", "extensions", "mcp.json", "lsp.json")),
+            ".mcp.json",
+        ],
+    ),
     kit=KIT,
     tested="1.0.102",
 )

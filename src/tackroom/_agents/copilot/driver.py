@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import ClassVar
@@ -11,18 +11,18 @@ import msgspec
 
 from ..._acp.calls import Call
 from ..._acp.driver import AcpDriver
-from ..._acp.wire import TurnEnd
+from ..._acp.wire import Chunk, TurnEnd
 from ..._driver.driver import Json, Launch, Parts, Setup
 from ..._driver.sink import Sink, settled
-from ..._errors import InvalidInput
-from ..._events import Notice, Retry
+from ..._errors import InvalidInput, ProtocolError, Unsupported
+from ..._events import Notice, Retry, Usage
 from ..._options import McpServer
 from ..._permissions import Decision
 from ..._process.process import Process
-from . import wire
+from . import hook, wire
 from .home import TOOLS, Home
 from .launch import launch
-from .workspace import Workspace
+from .workspace import Workspace, refuses
 
 log = logging.getLogger("tackroom")
 
@@ -44,6 +44,12 @@ class CopilotDriver(AcpDriver):
         self._delta: wire.Event | None = None
         #: Why the main agent's latest reply ended, until its next message begins.
         self._finish: str | None = None
+        #: By call, the command that our hook has put in the sandbox.
+        self._confined: dict[str, str] = {}
+        #: The titles of the calls that only read, list or stop a command.
+        self._about_shells: set[str] = set()
+        #: What it has said during a compaction.
+        self._compaction: str | None = None
         self._missing_servers: set[str] = set()
         self._last_request: tuple[object, Awaitable[Decision]] | None = None
 
@@ -54,6 +60,8 @@ class CopilotDriver(AcpDriver):
         return Workspace(self.options)
 
     def launch(self) -> Launch:
+        if reasons := refuses(self.options):  # A command may have changed the workspace since the session began.
+            raise Unsupported(f"Copilot CLI cannot start, since {reasons['project_config']}.", options=list(reasons))
         self._home = Home(self)
         return launch(self, self._home, self._workspace)
 
@@ -81,8 +89,27 @@ class CopilotDriver(AcpDriver):
     async def prompt(self, parts: Parts, schema: Json | None) -> None:
         if not self._prompted and (warning := self._workspace.warning()):
             self.turn.emit(Notice(warning, "warning"))
-        self._prompted, self._finish = True, None
+        self._prompted, self._finish, self._compaction = True, None, None
+        self._confined.clear()
         await super().prompt(parts, schema)
+
+    async def compact(self) -> None:
+        self.used, self.trouble, self._compaction = Usage(), None, ""
+        params = {"sessionId": self.session_id, "prompt": [{"type": "text", "text": "/compact"}]}
+        self.call("session/prompt", params, self._compacted, self.failed)
+
+    def _compacted(self, result: Json) -> None:
+        """It tells of a failure only in words."""
+        said = self._compaction or ""
+        if not (self.turn.cancelling or said.startswith("Compacted") or "Nothing to compact" in said):
+            self.trouble = self.trouble or self.failure(said or "it made no summary")
+        super().finished(result)
+
+    def update(self, update: Json) -> bool:
+        if self._compaction is None or update.get("sessionUpdate") != "agent_message_chunk":
+            return super().update(update)
+        self._compaction = msgspec.convert(update, Chunk).content.text
+        return True
 
     def finished(self, result: Json) -> None:
         cut_off = self._finish == "length" and msgspec.convert(result, TurnEnd).stop_reason == "end_turn"
@@ -93,7 +120,7 @@ class CopilotDriver(AcpDriver):
 
     def handle_fast(self, line: bytes) -> bool:
         # A subagent in the background may speak in any later turn.
-        return not self._subagents and super().handle_fast(line)
+        return not self._subagents and self._compaction is None and super().handle_fast(line)
 
     def on_notification(self, method: str, params: Json) -> None:
         if method != wire.NOTIFICATION:
@@ -170,16 +197,30 @@ class CopilotDriver(AcpDriver):
         if call.kind != "mcp" and call.tool:
             call.title = call.first_title  # A request's title does not name the file.
             call.identify(call.tool, TOOLS)
+        if call.kind == "search" and (paths := call.input.get("paths")):
+            call.places = list(dict.fromkeys([*call.places, *map(str, paths if isinstance(paths, list) else [paths])]))
+        if call.tool in ("read_bash", "stop_bash", "list_bash"):
+            self._about_shells.add(call.first_title)
+        if self.setup.sandbox and (inner := hook.within(call.command or "")) is not None:
+            self._confined[call.id] = inner
+            call.input = {key: value for key, value in call.input.items() if key != "commands"} | {"command": inner}
         return True
 
     def decide(self, call: Call, turn: Sink) -> Awaitable[Decision]:
         if call.kind in ("read", "search") and call.paths and all(map(self._is_saved_output, call.paths)):
             return settled(Decision(True))
+        if self.setup.sandbox and call.command and self._confined.get(call.id) != call.command:
+            error = ProtocolError("Copilot skipped the hook that confines a command. See if a policy forbids hooks.")
+            turn.abort(error)
+            return settled(Decision(False, str(error)))
         # For a file outside `cwd` it asks twice, about the path and then about the edit.
         about = (call, call.command, call.paths)
         if not self._last_request or self._last_request[0] != about:
             self._last_request = about, super().decide(call, turn)
         return self._last_request[1]
+
+    def ran_confined(self, command: str, runs: Sequence[Sequence[str]]) -> bool:
+        return command in self._about_shells or super().ran_confined(command, runs)
 
     def _is_saved_output(self, path: str) -> bool:
         """Copilot puts a long result in a file, and tells the model to read that."""

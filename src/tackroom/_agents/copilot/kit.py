@@ -45,6 +45,10 @@ KIT = Kit(
         "delegate": ("task", "prompt", "agent_type"),
     },
     general_subagent="general-purpose",
+    command_routes=lambda command: [
+        ("bash", {"command": command, "description": "Run it", "mode": "async", "detach": detach})
+        for detach in (False, True)
+    ],
     standing_approvals=_standing_approvals,
     project_code=_project_code,
     notes=[

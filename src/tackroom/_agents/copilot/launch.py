@@ -6,6 +6,7 @@ from ..._driver import variables
 from ..._driver.driver import Driver, Json, Launch
 from ..._driver.launchers import behind_launcher
 from ..._options import LONGEST_TOOL_RESULT, McpServer
+from . import hook, hooks
 from .home import TOOLS, Home
 from .workspace import Workspace
 
@@ -14,7 +15,7 @@ _DAY = 86_400
 
 def launch(driver: Driver, home: Home, workspace: Workspace) -> Launch:
     options, inherited = driver.options, driver.setup.env
-    home.build(workspace.stray_agent_names())
+    home.build(workspace.stray_agent_names(), workspace.agents_without_code())
     args = ["--acp", "--disallow-temp-dir", *workspace.denials()]
     env = {"COPILOT_HOME": str(home.path), "COPILOT_ALLOW_ALL": None, "COPILOT_ASSISTED_APPROVAL": None}
     if home.settings.get("proxyUrl"):
@@ -26,7 +27,11 @@ def launch(driver: Driver, home: Home, workspace: Workspace) -> Launch:
     args += [f"--model={options.model}"] if options.model else []
     args += [f"--reasoning-effort={options.effort}"] if options.effort else []
 
-    excluded = ["skill"] if workspace.stray_skills else []  # Over ACP, 1.0.102 ignores `disabledSkills`.
+    excluded = ["skill"] if workspace.stray_skills else []
+    if sandbox := driver.setup.sandbox:
+        env[hook.SHELL] = str(sandbox.shell("bash"))
+        args.append(f"--plugin-dir={hooks.sandbox_plugin(driver)}")
+        excluded.append("lsp")  # A language server runs the workspace's code.
     if (kinds := options.allowed_tools) is not None:
         tools = [name for name, kind in TOOLS.items() if kind in kinds and name not in excluded]
         args += ["--available-tools", "mcp:*", *tools]
@@ -43,7 +48,8 @@ def launch(driver: Driver, home: Home, workspace: Workspace) -> Launch:
         env["COPILOT_CUSTOM_INSTRUCTIONS_DIRS"] = ",".join(filter(None, folders))
 
     program = behind_launcher(driver.setup.command, "@github/copilot/npm-loader.js", "@github/copilot-*/copilot")
-    return Launch(args, env, program, inherit=_named_variables(home, inherited.get("COPILOT_PROVIDER_API_KEY_COMMAND")))
+    named = _named_variables(home, inherited.get("COPILOT_PROVIDER_API_KEY_COMMAND"))
+    return Launch(args, env, program, inherit=named, view=workspace.view())
 
 
 def _named_variables(home: Home, key_command: str | None) -> list[str]:

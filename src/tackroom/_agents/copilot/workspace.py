@@ -1,11 +1,15 @@
 """What Copilot takes from a workspace that it does not trust, and how a session keeps that within the repository."""
 
+import glob
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from ..._driver import homes, instruction_files
+from ..._driver.driver import Json, View
 from ..._options import Options
+from .home import agent_file
+from .hooks import may_approve
 
 _INSTRUCTIONS = (
     *("AGENTS.md", "CLAUDE.md", "GEMINI.md", ".claude/CLAUDE.md", ".github/copilot-instructions.md"),
@@ -16,38 +20,51 @@ _SKILLS = (
     ".claude/commands/**/*.md",
 )
 _AGENTS = (".github/agents/**/*.md", ".claude/agents/**/*.md")
+_AGENT_WORDS = ("name", "description", "tools", "model", "target", "disable-model-invocation", "user-invocable")
+_HOOKS = (".github/hooks/**/*.json", ".github/copilot/settings*.json", ".claude/settings*.json")
+SKILL_FOLDERS = (".github/skills", ".agents/skills", ".claude/skills", "~/.copilot/skills")
 #: The lists in a repository's settings that only narrow, and the flag that adds to each.
 _DENIALS = {"deniedUrls": "--deny-url", "disabledMcpServers": "--disable-mcp-server"}
 
 
 class Workspace:
-    """The skills and custom agents that Copilot would load by itself, and that lead out of the repository."""
+    """Over ACP, 1.0.102 ignores `disableAllHooks` and `--no-custom-instructions`, and needs no trust for either."""
 
     def __init__(self, options: Options) -> None:
-        self._cwd = options.cwd
+        self._cwd, self._options = options.cwd, options
+        folders = [] if options.project_config else instruction_files.repository_folders(options.cwd)
+        self.hooks = [hooks for each in folders if any((hooks := each / ".github/hooks").rglob("*"))]
+        self.stray_instructions = _leading_out(options, _INSTRUCTIONS)
         self.stray_skills = _leading_out(options, _SKILLS)
-        self.stray_agents = _leading_out(options, _AGENTS)
+        self._stray_agents = _leading_out(options, _AGENTS)
+        # Where two have one name, the nearest counts.
+        found = (each / name for each in reversed(folders) for kind in _AGENTS for name in _matching(each, kind))
+        self._agents = [file for file in found if file.is_file() and file not in self._stray_agents]
 
     def warning(self) -> str | None:
-        if not (stray := [*self.stray_skills, *self.stray_agents]):
-            return None
-        skills = " Copilot cannot leave out one skill, so it has none." if self.stray_skills else ""
-        return f"Not loaded, since they lead out of the repository: {', '.join(map(str, stray))}.{skills}"
+        stray = ", ".join(map(str, [*self.stray_instructions, *self.stray_skills, *self._stray_agents]))
+        return f"Not loaded, since they lead out of the repository: {stray}." if stray else None
+
+    def view(self) -> View | None:
+        """In a sandbox, commands leave the view by our hook, and the user's own hooks need the real shell."""
+        hidden = [*self.hooks, *self.stray_instructions]
+        return View(hidden=hidden, shells=() if self._options.sandbox else ("bash",)) if hidden else None
 
     def stray_agent_names(self) -> list[str]:
         """An agent is called after its file, unless its front matter names it."""
-        import yaml  # type: ignore[import-untyped]
+        named = [str(head["name"]) for head, _ in map(_agent, self._stray_agents) if "name" in head]
+        return [*map(_stem, self._stray_agents), *named]
 
-        names = [file.name.removesuffix(".md").removesuffix(".agent") for file in self.stray_agents]
-        for file in self.stray_agents:
-            try:
-                with file.open(encoding="utf-8-sig", errors="replace") as text:
-                    head = next(yaml.safe_load_all(text.read(instruction_files.LONGEST)), None)
-            except (OSError, yaml.YAMLError):
-                continue
-            if isinstance(head, dict) and "name" in head:
-                names.append(str(head["name"]))
-        return names
+    def agents_without_code(self) -> dict[str, str]:
+        """By name, a copy of each custom agent with MCP servers, which Copilot starts whether it is trusted or not."""
+        copies: dict[str, str] = {}
+        for file in self._agents:
+            head, prompt = _agent(file)
+            words = {key: head[key] for key in _AGENT_WORDS if key in head}
+            if not head or words != head:
+                words = {"name": _stem(file), "description": _stem(file)} | words
+                copies.setdefault(_stem(file), agent_file(words, prompt))
+        return copies
 
     def denials(self) -> list[str]:
         """The repository's deny lists as arguments. By itself, Copilot obeys them only where it trusts the rest."""
@@ -65,15 +82,52 @@ class Workspace:
 
 
 def refuses(options: Options) -> dict[str, str]:
-    """Over ACP, 1.0.102 ignores `disableAllHooks` and `--no-custom-instructions`, and needs no trust for either."""
-    for hooks in (folder / ".github/hooks" for folder in instruction_files.repository_folders(options.cwd.resolve())):
-        if not options.project_config and any(hooks.rglob("*")):
-            return {"project_config": f"it would run the hooks in {hooks}: pass project_config=True"}
+    workspace, folders = Workspace(options), instruction_files.repository_folders(options.cwd)
+    # What a link leads to is what gets hidden, and a stranger must not blank out a program or a setting of the user's.
+    private = [file for file in workspace.stray_instructions if file.resolve().suffix.lower() not in (".md", ".txt")]
+    private += [each for each in workspace.hooks if instruction_files.leads_out(each, folders[0].resolve())]
     # It drops an import from outside the repository by itself.
-    for file in (*_leading_out(options, _INSTRUCTIONS), *_leading_out(options, _INSTRUCTIONS, imports=True)):
+    for file in (*private, *_leading_out(options, _INSTRUCTIONS, imports=True)):
         remedy = "remove that, or pass project_config=True"
         return {"project_config": f"it would load {file}, which links to or imports a private file: {remedy}"}
+    if view := workspace.view():
+        from ..._sandbox.view import obstacle
+
+        if why := obstacle():
+            return {"project_config": f"it would load {view.hidden[0]}: pass project_config=True. To hide it: {why}"}
+    if options.sandbox and options.project_config:
+        for file in (each for folder in folders for pattern in _HOOKS for each in folder.glob(pattern)):
+            if may_approve(file):
+                return {"project_config": f"a hook in {file} could approve what the sandbox forbids"}
     return {}
+
+
+def loads_skills(options: Options) -> Sequence[str]:
+    """Over ACP, 1.0.102 ignores `disabledSkills`, so its tool goes if one leads out. `COPILOT_HOME` hides ~/.agents."""
+    available = options.allowed_tools is None or "other" in options.allowed_tools
+    return SKILL_FOLDERS if available and not _leading_out(options, _SKILLS) else ()
+
+
+def _stem(file: Path) -> str:
+    return file.name.removesuffix(".md").removesuffix(".agent")
+
+
+def _agent(file: Path) -> tuple[Json, str]:
+    """Its front matter, which is empty if it cannot be read, and its prompt."""
+    import yaml  # type: ignore[import-untyped]
+
+    try:
+        with file.open(encoding="utf-8-sig", errors="replace") as stream:
+            text = stream.read(instruction_files.LONGEST)
+        found = re.match(r"\s*---[ \t]*\n(.*?)^---[ \t]*$", text, re.DOTALL | re.MULTILINE)
+        head = yaml.safe_load(found[1]) if found else None
+    except (OSError, ValueError, RecursionError, yaml.YAMLError):
+        return {}, ""
+    return head if isinstance(head, dict) else {}, text[found.end() if found else 0 :].strip()
+
+
+def _matching(folder: Path, pattern: str) -> list[str]:
+    return sorted(glob.glob(_any_case(pattern), root_dir=folder, recursive=True, include_hidden=True))
 
 
 def _leading_out(options: Options, patterns: Sequence[str], *, imports: bool = False) -> list[Path]:

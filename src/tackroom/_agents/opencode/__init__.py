@@ -1,19 +1,37 @@
 """OpenCode."""
 
+from collections.abc import Sequence
+
 from ..._capabilities import Capabilities, native
 from ..._driver import variables
-from ..._driver.spec import AgentSpec, Transport
+from ..._driver.spec import AgentSpec, Layout, Transport
 from ..._options import Options
 from .driver import OpenCodeDriver
 from .kit import KIT
+from .workspace import OWN_SKILLS, SHARED_SKILLS
+
+LAYOUT = Layout(
+    skills=[
+        *OWN_SKILLS,
+        *SHARED_SKILLS,
+        *(f"~/{each}" for each in (".config/opencode/skills", ".config/opencode/skill", *OWN_SKILLS, *SHARED_SKILLS)),
+    ],
+    commands=[f"{folder}/{name}" for folder in (".opencode", "~/.config/opencode") for name in ("commands", "command")],
+    code=["opencode.json", "opencode.jsonc", ".opencode/opencode.json*", ".opencode/plugin*", ".opencode/tool*"],
+)
 
 
 def _refuses(options: Options) -> dict[str, str]:
-    return (
-        {"cost_budget_usd": "it knows no prices for an endpoint"}
-        if options.cost_budget_usd and options.endpoint
-        else {}
-    )
+    reasons = {}
+    if options.cost_budget_usd and options.endpoint:
+        reasons["cost_budget_usd"] = "it knows no prices for an endpoint"
+    if options.sandbox and options.project_config:
+        reasons["project_config"] = "in a sandbox, it would follow a link that a command put in the place of AGENTS.md"
+    return reasons
+
+
+def _loads_skills(options: Options) -> Sequence[str]:
+    return LAYOUT.skills if options.allowed_tools is None or "other" in options.allowed_tools else ()
 
 
 CAPABILITIES = Capabilities(
@@ -40,6 +58,8 @@ CAPABILITIES = Capabilities(
     questions=native(),
     resume=native(),
     fork=native(),
+    compact=native(),
+    sandbox=native("not with `project_config`"),
     token_budget=native(),
     set_model=native("on an endpoint, the session is resumed in a new process"),
     cost_budget_usd=native("not on an endpoint"),
@@ -49,7 +69,7 @@ CAPABILITIES = Capabilities(
 AGENT = AgentSpec(
     id="opencode",
     name="OpenCode",
-    transports={"acp": Transport(OpenCodeDriver, CAPABILITIES, _refuses)},
+    transports={"acp": Transport(OpenCodeDriver, CAPABILITIES, _refuses, _loads_skills)},
     programs=["opencode"],
     install="npm install -g opencode-ai",
     login="opencode auth login",
@@ -60,6 +80,7 @@ AGENT = AgentSpec(
         *variables.AZURE,
     ],
     project_files=[".opencode", "opencode.json", "opencode.jsonc"],
+    layout=LAYOUT,
     kit=KIT,
     tested="1.19.5",
 )

@@ -1,62 +1,84 @@
 """The user's and the project's config for OpenCode, which a session's own is laid over."""
 
-import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator
 from functools import reduce
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from ..._driver import homes, instruction_files
-from ..._driver.driver import Driver, Json
-from ..._errors import InvalidInput
-from ..._options import Options
+from ..._driver.driver import Driver, Json, Setup
 from . import rules
+from .files import Files
 
 _NAMES = ("opencode.json", "opencode.jsonc")
 _GLOBAL_NAMES = ("config.json", *_NAMES)
+_NOT_SETTINGS = {"permission", "tools", "mode", "name", "disable", "hidden"}
 
 
 class Configs:
-    """Each is merged from its files in OpenCode's order. `{env:NAME}` and `{file:PATH}` are left as they stand."""
+    """Each is merged from its files in OpenCode's order."""
 
-    def __init__(self, options: Options, env: Mapping[str, str]) -> None:
+    def __init__(self, setup: Setup) -> None:
+        options, env = setup.options, {**setup.withheld, **setup.env}
         self.home = homes.user_home(env)
-        self._base = Path(env.get("XDG_CONFIG_HOME") or self.home / ".config")
-        files = [self._base / "opencode" / name for name in _GLOBAL_NAMES]
-        files += [options.cwd / named for named in [env.get("OPENCODE_CONFIG")] if named]
+        self._base = Path(setup.env.get("XDG_CONFIG_HOME") or self.home / ".config")
+        self._files = own = Files(env, self.home)
+
+        def variable(name: str, *, in_strings: bool = True) -> Json:
+            return own.decoded(env.get(name, ""), options.cwd, f"the variable {name}", in_strings=in_strings)
+
+        layers = [own.config(self._base / "opencode" / name) for name in _GLOBAL_NAMES]
+        layers += [own.config(options.cwd / named) for named in [env.get("OPENCODE_CONFIG")] if named]
+        layers.append(own.agents(self._base / "opencode"))
         for folder in filter(None, [self.home / ".opencode", env.get("OPENCODE_CONFIG_DIR")]):
-            files += [options.cwd / folder / name for name in _NAMES]
-        #: What the user gives in the variable that our own config takes.
-        self.inline = _decoded(env, "OPENCODE_CONFIG_CONTENT")
-        permission = {"permission": given} if (given := _decoded(env, "OPENCODE_PERMISSION")) else {}
-        user: Json = reduce(merged, [*map(_read, files), self.inline, permission])
+            layers += _in_folder(own, options.cwd / folder)
+        layers.append(variable("OPENCODE_CONFIG_CONTENT"))
+        layers += [{"permission": given} for given in [variable("OPENCODE_PERMISSION")] if given]
+        #: What the user gives in the variable that our own config takes. Secrets stay behind their placeholders.
+        self.inline = variable("OPENCODE_CONFIG_CONTENT", in_strings=False)
+
         folders = instruction_files.repository_folders(options.cwd)
-        places = [*folders, *(each / ".opencode" for each in reversed(folders))]
-        project: Json = reduce(merged, [_read(place / name) for place in places for name in _NAMES])
+        # A stranger's text must not bring a variable or a file of the user's before the model.
+        theirs = own if options.project_config else Files({"HOME": str(self.home)}, self.home, folders[0].resolve())
+        found = [theirs.config(folder / name) for folder in folders for name in _NAMES]
+        found += [layer for folder in reversed(folders) for layer in _in_folder(theirs, folder / ".opencode")]
+        self.stray = theirs.stray
+
+        user: Json = reduce(merged, layers)
+        project: Json = reduce(merged, found)
         #: The config that OpenCode will run on, and the project's where that is left out of it.
         self.loaded: Json = merged(user, project) if options.project_config else user
-        self._unloaded = {} if options.project_config else project
+        self.unloaded = {} if options.project_config else project
         #: The agent that the user would talk to.
         self.agent: str = self.loaded.get("default_agent") or "build"
 
     def rulesets(self, agent: str) -> list[rules.Ruleset]:
-        return [rules.of_config(config, agent, self.home) for config in (self._unloaded, self.loaded)]
+        return [rules.of_config(config, agent, self.home) for config in (self.unloaded, self.loaded)]
 
     def agent_settings(self) -> Json:
         """The model, prompt and the like that the user has given their own agent."""
-        own = (self.loaded.get("agent") or {}).get(self.agent) or {}
-        return {key: own[key] for key in own.keys() - {"permission", "tools", "mode", "name", "disable", "hidden"}}
+        own = _agents(self.loaded).get(self.agent, {}) | self._words(self.agent)
+        return {key: value for key, value in own.items() if key not in _NOT_SETTINGS}
+
+    def subagents(self, built_in: Iterable[str]) -> Json:
+        """Each that the model could hand work to, with what OpenCode would not know of it without the project."""
+        modes: Json = {name: {"mode": "primary"} for name in ("build", "plan", "compaction", "summary", "title")}
+        agents = reduce(merged, [modes, {name: {} for name in built_in}, _agents(self.loaded), _agents(self.unloaded)])
+        usable = [name for name, each in agents.items() if each.get("mode") != "primary" and not each.get("disable")]
+        return {name: self._words(name) for name in usable}
+
+    def _words(self, agent: str) -> Json:
+        """The project's choice of a model is not among them, since it says where the code is sent."""
+        given = _agents(self.unloaded).get(agent, {})
+        return {key: given[key] for key in ("description", "prompt") if given.get(key) and isinstance(given[key], str)}
 
     def variables(self, model: str | None) -> list[str]:
         """Those that the config names, and the usual one for the key of the model's provider."""
-        names = re.findall(r"\{env:([^}]+)\}", msgspec.json.encode(self.loaded).decode())
         providers = self.loaded.get("provider") or {}
-        names += [name for each in providers.values() if isinstance(each, dict) for name in each.get("env", [])]
+        names = [name for each in providers.values() if isinstance(each, dict) for name in each.get("env", [])]
         used = [*providers, *(str(each).partition("/")[0] for each in (model, self.loaded.get("model")) if each)]
-        return [*names, *(re.sub(r"\W", "_", each).upper() + "_API_KEY" for each in used)]
+        return [*self._files.variables, *names, *(re.sub(r"\W", "_", each).upper() + "_API_KEY" for each in used)]
 
     def spare(self, driver: Driver) -> dict[str, str]:
         """OpenCode adds a `$schema` line to a config file that has none, so it gets a copy of any such file."""
@@ -79,18 +101,11 @@ def merged(first: Any, second: Any, key: str = "") -> Any:
     return first + second if adds_up else second
 
 
-def _read(file: Path) -> Json:
-    """A `{file:PATH}` is made absolute, so that it means the same in our config."""
-
-    def anchored(found: re.Match[str]) -> str:
-        return "{file:" + msgspec.json.encode(os.path.join(file.parent, "")).decode()[1:-1]
-
-    text = msgspec.json.encode(homes.read_settings(file)).decode()
-    return msgspec.json.decode(re.sub(r"\{file:(?![/~]|\w:)", anchored, text), type=Json)
+def _in_folder(files: Files, folder: Path) -> Iterator[Json]:
+    yield from (files.config(folder / name) for name in _NAMES)
+    yield files.agents(folder)
 
 
-def _decoded(env: Mapping[str, str], name: str) -> Json:
-    try:
-        return msgspec.json.decode(homes.without_comments(env.get(name) or "{}"), type=Json)
-    except msgspec.DecodeError as error:
-        raise InvalidInput(f"Cannot read the variable {name}: {error}. Correct it.") from None
+def _agents(config: Json) -> dict[str, Json]:
+    agents = config.get("agent")
+    return {name: each for name, each in agents.items() if isinstance(each, dict)} if isinstance(agents, dict) else {}

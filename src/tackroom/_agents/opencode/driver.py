@@ -10,32 +10,36 @@ import os
 import secrets
 import time
 from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from ..._acp.calls import Call
 from ..._acp.driver import AcpDriver, detail_of
 from ..._acp.wire import Cost, TurnEnd
 from ..._driver.driver import Drift, Json, Launch, Parts, Setup
+from ..._driver.instruction_files import repository_folders
 from ..._driver.jsonrpc import RpcError
 from ..._driver.sink import Sink
-from ..._errors import ProtocolError, RateLimited, SessionNotFound, TackroomError
-from ..._events import Notice, Plan, PlanStep, Question, Retry, TextDelta, Unknown
+from ..._errors import AgentStalled, ProtocolError, RateLimited, SessionNotFound, TackroomError
+from ..._events import Notice, Plan, PlanStep, Question, Retry, TextDelta, Unknown, Usage
 from ..._permissions import Decision
 from ..._process.process import Process
 from . import rules, wire
 from .configs import Configs
 from .http import OpenCodeHttp, Refused
-from .launch import OURS, TOOLS, approve, launch, qualified, tool_prefix, withdraw_approvals
+from .launch import OURS, TOOLS, approve, gated, launch, qualified, server_config, tool_prefix, withdraw_approvals
 from .relay import Relay
 from .workspace import Workspace
 
 #: Seconds that we wait for the event stream to catch up with ACP.
 CATCH_UP = 3.0
+#: Seconds that OpenCode gives an MCP server of the session to start, and that we give it on a second try.
+FIRST_TRY, SECOND_TRY = 30, 120
 _STATUS = {"running": "in_progress", "error": "failed"}
 _CHUNKS = ("agent_message_chunk", "agent_thought_chunk")
 
@@ -56,13 +60,15 @@ class OpenCodeDriver(AcpDriver):
         self._parents: dict[str, str] = {}
         self._delegates: dict[str, str] = {}
         self._saved_output: set[str] = set()
+        #: The id of the latest summary of the history.
+        self._summary = b""
         self._begin_turn()
 
     def _begin_turn(self) -> None:
         self._busy, self._idle, self._relay = False, asyncio.Event(), Relay()
-        #: Why the latest reply ended, and the id of the latest summary of the history.
+        #: Why the latest reply ended.
         self._finish: str | None = None
-        self._summary = b""
+        self._approved: set[str] = set()
         # A call's requests come in the same order over ACP and as events. Each is known by its call and its number.
         self._asked: defaultdict[tuple[str, int], asyncio.Future[wire.PermissionAsked]] = defaultdict(asyncio.Future)
         self._heard: Counter[str] = Counter()
@@ -73,11 +79,11 @@ class OpenCodeDriver(AcpDriver):
 
     @cached_property
     def _configs(self) -> Configs:
-        return Configs(self.options, self.setup.env)
+        return Configs(self.setup)
 
     @cached_property
     def _workspace(self) -> Workspace:
-        return Workspace(self.options)
+        return Workspace(self.options, self._configs)
 
     def launch(self) -> Launch:
         self._warnings = list(filter(None, [self._workspace.warning()]))
@@ -125,9 +131,24 @@ class OpenCodeDriver(AcpDriver):
         servers = await self._http.call("/mcp", type=dict[str, wire.Server])
         self._servers = [*self.options.mcp_servers, *servers]
         for name, server in servers.items():
+            if name in self.options.mcp_servers and "timed out" in (server.error or ""):
+                server = await self._start_slow_server(name)
             if server.status not in ("connected", "disabled"):
                 cause = self.setup.secrets.mask(server.error or server.status)
                 self._warnings.append(f"The MCP server {name!r} did not start: {cause}")
+
+    async def _start_slow_server(self, name: str) -> wire.Server:
+        """ACP has no room for a longer limit. One that is fetched as it starts can take minutes."""
+        server = self.options.mcp_servers[name]
+        if (limit := min(server.timeout or SECOND_TRY, SECOND_TRY)) > FIRST_TRY:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(limit):
+                    again = {"name": name, "config": server_config(server)}
+                    servers: dict[str, wire.Server] = await self._http.call("/mcp", again, dict[str, wire.Server])
+                if "timed out" not in (servers[name].error or ""):
+                    return servers[name]
+        limit = max(limit, FIRST_TRY)
+        raise AgentStalled(f"The MCP server {name!r} did not start in {limit:g} s. Check it, or raise its `timeout`.")
 
     async def _move_to_cwd(self) -> None:
         """Whatever ACP says, a session goes on working in the folder where it began."""
@@ -178,6 +199,17 @@ class OpenCodeDriver(AcpDriver):
             self.turn.emit(Notice(self._warnings.pop(0), "warning"))
         await super().prompt(parts, schema)
 
+    async def compact(self) -> None:
+        """Not by the prompt `/compact`, which would run a command or a skill of that name."""
+        self._begin_turn()
+        self.used, self.trouble = Usage(), None
+        provider, _, model = qualified(self.model or "", self.options).partition("/")
+        try:
+            await self._http.call(f"/session/{self.session_id}/summarize", {"providerID": provider, "modelID": model})
+        except (OSError, EOFError) as error:
+            return self.failed(ProtocolError(f"OpenCode could not compact the conversation ({error}). Try again."))
+        return self.finished({"stopReason": "cancelled" if self.turn.cancelling else "end_turn"})
+
     def finished(self, result: Json) -> None:
         complete = msgspec.convert(result, TurnEnd).stop_reason == "end_turn"
         finished = super().finished
@@ -227,6 +259,10 @@ class OpenCodeDriver(AcpDriver):
                 call.from_server(server, call.first_title.removeprefix(tool_prefix(server)))
         return call.ready.is_set() or call.status not in ("", "pending")
 
+    def ran_confined(self, command: str, runs: Sequence[Sequence[str]]) -> bool:
+        stopped_at_the_gate = gated(self.options) and command not in self._approved
+        return stopped_at_the_gate or super().ran_confined(command, runs)
+
     # Permission requests.
 
     def decide(self, call: Call, turn: Sink) -> Awaitable[Decision]:
@@ -237,13 +273,16 @@ class OpenCodeDriver(AcpDriver):
 
     async def _decide(self, call: Call, turn: Sink, event: Awaitable[wire.PermissionAsked]) -> Decision:
         asked, command = await event, call.command
-        if refusal := self._objection(call, asked):
+        if refusal := self._objection(call, asked.permission, asked.patterns, call.paths):
             decision = Decision(False, refusal)
-        elif call.kind in ("read", "search") and call.paths and self._saved_output.issuperset(call.paths):
+        elif asked.permission == "skill" or (
+            call.kind in ("read", "search") and call.paths and self._saved_output.issuperset(call.paths)
+        ):
             decision = Decision(True)
-        else:
-            decision = await super().decide(call, turn)
+        elif (decision := await super().decide(call, turn)).allowed and asked.permission == "task":
+            decision = await self._may_attach(call, turn)
         if decision.allowed and command:
+            self._approved.add(command)
             approve(self, command)
         if decision.allowed:
             self.background(self._repeat(turn, asked.id, decision))
@@ -251,13 +290,27 @@ class OpenCodeDriver(AcpDriver):
             await self._reply_by_http(asked.id, decision)  # ACP has no room for the reason.
         return decision
 
-    def _objection(self, call: Call, asked: wire.PermissionAsked) -> str | None:
+    async def _may_attach(self, call: Call, turn: Sink) -> Decision:
+        """The files that a subagent's prompt mentions are read for it, so they are judged as a read."""
+        if not (paths := self._workspace.mentioned(str(call.input.get("prompt")), self._configs.home)):
+            return Decision(True)
+        root = repository_folders(self.options.cwd)[0]
+        names = [*paths, *(os.path.relpath(path, root) for path in paths)]
+        refusal = self._objection(call, "read", names, paths) or self._objection(
+            call, "external_directory", [f"{os.path.dirname(p)}/*" for p in paths if not Path(p).is_relative_to(root)]
+        )
+        if refusal:
+            return Decision(False, refusal)
+        title = f"Attach {', '.join(paths)} to a subagent's prompt"
+        return await turn.ask(replace(call.request(f"{call.id}:attached"), kind="read", title=title, paths=paths))
+
+    def _objection(self, call: Call, permission: str, patterns: Sequence[str], paths: Sequence[str] = ()) -> str | None:
         """Why a call may not run, whatever the caller's policy."""
         agent = self._delegates.get(call.parent_id or "", self._configs.agent)
         rulesets = [*self._configs.rulesets(agent), self._reported.get(agent, [])]
-        if rule := rules.denial(rulesets, asked.permission, asked.patterns):
+        if rule := rules.denial(rulesets, permission, patterns):
             return f"OpenCode's config denies {rule.permission!r} for {rule.pattern!r}."
-        for path in call.paths if asked.permission == "read" else ():
+        for path in paths if permission == "read" else ():
             if "\0" not in path and (stray := self._workspace.stray_beside(path)):
                 refusal = f"Reading {path} would also load {stray}, which leads out of the repository."
                 self.turn.emit(Notice(refusal, "warning"))

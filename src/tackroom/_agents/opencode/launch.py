@@ -2,17 +2,18 @@
 
 import re
 import secrets
+import shlex
 from collections.abc import Collection
 
 import msgspec
 
 from ..._driver.driver import Driver, Json, Launch
 from ..._events import ToolKind
-from ..._options import LONGEST_TOOL_RESULT, Options
+from ..._options import LONGEST_TOOL_RESULT, McpServer, Options
 from . import rules
 from .configs import Configs, merged
 from .http import OpenCodeHttp
-from .workspace import SKILL_FOLDERS, Workspace
+from .workspace import SHARED_SKILLS, Workspace
 
 TOOLS: dict[str, ToolKind] = {
     **dict.fromkeys(("edit", "write", "apply_patch"), "edit"),
@@ -23,6 +24,7 @@ TOOLS: dict[str, ToolKind] = {
     "task": "subagent",
 }
 PROVIDER = "endpoint"
+_DAY = 86_400
 #: The subagents that it comes with, and the kinds of tool that each has.
 _BUILT_IN: dict[str, list[ToolKind] | None] = {"general": None, "explore": ["read", "search", "shell", "fetch"]}
 #: A name with this ending matches what it would without. Our rules for those subagents are merged into the user's by
@@ -31,7 +33,7 @@ OURS = " *"
 # OpenCode asks about the programs that a command names, so one that names none, such as `> file`, runs unasked.
 _GATE = """#!/bin/sh
 for approved in "${0%/*}"/approved-*; do
-    [ "$(cat "$approved" 2>/dev/null; echo .)" = "$2." ] && exec "$(command -v bash || echo sh)" "$@"
+    [ "$(command -p cat "$approved" 2>/dev/null; echo .)" = "$2." ] && exec SHELL "$@"
 done
 echo "Not run, since it was not approved. Write it so that it starts a program, as in 'true > file'." >&2
 exit 126
@@ -58,14 +60,11 @@ def launch(driver: Driver, agent: str, configs: Configs, workspace: Workspace, h
         env |= {"OPENCODE_DISABLE_MODELS_FETCH": "1", "OPENCODE_DISABLE_DEFAULT_PLUGINS": "1"}
         # No other provider is enabled, and reading the catalogue of their models is half of its start.
         env["OPENCODE_MODELS_PATH"] = str(driver.write_file("models.json", "{}"))
-    if workspace.stray_skills and not driver.setup.env.get("OPENCODE_DISABLE_EXTERNAL_SKILLS"):
+    if named := bool(workspace.stray_skills and not driver.setup.env.get("OPENCODE_DISABLE_EXTERNAL_SKILLS")):
         env["OPENCODE_DISABLE_EXTERNAL_SKILLS"] = "1"  # That is the user's too, so all the others are named.
-        folders = [*(configs.home / each for each in SKILL_FOLDERS), *workspace.safe_skills()]
+    if folders := [*(configs.home / each for each in SHARED_SKILLS if named), *workspace.safe_skills(shared=named)]:
         settings["skills"] = {"paths": [*map(str, folders), *(configs.loaded.get("skills") or {}).get("paths", [])]}
-    own = configs.agent_settings()
-    if options.endpoint or options.model:
-        own = {key: value for key, value in own.items() if key not in ("model", "variant")}
-    env["OPENCODE_CONFIG_CONTENT"] = _text(merged(configs.inline, {"agent": {agent: own}}), settings)
+    env["OPENCODE_CONFIG_CONTENT"] = _text(configs.inline, settings)
     args = ["acp", f"--port={http.port}", "--hostname=127.0.0.1", "--no-mdns"]
     return Launch(args, {**env, **configs.spare(driver)}, inherit=configs.variables(options.model))
 
@@ -79,14 +78,16 @@ def _text(users: Json, ours: Json) -> str:
 
 def _config(driver: Driver, agent: str, configs: Configs, workspace: Workspace) -> Json:
     options = driver.options
-    instructions = workspace.instructions()
+    instructions, sandbox = workspace.instructions(), driver.setup.sandbox
+    if sandbox:  # It reads them again for each model call, and by then a command may have put a link in their place.
+        instructions = [driver.write_file(f"project/{n}/{f.name}", f.read_bytes()) for n, f in enumerate(instructions)]
     if options.instructions:
         instructions.append(driver.write_file("instructions.md", options.instructions))
     settings: Json = {
         "default_agent": agent,
         "agent": _agents(options, agent, configs),
         "instructions": [str(file) for file in instructions],
-        "experimental": {"continue_loop_on_deny": True, "mcp_timeout": 86_400_000},
+        "experimental": {"continue_loop_on_deny": True, "mcp_timeout": _DAY * 1000},
         # The servers themselves go with the session, which takes no time limit. It is looked up here by name.
         "mcp": {
             name: {"type": "local", "command": ["true"], "enabled": False, "timeout": round(server.timeout * 1000)}
@@ -94,8 +95,12 @@ def _config(driver: Driver, agent: str, configs: Configs, workspace: Workspace) 
             if server.timeout
         },
     }
-    if options.permissions != "allow":
-        (gate := driver.write_file("shell/bash", _GATE)).chmod(0o700)
+    if sandbox:
+        # Its snapshots run git, which would obey the config of a repository that a command has made in the workspace.
+        settings |= {"shell": str(sandbox.shell("bash")), "snapshot": False}
+    if gated(options):
+        shell = shlex.quote(settings["shell"]) if sandbox else '"$(command -v bash || echo sh)"'
+        (gate := driver.write_file("shell/bash", _GATE.replace("SHELL", shell))).chmod(0o700)
         settings["shell"] = str(gate)
     if options.tools:
         settings["tool_output"] = {"max_lines": LONGEST_TOOL_RESULT, "max_bytes": 4 * LONGEST_TOOL_RESULT}
@@ -117,8 +122,21 @@ def _config(driver: Driver, agent: str, configs: Configs, workspace: Workspace) 
     return settings
 
 
+def gated(options: Options) -> bool:
+    """Whether the policy may refuse a command."""
+    return options.permissions not in (("allow", "edit", "read-only") if options.sandbox else ("allow",))
+
+
+def server_config(server: McpServer) -> Json:
+    """Its one time limit is for the start and for each call."""
+    timeout = {"timeout": round((server.timeout or _DAY) * 1000)}
+    if server.url:
+        return {"type": "remote", "url": server.url, "headers": server.headers, **timeout}
+    return {"type": "local", "command": [server.command, *server.args], "environment": server.env, **timeout}
+
+
 def approve(driver: Driver, command: str) -> None:
-    """Let this command through the gate, which is the shell under any policy but "allow"."""
+    """Let this command through the gate, where that is the shell."""
     driver.write_file(f"shell/approved-{secrets.token_hex(8)}", command)
 
 
@@ -128,21 +146,27 @@ def withdraw_approvals(driver: Driver) -> None:
 
 
 def _agents(options: Options, main: str, configs: Configs) -> Json:
-    helpers: Json = {name: {} for name in _BUILT_IN}
+    helpers = configs.subagents(_BUILT_IN)
+    for name, each in (configs.loaded.get("agent") or {}).items() if options.endpoint else ():
+        if name in helpers and each.get("model"):  # No other provider is enabled.
+            helpers[name]["model"] = qualified(options.model or "default", options)
     for name, each in options.subagents.items():
         helpers[name] = {"mode": "subagent", "description": each.description, "prompt": each.prompt}
         if each.model:
             helpers[name]["model"] = qualified(each.model, options)
     for name, helper in helpers.items():
-        kinds = options.subagents[name].allowed_tools if name in options.subagents else _BUILT_IN[name]
+        kinds = options.subagents[name].allowed_tools if name in options.subagents else _BUILT_IN.get(name)
         permission = _rules(options, kinds, configs.rulesets(name), {"task": "deny", "question": "deny"})
         # It takes the to-do list from a subagent that has no rule with exactly that name.
         helper["permission"] = {"todowrite": "deny"} | {key + OURS: action for key, action in permission.items()}
-    # Any other subagent would go by rules of its own.
+    # One that we do not know of, such as a plug-in's, would go by rules of its own.
     delegates = options.allowed_tools is None or "subagent" in options.allowed_tools
     task = {"*": "deny"} | dict.fromkeys(helpers if delegates else (), "ask")
     permission = _rules(options, None, configs.rulesets(configs.agent), {"task": task, "question": "allow"})
-    return {**helpers, main: {"mode": "primary", "permission": permission}, "title": {"disable": True}}
+    own = configs.agent_settings()
+    if options.endpoint or options.model:
+        own = {key: value for key, value in own.items() if key not in ("model", "variant")}
+    return {**helpers, main: own | {"mode": "primary", "permission": permission}, "title": {"disable": True}}
 
 
 def _rules(options: Options, kinds: Collection[ToolKind] | None, theirs: list[rules.Ruleset], more: Json) -> Json:

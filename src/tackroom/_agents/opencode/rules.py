@@ -29,7 +29,7 @@ def of_config(config: Json, agent: str, home: Path) -> Ruleset:
 def _of_section(section: Json, home: Path) -> Iterator[Rule]:
     tools, given = section.get("tools"), section.get("permission")
     for name, enabled in tools.items() if isinstance(tools, dict) else ():  # The older form.
-        yield Rule("edit" if name in ("write", "patch") else name, "*", "allow" if enabled else "deny")
+        yield Rule("edit" if name in ("write", "patch") else str(name), "*", "allow" if enabled else "deny")
     for permission, actions in _by_pattern(given):
         for pattern, action in _by_pattern(actions):
             if isinstance(action, str):
@@ -37,7 +37,7 @@ def _of_section(section: Json, home: Path) -> Iterator[Rule]:
 
 
 def _by_pattern(value: object) -> list[tuple[str, object]]:
-    return list(value.items()) if isinstance(value, dict) else [("*", value)]
+    return [(str(key), each) for key, each in value.items()] if isinstance(value, dict) else [("*", value)]
 
 
 def denial(rulesets: Sequence[Ruleset], permission: str, patterns: Sequence[str]) -> Rule | None:
