@@ -83,7 +83,8 @@ class Policy:
             return Decision(False, why)
         added = request.paths and all(ceiling.widened(sandbox, self._workspace, request.kind, p) for p in request.paths)
         may = unasked and (request.kind != "edit" or self._otherwise != "read-only")
-        return ALLOWED if may and (request.kind == "fetch" or (added and request.kind in _BY_PATH)) else None
+        harmless = request.kind in ("fetch", "subagent")  # What a subagent does is judged in its turn.
+        return ALLOWED if may and (harmless or (added and request.kind in _BY_PATH)) else None
 
     def _allows(self, request: PermissionRequest, rules: list[str | None]) -> bool:
         if None in rules:
