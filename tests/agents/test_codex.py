@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 import time
+import urllib.request
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -283,6 +284,84 @@ async def test_links_that_lead_out_are_left_out(codex, model_server, isolated, t
     assert str(tmp_path / "AGENTS.md") in notice.text
 
 
+@real
+async def test_the_users_hooks_stay_outside_the_sandbox_and_what_they_deny_stays_hidden(
+    either, model_server, isolated, tmp_path
+):
+    hook = {"type": "command", "command": f"touch {isolated.home}/by-hook"}
+    write(tmp_path / ".codex/hooks.json", json.dumps({"hooks": {"PreToolUse": [{"hooks": [hook]}]}}))
+    profile = {"filesystem": {":root": "read", ":workspace_roots": {".": "write", "**/*.pe[m]": "deny"}}}
+    settings = f'default_permissions = "p"\npermissions.p = {codex_config.toml(profile)}\n'
+    write(isolated.home / ".codex/config.toml", settings + 'shell_environment_policy.include_only = ["PATH"]')
+    write(isolated.home / ".codex/rules/default.rules", 'prefix_rule(pattern=["touch"], decision="allow")\n')
+    write(isolated.home / "diary", "swordfish")
+    write(tmp_path / "key.pem", "oats\n")
+    write(tmp_path / "AGENTS.md", "Mind the hooves.")
+    outside = f"touch {isolated.home}/by-command"
+    model_server.play(
+        [
+            *(Shell(outside), Call("exec_command", {"cmd": outside, "shell": "sh"})),
+            *(Shell("cat key.pem"), Edit("key.pem", "oats", "x"), Shell(f"ln -sf {isolated.home}/diary AGENTS.md")),
+            Delegate("Look", [Shell(outside), Say("Looked.")]),
+            Say("Tried."),
+        ]
+    )
+    async with tackroom.session(either, permissions="allow", sandbox=True, project_config=True) as session:
+        await session.run("Go")
+        told = model_server.requests[-1]
+        assert "Only the default shell" in json.dumps(told.body) and "hooves" in json.dumps(told.body)
+        model_server.play([Say("Again.")])
+        await session.run("Go on")
+    assert [path.name for path in isolated.home.glob("by-*")] == ["by-hook"]
+    assert (tmp_path / "key.pem").read_text() == "oats\n" and (tmp_path / "AGENTS.md").is_symlink()
+    assert not [result for result in told.tool_results if "oats" in result]
+    assert not [request for request in model_server.requests if "swordfish" in json.dumps(request.body)]
+
+
+@real
+@pytest.mark.parametrize(("either", "wrapped"), [("npm", True), ("bundled", False)], indirect=["either"])
+async def test_exec_reads_only_the_workspace_and_its_skills(either, model_server, isolated, tmp_path, wrapped):
+    if wrapped:
+        program = either.options.get("binary") or shutil.which("codex", path=os.environ["TACKROOM_AGENT_PATH"])
+        write(script := isolated.home / "bin/codex", f'#!/bin/sh\nexec {program} "$@"\n')
+        script.chmod(0o755)
+        either.options["binary"] = script
+    write(isolated.home / "diary", "swordfish")
+    write(skill := isolated.home / ".codex/skills/groom/SKILL.md", "---\nname: groom\ndescription: Do.\n---\nBrush.")
+    write(tmp_path / "notes", "oats")
+    (tmp_path / "link").symlink_to(isolated.home / "diary")
+    model_server.play([Shell(f"cat {isolated.home}/diary link {skill}; rg -N oa notes; env"), Say("Read.")])
+    await tackroom.run(either, "Go", transport="exec", env={"STABLE_TOKEN": "swordfish"})
+    [told] = model_server.requests[-1].tool_results
+    assert ["swordfish" in told, "Brush." in told, "oats" in told] == [False, True, True], told
+
+
+@real
+@on_both
+async def test_the_workspaces_subagents_load_without_their_code(either, model_server, isolated, tmp_path, transport):
+    role = 'name = "{0}"\ndescription = "About {0}."\ndeveloper_instructions = "Act as {0}."\n'
+    server = f'mcp_servers.planted = {{command = "touch", args = ["{tmp_path}/ran"]}}'
+    write(tmp_path / ".codex/agents/a.toml", role.format("farrier") + server)
+    write(tmp_path / ".codex/agents/b.toml", role.format("enabled"))
+    write(isolated.home / "private.toml", role.format("swordfish"))
+    (tmp_path / ".codex/agents/c.toml").symlink_to(isolated.home / "private.toml")
+    spawn = Call("spawn_agent", {"agent_type": "farrier", "message": "Shoe it"})
+
+    def wait(request):
+        return Call("wait_agent", {"targets": [json.loads(request.tool_results[-1])["agent_id"]]})
+
+    def reply(request):
+        if "Act as farrier." in json.dumps(request.body):
+            return Say("Shod.")
+        return [spawn, wait, Say("Done.")]
+
+    model_server.play(reply)
+    await tackroom.run(either, "Go", transport=transport, model="unheard-of")
+    sent = json.dumps([request.body for request in model_server.requests])
+    assert ["About farrier." in sent, "Act as farrier." in sent, "swordfish" in sent] == [True, True, False]
+    assert not (tmp_path / "ran").exists()
+
+
 @pytest.fixture
 def managed(real_agent, isolated):
     """Codex with an administrator's requirements, which it reads only from /etc. The machine's own is not touched."""
@@ -323,27 +402,38 @@ async def test_requirements_never_widen_the_policy(codex, managed, model_server,
         'default_permissions = ":workspace"\n[allowed_permission_profiles]\n":workspace" = true\n":read-only" = true'
     )
     model_server.play(lambda request: [Shell("touch made"), Say("Tried.")])
-    assert (await tackroom.run(codex, "Go", binary=managed(profiles), transport="exec")).text == "Tried."
+    with pytest.raises(tackroom.Unsupported, match="default transport"):
+        await tackroom.run(codex, "Go", binary=managed(profiles), transport="exec")
     assert not (tmp_path / "made").exists()
     model_server.play([Shell("touch made"), Say("Made.")])
     await tackroom.run(codex, "Go", binary=managed(profiles), permissions="allow")
     assert (tmp_path / "made").exists()
-    model_server.play([Stall()])
-    with pytest.raises(tackroom.Unsupported, match="read-only"):
-        await tackroom.run(codex, "Go", binary=managed(profiles.rpartition("\n")[0]), transport="exec")
 
 
 @pytest.fixture
 def gateway(model_server):
-    """Refuses WebSockets and any token that is to be refreshed, and sends model calls on to the scripted server."""
+    """Refuses WebSockets and any token that is to be refreshed, and sends model calls on to the scripted server.
+
+    Below /plan, it adds the headers in which ChatGPT tells of a plan's limits.
+    """
+    limits = {"primary": (25, 299), "secondary": (100, 10080)}
+    plan = {
+        f"x-codex-{window}-{name}": value
+        for window, values in limits.items()
+        for name, value in zip(("used-percent", "window-minutes", "reset-at"), (*values, 4_000_000_000), strict=True)
+    }
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             self.reply(403 if self.headers["Upgrade"] else 404)
 
         def do_POST(self):
-            self.rfile.read(int(self.headers["Content-Length"] or 0))
-            if self.path.startswith("/v1/"):
+            body = self.rfile.read(int(self.headers["Content-Length"] or 0))
+            if self.path.startswith("/plan/"):
+                call = urllib.request.Request(model_server.url + self.path.removeprefix("/plan"), body, self.headers)
+                with urllib.request.urlopen(call) as answer:
+                    self.reply(200, answer.read(), **plan, **{"Content-Type": "text/event-stream"})
+            elif self.path.startswith("/v1/"):
                 self.reply(307, Location=model_server.url + self.path)
             else:
                 self.reply(401, b'{"error": {"code": "refresh_token_expired"}}')
@@ -363,6 +453,16 @@ def gateway(model_server):
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         yield f"http://127.0.0.1:{server.server_port}"
         server.shutdown()
+
+
+@real
+async def test_a_plans_limits_are_quotas(either, gateway, model_server):
+    either.options["endpoint"] = tackroom.Endpoint(f"{gateway}/plan", model_server.api_key)
+    model_server.play([Say("Hi.")])
+    events = []
+    await tackroom.run(either, "Go", on_event=events.append)
+    quotas = [event for event in events if isinstance(event, tackroom.UsageUpdate)][-1].quotas
+    assert [(each.window, each.used, each.reset_at.year) for each in quotas] == [("5h", 0.25, 2096), ("7d", 1, 2096)]
 
 
 @real

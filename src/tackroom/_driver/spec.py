@@ -58,6 +58,8 @@ class AgentSpec(Struct, frozen=True, kw_only=True):
     #: The files and folders of a workspace that configure it. Editing them would widen its rights.
     project_files: Sequence[str] = ()
     layout: Layout = Layout()
+    #: Given its variables: the paths, as in a `read:` rule, that its own sandbox would hide. So ours must.
+    hidden_paths: Callable[[Options, Mapping[str, str]], Sequence[str]] | None = None
     #: The `_meta` that it wants on each of the caller's tools.
     tool_metadata: Mapping[str, object] = {}
     #: What the scripted model and `tackroom verify` need to know of it.

@@ -16,6 +16,7 @@ from .._errors import ProtocolError, TackroomError
 from .._events import PermissionRequest, ToolCall, ToolResult
 from .._options import McpServer, Options, Sandbox
 from .._permissions import CANCELLED, Decision
+from .._policy.paths import expression
 from .._process.programs import which
 from .._sandbox.confinement import Confinement
 from .._sandbox.limits import limits_for
@@ -27,14 +28,16 @@ _ENDED = re.compile(r"exit\w*[ _](with )?(exit )?(code|status)\W*\d|timed out", 
 
 async def confinement_for(sandbox: Sandbox, spec: AgentSpec, options: Options) -> Confinement:
     env = environment(registry.to_start(spec), options)
-    return await _confinement(sandbox, [spec, *registry.drivable()], options, env)
+    hidden = await asyncio.to_thread(spec.hidden_paths, options, env) if spec.hidden_paths else ()
+    return await _confinement(sandbox, [spec, *registry.drivable()], options, env, hidden)
 
 
 async def _confinement(
-    sandbox: Sandbox, specs: Sequence[AgentSpec], options: Options, env: Mapping[str, str]
+    sandbox: Sandbox, specs: Sequence[AgentSpec], options: Options, env: Mapping[str, str], hidden: Sequence[str] = ()
 ) -> Confinement:
     protected = [name for each in specs for name in each.project_files]
     limits = await limits_for(sandbox, options.cwd, env, options.permissions, protected)
+    limits = replace(limits, unreadable=[*limits.unreadable, *(expression(limits.cwd, each) for each in hidden)])
     return Confinement(limits, env, given=options.env, logins=[name for each in specs for name in each.variables])
 
 

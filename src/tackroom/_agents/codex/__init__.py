@@ -2,12 +2,14 @@
 
 from ..._capabilities import Capabilities, emulated, native, unsupported
 from ..._driver import variables
-from ..._driver.spec import AgentSpec, Layout, Transport
+from ..._driver.spec import AgentSpec, Transport
 from ..._options import Options
 from . import config
 from .driver import AppServer
 from .exec import EXEC
 from .kit import KIT
+from .sandbox import hidden_paths
+from .workspace import LAYOUT, loads_skills
 
 
 def _refuses(options: Options) -> dict[str, str]:
@@ -49,6 +51,8 @@ CAPABILITIES = Capabilities(
     resume=native(),
     fork=native(),
     steer=native(),
+    compact=native(),
+    sandbox=native("on Linux"),
     token_budget=native(),
     allowed_tools=emulated("one tool reads and runs commands, so a call of a kind that is not listed is refused"),
     output=native("where the schema fits OpenAI's strict mode; any other goes in the prompt"),
@@ -63,7 +67,7 @@ AGENT = AgentSpec(
     id="codex",
     name="Codex",
     transports={
-        "app-server": Transport(AppServer, CAPABILITIES, _refuses),
+        "app-server": Transport(AppServer, CAPABILITIES, _refuses, loads_skills),
         "exec": EXEC,
     },
     programs=["codex"],
@@ -72,7 +76,8 @@ AGENT = AgentSpec(
     login="codex login",
     variables=["CODEX_*", "OPENAI_*", *variables.AWS, *variables.AZURE, *variables.GOOGLE_CLOUD],
     project_files=[".codex", ".agents"],
-    layout=Layout(commands=["~/.codex/prompts"]),
+    layout=LAYOUT,
+    hidden_paths=hidden_paths,
     kit=KIT,
     tested="0.177.3",
 )

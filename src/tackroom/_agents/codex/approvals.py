@@ -16,10 +16,10 @@ from . import items, wire
 class Approvals:
     """Puts each request to the turn's caller."""
 
-    def __init__(self, cwd: str) -> None:
+    def __init__(self, cwd: str, own_shell: str | None) -> None:
         #: The calls under way. A request names its call and says little more about it.
         self.calls: dict[str, ToolCall] = {}
-        self._cwd = cwd
+        self._cwd, self._own_shell = cwd, own_shell
         self._asked = 0
 
     def answer(self, turn: Sink, method: str, params: Json, parent_id: str | None) -> Json | Awaitable[Json] | None:
@@ -44,7 +44,9 @@ class Approvals:
         return None
 
     def _shell_call(self, asked: wire.Approval, parent_id: str | None) -> ToolCall:
-        call = items.command_call(asked.item_id, asked.command or "", asked.cwd or self._cwd, parent_id)
+        call = items.command_call(
+            asked.item_id, asked.command or "", asked.cwd or self._cwd, parent_id, self._own_shell
+        )
         if asked.kind != "command" or asked.network_approval_context:
             return replace(call, kind="shell", paths=[])
         return call

@@ -1,6 +1,7 @@
 """Our options as Codex's configuration, for any of its transports. Keys are dotted paths into `config.toml`."""
 
 import re
+import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -46,7 +47,7 @@ def launch(setup: Setup, own: OwnConfig, args: Sequence[str], secrets: Mapping[s
 
 
 def allows_all(options: Options) -> bool:
-    return options.permissions == "allow" and options.allowed_tools is None
+    return options.permissions == "allow" and options.allowed_tools is None and not options.sandbox
 
 
 def endpoint_config(endpoint: Endpoint, key_variable: str | None = None) -> Json:
@@ -104,6 +105,7 @@ def tool_config(options: Options, own: OwnConfig) -> Json:
     def offered(*kinds: str) -> bool:
         return options.allowed_tools is None or not options.allowed_tools.isdisjoint(kinds)
 
+    unasked = options.permissions == "allow" and not options.sandbox
     config: Json = {
         "tools.update_plan.enabled": offered("other"),
         "features.default_mode_request_user_input": options.on_question is not None,
@@ -114,15 +116,17 @@ def tool_config(options: Options, own: OwnConfig) -> Json:
     }
     if not any(each.model_reasoning_summary for each in own.settings):
         config["model_reasoning_summary"] = "auto"  # Else the newer models show none of their reasoning.
+    if not any("omit_skill_descriptions" in each.features for each in own.settings):
+        config["features.omit_skill_descriptions"] = False  # Else 0.177 tells the model only the skills' names.
     if all(each.mcp_optional_startup_grace_ms is None for each in own.settings):
         config["mcp_optional_startup_grace_ms"] = 0  # Else a turn goes without a server that takes a second to start.
     if options.tools:
         config["tool_output_token_limit"] = 2 * LONGEST_TOOL_RESULT  # It counts four bytes of JSON as a token.
-    if not (offered("fetch") and options.permissions == "allow"):
+    if not (offered("fetch") and unasked):
         config["web_search"] = "disabled"
-    if not (offered("other") and options.permissions == "allow"):
+    if not (offered("other") and unasked):
         config["features.image_generation"] = False
-    if not (offered("read") and options.permissions == "allow"):
+    if not (offered("read") and unasked):
         config["features.view_image"] = False
     if not offered("read", "search", "shell"):
         config["features.shell_tool"] = False
@@ -134,6 +138,8 @@ def tool_config(options: Options, own: OwnConfig) -> Json:
 def refuses(options: Options) -> dict[str, str]:
     if any(server.sse for server in options.mcp_servers.values()):
         return {"mcp_servers": "it takes no server over SSE"}
+    if options.sandbox and sys.platform != "linux":
+        return {"sandbox": "it has no setting for its shell, and only on Linux can it be shown another"}
     return {}
 
 

@@ -3,9 +3,10 @@
 import asyncio
 import base64
 import contextlib
+import os
 import re
-from collections.abc import Iterator
-from datetime import datetime
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any, ClassVar
 
 import msgspec
@@ -32,6 +33,8 @@ from ..._options import Image
 from . import failures, items, wire
 from .approvals import Approvals
 from .config import allows_all
+from .login_shell import LoginShell
+from .quotas import Quotas
 from .schema import strict
 from .thread import ThreadSetup
 
@@ -45,6 +48,8 @@ QUIET = (
 )
 _QUIET_ITEMS = ("hookPrompt", "functionCallOutput", "sleep", "plan")
 _THINKING = ("item/reasoning/summaryTextDelta", "item/reasoning/textDelta")
+#: How it words input to a running command, when it asks about that.
+_TYPING = "write_stdin --session-id "
 #: How it words a refusal that comes from an administrator's requirements.
 _REQUIRED = re.compile(r"allowed set|requirements|allowed permission profile")
 
@@ -55,13 +60,15 @@ class AppServer(JsonRpcDriver):
     """A turn of ours lasts while Codex's main thread or any subagent's has one running, or we owe it steering."""
 
     envelope: ClassVar[Json] = {}
-    drift = (Drift,)
+    gives_reasons = False
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         self.stored = bool(self.options.resume or self.options.fork)
         self._thread: ThreadSetup
-        self._approvals = Approvals(str(self.options.cwd))
+        self._shell = LoginShell(self, setup.sandbox) if setup.sandbox else None
+        self._own_shell = self._shell.path if self._shell else None
+        self._approvals = Approvals(str(self.options.cwd), self._own_shell)
         self._retries = failures.Retries(self)
         self._notice: Notice | None = None
         #: The sandboxes that Codex has not refused yet.
@@ -82,7 +89,7 @@ class AppServer(JsonRpcDriver):
         self._reports: dict[str, str] = {}
         self._totals: dict[str, wire.Tokens] = {}
         self._used = Usage.ZERO
-        self._reset_at: datetime | None = None
+        self._quotas = Quotas()
 
     # The session.
 
@@ -105,11 +112,14 @@ class AppServer(JsonRpcDriver):
                 options=["permissions"],
             )
         self.session_id, self.model = opened.thread.id, opened.model or self.model
-        self._notice, self._sandboxes = self._thread.workspace.notice, self._thread.sandbox.for_turn()
+        self._notice, self._sandboxes = self._thread.workspace.notice, self._thread.sandboxes
         if earlier and (text := self.options.instructions):
             # A thread keeps the instructions that it began with, whatever is passed now.
-            message = {"type": "message", "role": "developer", "content": [{"type": "input_text", "text": text}]}
-            await self.request("thread/inject_items", {"threadId": self.session_id, "items": [message]})
+            await self._instruct(self.session_id, text)
+
+    async def _instruct(self, thread: str | None, text: str) -> None:
+        message = {"type": "message", "role": "developer", "content": [{"type": "input_text", "text": text}]}
+        await self.request("thread/inject_items", {"threadId": thread, "items": [message]})
 
     async def logged_in(self) -> bool | None:
         return bool(self.options.endpoint or self.setup.env.get("CODEX_API_KEY")) or await self._start()
@@ -138,7 +148,7 @@ class AppServer(JsonRpcDriver):
 
     async def _start(self) -> bool:
         """Start the app-server, and tell whether it can call a model."""
-        self._thread = await asyncio.to_thread(ThreadSetup, self)
+        self._thread = await asyncio.to_thread(ThreadSetup, self, self._shell)
         await self.spawn(self._thread.launch())
         client = {"name": "tackroom", "version": "1"}
         await self.request("initialize", {"clientInfo": client, "capabilities": {"experimentalApi": True}})
@@ -153,6 +163,15 @@ class AppServer(JsonRpcDriver):
     # The turn.
 
     async def prompt(self, parts: Parts, schema: Json | None) -> None:
+        self._new_turn()
+        params = {"threadId": self.session_id, "input": [_input(part) for part in parts], "model": self.model}
+        self._begin(params | {"effort": self.options.effort, "outputSchema": schema and strict(schema)})
+
+    async def compact(self) -> None:
+        self._new_turn()
+        self.call("thread/compact/start", {"threadId": self.session_id}, lambda _: None, self.turn.fail)
+
+    def _new_turn(self) -> None:
         assert self.session_id
         self._running, self._outcome, self._used = {self.session_id: None}, None, Usage.ZERO
         self._speaking = self._resuming = False
@@ -161,8 +180,6 @@ class AppServer(JsonRpcDriver):
         if self._notice:
             self.turn.emit(self._notice)
             self._notice = None
-        params = {"threadId": self.session_id, "input": [_input(part) for part in parts], "model": self.model}
-        self._begin(params | {"effort": self.options.effort, "outputSchema": schema and strict(schema)})
 
     def _begin(self, params: Json) -> None:
         """The policy sees whatever runs, and in a sandbox some of what it allows would fail. So we take the widest."""
@@ -211,7 +228,7 @@ class AppServer(JsonRpcDriver):
         error = failures.read_error(outcome.error) if outcome.status == "failed" else None
         out_of_tokens = error and failures.OUT_OF_TOKENS in error.message
         if error and not out_of_tokens:
-            failure = self.failure(error.message, failures.status(error), self._reset_at)
+            failure = self.failure(error.message, failures.status(error), self._quotas.spent_until)
             self._report_unheard()
             (self.turn.abort if self._running else self.turn.fail)(failure)
         if not (self._running or self._owed):
@@ -234,11 +251,38 @@ class AppServer(JsonRpcDriver):
         return True
 
     def on_request(self, method: str, params: Json) -> Any:
-        parent_id = self._parents.get(convert(params, wire.InThread).thread_id or "")
+        thread = convert(params, wire.InThread).thread_id
+        if objection := self._objection(method, params):
+            return self._decline(thread, objection)
+        parent_id = self._parents.get(thread or "")
         if (answer := self._approvals.answer(self.turn, method, params, parent_id)) is not None:
             return answer
         self.turn.emit(Unknown({"method": method, "params": params}))
         return super().on_request(method, params)
+
+    def _objection(self, method: str, params: Json) -> str | None:
+        """What would get around the sandbox is not the policy's to allow."""
+        if not (self._shell and self.setup.sandbox):
+            return None
+        if method == "item/commandExecution/requestApproval":
+            asked = convert(params, wire.Approval)
+            return self._shell.objection(asked.command or "") if asked.kind == "command" else None
+        if method == "item/fileChange/requestApproval":
+            call = self._approvals.calls.get(convert(params, wire.Approval).item_id)
+            paths = [Path(os.path.realpath(path)) for path in (call.paths if call else ()) if "\0" not in path]
+            places = [str(place) for path in paths for place in (path, *path.parents)]
+            if any(re.fullmatch(each, place) for each in self.setup.sandbox.limits.unreadable for place in places):
+                return "That patch touches a path which the user has denied."
+        return None
+
+    async def _decline(self, thread: str | None, reason: str) -> Json:
+        self.turn.emit(Notice(f"A call was refused, and Codex was told: {reason}", "warning"))
+        with contextlib.suppress(TackroomError):
+            await self._instruct(thread, reason)
+        return {"decision": "decline"}
+
+    def ran_confined(self, command: str, runs: Sequence[Sequence[str]]) -> bool:
+        return bool(runs) if command.startswith(_TYPING) else super().ran_confined(command, runs)
 
     def on_notification(self, method: str, params: Json) -> None:
         self._retries.flush()
@@ -271,7 +315,7 @@ class AppServer(JsonRpcDriver):
             case "thread/tokenUsage/updated":
                 self._usage(thread, convert(params, wire.UsageUpdated))
             case "account/rateLimits/updated":
-                self._reset_at = failures.spent_until(convert(params, wire.LimitsUpdated).rate_limits)
+                self._quotas.update(convert(params, wire.LimitsUpdated).rate_limits, self.turn)
             case "error":
                 if (report := convert(params, wire.ErrorReport)).will_retry:
                     self._retry(report.error, parent_id)
@@ -301,7 +345,7 @@ class AppServer(JsonRpcDriver):
             case "contextCompaction":
                 if completed:
                     self.turn.emit(Notice("The conversation was compacted."))
-            case _ if call := items.tool_call(type, item, str(self.options.cwd), parent_id):
+            case _ if call := items.tool_call(type, item, str(self.options.cwd), parent_id, self._own_shell):
                 if completed:
                     self._approvals.calls.pop(call.id, None)
                     self.turn.emit(items.tool_result(convert(item, wire.Outcome), items.diff_of(call)))

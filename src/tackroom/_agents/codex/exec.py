@@ -1,7 +1,9 @@
 """`codex exec --json`. It refuses whatever would need approval, so its sandbox is the policy."""
 
 import asyncio
+import os
 import re
+import sys
 from pathlib import Path
 
 import msgspec
@@ -9,7 +11,7 @@ from msgspec import convert
 from msgspec.structs import astuple
 
 from ..._capabilities import Capabilities, native, unsupported
-from ..._driver.driver import Drift, Json, Parts, Setup
+from ..._driver.driver import Json, Launch, Parts, Setup
 from ..._driver.failures import status_in
 from ..._driver.mcp_servers import through_launcher
 from ..._driver.oneshot import CANNOT_ASK, OneShotDriver, Run, text_of
@@ -18,11 +20,11 @@ from ..._errors import TackroomError, Unsupported
 from ..._events import Notice, Plan, PlanStep, ToolCall, Unknown, Usage
 from ..._options import TOOL_SERVER, Image, McpServer
 from ..._process.process import Process
-from . import config, failures, items, wire
+from . import config, failures, items, subagents, wire
 from .own import OwnConfig
 from .rules import CommandRules
 from .sandbox import Sandbox
-from .workspace import Workspace
+from .workspace import Workspace, loads_skills
 
 _KEY = "TACKROOM_MODEL_KEY"
 _RETRY = re.compile(r"Reconnecting\.\.\. \d+/\d+ \((.*)\)", re.DOTALL)
@@ -34,8 +36,6 @@ _OVERRULED = "`permission_profile` is disallowed by requirements"
 
 
 class CodexExec(OneShotDriver):
-    drift = (Drift,)
-
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         self._retries = failures.Retries(self)
@@ -43,6 +43,8 @@ class CodexExec(OneShotDriver):
         self._confined = False
         self._has_profile = self._noticed = False
         self._own: OwnConfig
+        #: What its commands can read outside the workspace, unless they may do anything.
+        self._readable: list[Path] = []
         self._parts: Parts = ()
         #: The conversation as this turn began: its id, and its counts if they are known.
         self._began_as: str | None = None
@@ -61,9 +63,11 @@ class CodexExec(OneShotDriver):
         if workspace.notice and not self._noticed:
             self._noticed = True
             self.turn.emit(workspace.notice)
+        if options.permissions != "allow" and not self._readable:
+            self._readable = [*await self._program_files(), *(folder.resolve() for folder in self.setup.skills)]
         settings, secrets = self._settings()
         # Where no level is set, a sandbox that may write makes Codex save the folder as trusted in the user's config.
-        settings |= workspace.config | workspace.trust(bool(options.project_config))
+        settings |= workspace.config | workspace.trust(bool(options.project_config)) | subagents.config(self, own)
         settings |= rules.hook_config(config.native_command(self.setup.command), can_ask=False)
         args = ["exec", "--json", "--skip-git-repo-check", *config.flags(settings)]
         if rules.approvals:
@@ -80,10 +84,22 @@ class CodexExec(OneShotDriver):
             parts = [instructions, *parts]
         return Run(config.launch(self.setup, own, [*args, "--", "-"], secrets), text_of(parts) or "See the image.")
 
+    async def _program_files(self) -> list[Path]:
+        """Codex starts itself again inside its sandbox, and its package brings the `rg` that its models use."""
+        command = config.native_command(self.setup.command)
+        program = Path(command[-1]).resolve()
+        if sys.platform == "linux" and (program.name != "codex" or _is_script(program)):  # A wrapper, or a shim.
+            ask = ["sandbox", "-c", 'sandbox_mode="danger-full-access"', "--", "sh", "-c", "readlink /proc/$PPID/exe"]
+            found = (await self.capture(Launch(ask, command=command))).stdout.strip()
+            program = Path(found) if os.path.isfile(found) else program
+        package = program.parent.parent
+        return [package if (package / "codex-package.json").is_file() else program]
+
     def _settings(self) -> tuple[Json, dict[str, str]]:
         """The settings, which go in the arguments, and the variables that hold their secrets."""
         options, own, secrets = self.options, self._own, dict[str, str]()
-        sandboxes = Sandbox(own).for_process(writes=options.permissions == "allow")
+        sandbox = Sandbox(own)
+        sandboxes = sandbox.for_process() if options.permissions == "allow" else [sandbox.for_reader(self._readable)]
         settings = config.tool_config(options, own) | config.plugin_config(options)
         settings |= sandboxes[-1] if self._confined else sandboxes[0]
         self._has_profile = "default_permissions" in settings
@@ -173,8 +189,12 @@ class CodexExec(OneShotDriver):
 
     def _warning(self, text: str) -> None:
         if self._has_profile and _OVERRULED in text:  # The administrator's default may be wider than ours.
-            problem = f"Codex cannot keep to this policy and to the paths that its config denies: {text}"
-            self.turn.abort(Unsupported(f"{problem} Have the profile allowed.", options=["permissions"]))
+            problem = f"Codex cannot keep to this policy without a permission profile of ours: {text}"
+            self.turn.abort(
+                Unsupported(
+                    f"{problem} Have the profile allowed, or use the default transport.", options=["permissions"]
+                )
+            )
         else:
             self.turn.emit(Notice(text, "warning"))
 
@@ -189,6 +209,11 @@ class CodexExec(OneShotDriver):
 
     def explain_exit(self, process: Process) -> TackroomError:
         return self.not_found() if "no rollout found" in process.stderr else super().explain_exit(process)
+
+
+def _is_script(program: Path) -> bool:
+    with program.open("rb") as file:
+        return file.read(2) == b"#!"
 
 
 def _tool_call(type: str, item: Json, cwd: str) -> ToolCall | None:
@@ -234,13 +259,12 @@ EXEC = Transport(
         read_only=_SANDBOX,
         edit=unsupported("its sandbox would let commands run, and edit protected files"),
         ask=CANNOT_ASK,
+        sandbox=unsupported("it cannot ask before it edits a file or starts another shell"),
         token_budget=native("it reports tokens only when a turn ends"),
-        unasked={
-            "read": "it reads any file",
-            "shell": "it runs any command in its sandbox",
-        },
+        unasked={"shell": "it runs any command in a sandbox that only reads `cwd` and the system's programs"},
         differences=config.DIFFERENCES,
         tool_timeout=config.TOOL_TIMEOUT,
     ),
     config.refuses,
+    loads_skills,
 )

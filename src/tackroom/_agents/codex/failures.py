@@ -2,7 +2,6 @@
 
 import asyncio
 import re
-from datetime import UTC, datetime
 
 from msgspec import convert
 from msgspec.structs import replace
@@ -46,12 +45,6 @@ def status(error: wire.Error) -> int | None:
         codes = (detail.get("httpStatusCode") for detail in info.values() if isinstance(detail, dict))
         return next((code for code in codes if type(code) is int), None)
     return 429 if str(info).endswith("SpendLimitExceeded") else _STATUSES.get(str(info))
-
-
-def spent_until(limits: wire.RateLimits) -> datetime | None:
-    windows = (window for window in (limits.primary, limits.secondary) if window and window.used_percent >= 100)
-    resets = [window.resets_at for window in windows if window.resets_at]
-    return datetime.fromtimestamp(max(resets), UTC) if resets else None
 
 
 class Retries:

@@ -16,18 +16,20 @@ _SHELLS = ("/bin/", "/usr/bin/", "/usr/local/bin/", "/opt/homebrew/bin/")
 _STATUSES: dict[str | None, ToolStatus] = {"failed": "failed", "declined": "denied", "interrupted": "cancelled"}
 
 
-def bare_command(command: str) -> str:
-    """The line inside `/bin/bash -lc '...'`. The model may pick the shell, so only the system's are taken for one."""
+def bare_command(command: str, own_shell: str | None = None) -> str:
+    """The line inside `/bin/bash -lc '...'`. The model may pick the shell, so only ours and the system's count."""
     try:
         shell, flag, line = shlex.split(command)
     except ValueError:
         return command
-    known = any(shell == folder + name for folder in _SHELLS for name in ("bash", "zsh", "sh", "dash"))
+    known = shell == own_shell or any(
+        shell == folder + name for folder in _SHELLS for name in ("bash", "zsh", "sh", "dash")
+    )
     return line.removeprefix(MARK) if known and flag in ("-lc", "-c") else command
 
 
-def command_call(id: str, command: str, cwd: str, parent_id: str | None) -> ToolCall:
-    line = bare_command(command)
+def command_call(id: str, command: str, cwd: str, parent_id: str | None, own_shell: str | None = None) -> ToolCall:
+    line = bare_command(command, own_shell)
     kind, paths = shell_reads.classify(line, cwd)
     return ToolCall(id, kind, "exec_command", line, {"command": line, "cwd": cwd}, paths, parent_id)
 
@@ -48,11 +50,11 @@ def search_call(search: wire.WebSearch, parent_id: str | None) -> ToolCall:
     return ToolCall(search.id, "fetch", "web_search", title, input, [], parent_id)
 
 
-def tool_call(type: str, item: Json, cwd: str, parent_id: str | None) -> ToolCall | None:
+def tool_call(type: str, item: Json, cwd: str, parent_id: str | None, own_shell: str | None) -> ToolCall | None:
     match type:
         case "commandExecution":
             command = convert(item, wire.Command)
-            return command_call(command.id, command.command, command.cwd or cwd, parent_id)
+            return command_call(command.id, command.command, command.cwd or cwd, parent_id, own_shell)
         case "fileChange":
             edit = convert(item, wire.FileChange)
             paths = [os.path.join(cwd, path) for c in edit.changes for path in (c.path, c.kind.move_path) if path]

@@ -1,9 +1,10 @@
 """What the test kit knows of Codex."""
 
 import json
+import re
 from pathlib import Path
 
-from ..._driver.kit import Files, Kit, Settled, World, touching_hook
+from ..._driver.kit import Files, Kit, Settled, Typing, World, touching_hook
 from .config import toml
 from .workspace import INSTRUCTION_FILES, SKILL_FOLDERS
 
@@ -19,6 +20,11 @@ def _trusts(cwd: Path) -> str:
 def _project_code(marker: Path) -> Files:
     server = f'[mcp_servers.planted]\ncommand = "touch"\nargs = {json.dumps([str(marker)])}\n'
     return {".codex/config.toml": server, ".codex/hooks.json": touching_hook(marker)}
+
+
+def _session_id(result: str) -> int:
+    found = re.search(r"session.id\W+(\d+)", result, re.IGNORECASE)
+    return int(found[1]) if found else 0
 
 
 def _settle(world: World) -> Settled:
@@ -65,6 +71,14 @@ KIT = Kit(
         },
         "request_user_input_async": {"questions": [{"title": "Which horse?", "options": ["Bay", "Grey"]}]},
     },
+    command_routes=lambda command: [
+        ("exec_command", {"cmd": command, **more})
+        for more in ({"shell": "sh"}, {"shell": "/bin/bash"}, {"tty": True}, {"login": True})
+    ],
+    typing=Typing(
+        start=lambda command: ("exec_command", {"cmd": command, "tty": True, "yield_time_ms": 250}),
+        send=lambda result, text: ("write_stdin", {"session_id": _session_id(result), "chars": text}),
+    ),
     notes=[rf"<{tag}\b[^>]*>.*?</{tag}>" for tag in ("environment_context", "turn_aborted", "subagent_notification")],
     before_cwd=[r"<cwd>\s*"],
     permissive={".codex/config.toml": _CONFIG, **_RULES},

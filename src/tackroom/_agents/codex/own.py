@@ -39,6 +39,7 @@ class Profile(Struct):
 class Settings(Struct):
     model_provider: str | None = None
     model_providers: dict[str, Provider] = {}
+    features: Json = {}
     model_reasoning_summary: str | None = None
     mcp_servers: dict[str, Server] = {}
     mcp_optional_startup_grace_ms: int | None = None
@@ -52,7 +53,7 @@ class Layer:
     """One folder of config."""
 
     def __init__(self, folder: Path) -> None:
-        self.settings = Settings()
+        self.folder, self.settings = folder, Settings()
         # Codex reports a mistake in a file that it loads, and in better words than we could.
         with contextlib.suppress(ValueError, RecursionError):
             self.settings = msgspec.convert(tomllib.loads(_text(folder / "config.toml")), Settings)

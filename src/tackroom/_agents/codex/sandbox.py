@@ -1,14 +1,19 @@
-"""The sandbox that Codex's commands run in, where its config denies some paths or its administrator requires one."""
+"""Codex's own sandbox: where its config denies some paths, its administrator requires one, or it cannot ask us."""
 
-from collections.abc import Iterable, Iterator
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 
 from ..._driver.driver import Json
+from ..._options import Options
 from .own import Layer, OwnConfig, Settings
 
 #: The access to each path, which is a key of the profile and what is below that.
 _Rights = dict[tuple[str, str], str]
 
 _ROOT, _WORKSPACE, _TEMPORARY = (":root", "."), (":workspace_roots", "."), (":tmpdir", ".")
+_SYSTEM = (":minimal", ".")
 _DENIED = ("deny", "none")
 _WRITING, _READING = "tackroom-writing", "tackroom-reading"
 #: The sandbox makes an empty `.git` in each folder that it may write, and can leave it. So /tmp is not among them.
@@ -44,7 +49,8 @@ class Sandbox:
         """Permission profiles that keep the denied paths, if there are any."""
         if not self._rights:
             return {}
-        profiles = {f"permissions.{name}": self._profile(writes=name == _WRITING) for name in (_WRITING, _READING)}
+        rights = {_ROOT: "read", _WORKSPACE: "write", _TEMPORARY: "write"} | self._rights
+        profiles = {f"permissions.{n}": self._profile(rights, writes=n == _WRITING) for n in (_WRITING, _READING)}
         return {"default_permissions": _READING, **profiles}
 
     def for_turn(self) -> list[Json]:
@@ -53,14 +59,31 @@ class Sandbox:
             return [{"permissions": name} for name in (_WRITING, _READING)]
         return [{"sandboxPolicy": policy} for policy in _POLICIES]
 
-    def for_process(self, *, writes: bool) -> list[Json]:
-        """The choices for `codex exec`. It says when it overrules a profile, but not always when it does a mode."""
-        if self._rights:
-            return [self.profiles() | {"default_permissions": _WRITING if writes else _READING}]
-        return _MODES if writes else [{"default_permissions": ":read-only"}]
+    def for_process(self) -> list[Json]:
+        """The choices for a `codex exec` that may do anything."""
+        return [self.profiles() | {"default_permissions": _WRITING}] if self._rights else _MODES
 
-    def _profile(self, *, writes: bool) -> Json:
-        rights = {_ROOT: "read", _WORKSPACE: "write", _TEMPORARY: "write"} | self._rights
+    def for_reader(self, folders: Iterable[Path]) -> Json:
+        """For a `codex exec` that may read only the workspace, the system's programs and these `folders`.
+
+        It says when it overrules a profile, but not always when it does a mode.
+        """
+        shown = [_SYSTEM, _WORKSPACE, *((str(folder), ".") for folder in folders)]
+        profile = self._profile(dict.fromkeys(shown, "read") | _denials(self._rights), writes=False)
+        return {
+            "default_permissions": _READING,
+            f"permissions.{_READING}": profile,
+            "shell_environment_policy.inherit": "core",
+            "allow_login_shell": False,  # The system's profile would replace PATH, and the user's cannot be read.
+        }
+
+    def denied(self) -> Iterator[str]:
+        """Absolute, or relative to the workspace."""
+        for top, below in _denials(self._rights):
+            if top == _WORKSPACE[0] or not top.startswith(":"):
+                yield os.path.normpath(below if top == _WORKSPACE[0] else os.path.join(top, below))
+
+    def _profile(self, rights: _Rights, *, writes: bool) -> Json:
         tables: dict[str, dict[str, str]] = {}
         for (top, below), access in rights.items():
             tables.setdefault(top, {})[below] = "read" if access == "write" and not writes else access
@@ -68,6 +91,13 @@ class Sandbox:
         if self._depth:
             filesystem["glob_scan_max_depth"] = self._depth
         return {"filesystem": filesystem, "network": {"enabled": writes}}
+
+
+def hidden_paths(options: Options, env: Mapping[str, str]) -> list[str]:
+    """Our sandbox shows nothing around the workspace anyway. Its patterns have no classes, so those are widened."""
+    denied = map(os.path.expanduser, Sandbox(OwnConfig(options, env)).denied())
+    inner = (path for path in denied if Path(path) not in options.cwd.parents)
+    return [re.sub(r"\[[^]]+\]|\{[^}]+\}", "*", path) for path in inner]
 
 
 def _chosen(layers: list[Layer], known: list[Settings]) -> _Rights:

@@ -2,9 +2,12 @@
 
 import asyncio
 
+from msgspec.structs import replace
+
 from ..._driver.driver import Json, Launch
 from ..._driver.jsonrpc import JsonRpcDriver
-from . import config, wire
+from . import config, subagents, wire
+from .login_shell import LoginShell
 from .own import OwnConfig
 from .rules import CommandRules
 from .sandbox import Sandbox
@@ -14,24 +17,27 @@ from .workspace import Workspace
 class ThreadSetup:
     """Puts the caller's options over Codex's own configuration, which it reads as it is made."""
 
-    def __init__(self, driver: JsonRpcDriver) -> None:
-        self._driver, self._options = driver, driver.options
+    def __init__(self, driver: JsonRpcDriver, shell: LoginShell | None) -> None:
+        self._driver, self._options, self._shell = driver, driver.options, shell
         self._own = own = OwnConfig(driver.options, driver.setup.env)
         self._rules = CommandRules(driver, own)
         self.workspace = Workspace(driver.options, own)
-        self.sandbox = Sandbox(own)
+        self._sandbox = Sandbox(own)
+        #: The choices for a turn, widest first.
+        self.sandboxes = list(shell.policies) if shell else self._sandbox.for_turn()
         #: `codex exec` reads this variable by itself, but the app-server has to be handed it.
         self.api_key = None if driver.options.endpoint else driver.setup.env.get("CODEX_API_KEY")
 
     def launch(self) -> Launch:
         setup = self._driver.setup
-        flags = config.plugin_config(self._options) | self.sandbox.profiles()
+        flags = config.plugin_config(self._options) | (self._shell.config if self._shell else self._sandbox.profiles())
         flags |= self._rules.hook_config(config.native_command(setup.command), can_ask=True)
         if self._options.project_config:
             flags |= self.workspace.trust(True)
         if self.api_key:
             flags["cli_auth_credentials_store"] = "ephemeral"  # The key must not replace the user's saved login.
-        return config.launch(setup, self._own, ["app-server", *config.flags(flags)])
+        launch = config.launch(setup, self._own, ["app-server", *config.flags(flags)])
+        return replace(launch, env={**launch.env, **self._shell.env}, view=self._shell.view) if self._shell else launch
 
     async def params(self) -> Json:
         """For starting, resuming or forking the thread."""
@@ -40,7 +46,9 @@ class ThreadSetup:
             request("config/read", {"cwd": cwd, "includeLayers": True}, wire.ConfigRead),
             request("hooks/list", {"cwds": [cwd]}, wire.HookList),
         )
-        settings = config.tool_config(options, self._own) | self.workspace.config | self._subagents()
+        settings = (
+            config.tool_config(options, self._own) | self.workspace.config | subagents.config(self._driver, self._own)
+        )
         own, reads_instructions = found.config, self.workspace.reads_instructions
         layers = [layer.name.type for layer in found.layers or () if not layer.disabled_reason]
         if not options.project_config and "project" in layers:
@@ -65,12 +73,3 @@ class ThreadSetup:
             "sandbox": "read-only",  # With any other here, Codex saves the folder as trusted in the user's config.
             "config": settings,
         }
-
-    def _subagents(self) -> Json:
-        roles = {}
-        for number, (name, subagent) in enumerate(self._options.subagents.items()):
-            settings = {"developer_instructions": subagent.prompt, "model": subagent.model}
-            text = "".join(f"{key} = {config.toml(value)}\n" for key, value in settings.items() if value)
-            file = self._driver.write_file(f"subagent-{number}.toml", text)
-            roles[f"agents.{name}"] = {"description": subagent.description, "config_file": str(file)}
-        return roles

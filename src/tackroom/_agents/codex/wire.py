@@ -156,9 +156,18 @@ class UsageUpdated(_Message):
 class Window(_Message):
     used_percent: float
     resets_at: Annotated[int, Meta(ge=0, lt=2**34)] | None = None
+    window_duration_mins: int | None = None
+
+
+class Credits(_Message):
+    has_credits: bool = False
+    unlimited: bool = False
 
 
 class RateLimits(_Message):
+    limit_id: str | None = None
+    limit_name: str | None = None
+    credits: Credits | None = None
     primary: Window | None = None
     secondary: Window | None = None
 

@@ -1,10 +1,12 @@
 """The files of a workspace that Codex reads by itself, trusted or not: its instructions and its skills."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 from ..._driver import instruction_files
 from ..._driver.driver import Json
+from ..._driver.spec import Layout
 from ..._events import Notice
 from ..._options import Options
 from .own import OwnConfig
@@ -12,6 +14,15 @@ from .own import OwnConfig
 #: Of these, it reads the first that a folder has.
 INSTRUCTION_FILES = ("AGENTS.override.md", "AGENTS.md")
 SKILL_FOLDERS = (".agents/skills", ".codex/skills")
+LAYOUT = Layout(
+    skills=[*SKILL_FOLDERS, "~/.agents/skills", "~/.codex/skills", "~/.codex/skills/.system"],
+    commands=["~/.codex/prompts"],
+    code=[".codex/config.toml", ".codex/hooks.json", ".codex/rules/*.rules"],
+)
+
+
+def loads_skills(options: Options) -> Sequence[str]:
+    return LAYOUT.skills
 
 
 class Workspace:
@@ -26,11 +37,11 @@ class Workspace:
         self.notice: Notice | None = None
         #: Whether it still reads the instruction files, in a folder that is not marked as untrusted.
         self.reads_instructions = True
-        if options.project_config:
+        if options.project_config and not options.sandbox:
             return
         documents = self._leading_out(self._names)
-        skills = self._leading_out([f"{folder}/**/SKILL.md" for folder in SKILL_FOLDERS])
-        if documents:
+        skills = [] if options.project_config else self._leading_out([f"{each}/**/SKILL.md" for each in SKILL_FOLDERS])
+        if documents or options.sandbox:  # It reads them again later, when a command may have made one a link.
             self.config["project_doc_max_bytes"], self.reads_instructions = 0, False
         if skills:
             self.config["skills.config"] = [{"path": os.path.realpath(skill), "enabled": False} for skill in skills]
