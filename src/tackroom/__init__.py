@@ -74,7 +74,9 @@ if TYPE_CHECKING:
     from ._permissions import Approver, Deny, Permissions, Preset, Rules
     from ._session.api import run, session, stream
     from ._session.chain import capabilities
+    from ._session.entrant import RaceEntry
     from ._session.pool import Pool
+    from ._session.race import Race, race, race_sync
     from ._session.session import Session
     from ._session.sync import SyncSession, SyncTurn, run_sync, session_sync, stream_sync
     from ._session.turn import Turn
@@ -121,6 +123,8 @@ __all__ = [
     "ProtocolError",
     "Question",
     "Quota",
+    "Race",
+    "RaceEntry",
     "RateLimited",
     "Result",
     "Retry",
@@ -155,6 +159,8 @@ __all__ = [
     "UsageUpdate",
     "capabilities",
     "detect",
+    "race",
+    "race_sync",
     "run",
     "run_sync",
     "session",
@@ -183,6 +189,8 @@ _HOMES = {
     "_permissions": "Approver Deny Permissions Preset Rules",
     "_session.api": "run session stream",
     "_session.chain": "capabilities",
+    "_session.entrant": "RaceEntry",
+    "_session.race": "Race race race_sync",
     "_session.pool": "Pool",
     "_session.session": "Session",
     "_session.sync": "SyncSession SyncTurn run_sync session_sync stream_sync",

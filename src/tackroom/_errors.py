@@ -17,7 +17,12 @@ from ._events import Result
 
 
 class TackroomError(Exception):
-    """The base of our errors. `partial` holds what had arrived of the turn, and its session can be resumed."""
+    """The base of our errors. `partial` holds what had arrived of the turn, and its session can be resumed.
+
+    One that ends a race has that race's `entries`.
+    """
+
+    entries: Sequence[Any] = ()
 
     def __init__(self, message: str, *, agent: str | None = None, partial: Result[Any] | None = None) -> None:
         super().__init__(message)

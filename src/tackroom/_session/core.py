@@ -42,6 +42,8 @@ class SessionCore:
         self.lock = asyncio.Lock()
         self.closed = False
         self.on_closed: Callable[[], object] = lambda: None
+        #: What others have used of its budget, as the other entries of a race do.
+        self.spent_elsewhere: Callable[[], list[Usage]] = list
         self._position = 0
         #: The positions that the conversation has left, in order.
         self._left: list[int] = []
@@ -104,7 +106,7 @@ class SessionCore:
 
     def over_budget(self, options: Options, running: Usage | None = None) -> BudgetExceeded | None:
         """A running turn may use a budget up exactly. A new one needs some of it left."""
-        tokens, cost = self._spent_with(running or Usage())
+        tokens, cost = self._spent_with(running or Usage(), *self.spent_elsewhere())
         for option, spent, limit, shown in (
             ("token_budget", tokens, options.token_budget, "{:,} tokens"),
             ("cost_budget_usd", cost, options.cost_budget_usd, "${:.4f}"),
@@ -189,8 +191,9 @@ class SessionCore:
             snapshots.close()
         self.on_closed()
 
-    def _spent_with(self, usage: Usage) -> tuple[int, float]:
-        return self._tokens + (usage.input_tokens or 0) + (usage.output_tokens or 0), self._cost + (usage.cost_usd or 0)
+    def _spent_with(self, *more: Usage) -> tuple[int, float]:
+        tokens = sum((usage.input_tokens or 0) + (usage.output_tokens or 0) for usage in more)
+        return self._tokens + tokens, self._cost + sum(usage.cost_usd or 0 for usage in more)
 
     async def _connection(self) -> Connection:
         link = await self.pick()

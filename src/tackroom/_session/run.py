@@ -334,8 +334,12 @@ class TurnRun:
         for item in items:
             self._core.briefing.add(item)
 
+    def spending(self) -> list[Usage]:
+        """What each exchange has used so far. In a sum, one figure that is not yet known would hide the others."""
+        return [exchange.used for exchange in self._exchanges]
+
     def _usage(self) -> Usage:
-        return sum((exchange.used for exchange in self._exchanges), Usage.ZERO)
+        return sum(self.spending(), Usage.ZERO)
 
     def _time_left(self, options: Options) -> float | None:
         spent = sum(exchange.clocked for exchange in self._exchanges) + (self._checker.duration if self._checker else 0)

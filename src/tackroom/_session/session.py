@@ -86,7 +86,7 @@ class Session:
     async def run(self, prompt: Prompt, *, output: Any = None, until: UntilChoice = None) -> Result[Any]: ...
     async def run(self, prompt: Prompt, *, output: Any = None, until: UntilChoice = None) -> Result[Any]:
         """Take one turn to its end."""
-        _check_someone_answers(self._core)
+        check_someone_answers(self._core)
         return await _finish(self._turn(prompt, output, until))
 
     async def undo(self) -> list[str]:
@@ -219,7 +219,7 @@ def only_turn(session: Session, prompt: Prompt, output: Any, until: UntilChoice)
 
 async def run_only_turn(session: Session, prompt: Prompt, output: Any, until: UntilChoice) -> Result[Any]:
     try:
-        _check_someone_answers(session._core)
+        check_someone_answers(session._core)
         return await _finish(only_turn(session, prompt, output, until))
     finally:
         await session.close()
@@ -232,7 +232,7 @@ async def _finish(turn: Turn[Any]) -> Result[Any]:
     return turn.result
 
 
-def _check_someone_answers(core: SessionCore) -> None:
+def check_someone_answers(core: SessionCore) -> None:
     for options in (link.options for each in core.chain for link in each.links):
         for name, value in (("permissions", unwrap(options.permissions)[1]), ("on_question", options.on_question)):
             if value == "ask" and not options.on_event:

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from typing import Generic, Self
 
 from .._errors import InvalidInput
-from .._events import Event, OutputT_co, Result
+from .._events import Event, OutputT_co, Result, Usage
 from .run import State, TurnRun
 
 
@@ -80,6 +80,10 @@ class Turn(Generic[OutputT_co]):
 
 def has_ended(turn: Turn[object]) -> bool:
     return turn._run.state is State.ENDED
+
+
+def spending(turn: Turn[object]) -> list[Usage]:
+    return turn._run.spending()
 
 
 async def next_batch(turn: Turn[object], batch: Callable[[Event], None]) -> None:

@@ -27,6 +27,8 @@ AS_COMMITTED = {"GIT_NO_REPLACE_OBJECTS": "1"}
 #: About how many bytes of a revision's files are in memory at a time.
 _BATCH = 32 * 2**20
 _PREFIX = "tackroom-copy-"
+#: Unless it is dismissed, it holds out until it is killed. So has an agent been by then, that wrote in the folder.
+_WAITING = "import os, signal, time; signal.signal(signal.SIGTERM, signal.SIG_IGN); os.read(0, 1) or time.sleep(2)"
 _LINK, _SUBMODULE, _EXECUTABLE = "120000", "160000", "100755"
 
 
@@ -109,7 +111,7 @@ async def private_folder(under: Path | None = None) -> AsyncIterator[Path]:
     keeper = Process(lambda _: None)
     with locked(holder):
         try:
-            waiting = [sys.executable, "-I", "-S", "-c", "import os; os.read(0, 1)"]
+            waiting = [sys.executable, "-I", "-S", "-c", _WAITING]
             await keeper.start(waiting, cwd=holder.parent, env=os.environ, scratch=holder)
             await _each(_remove_if_abandoned, parent.glob(f"{_PREFIX}*"))
             yield holder
@@ -117,6 +119,7 @@ async def private_folder(under: Path | None = None) -> AsyncIterator[Path]:
             try:
                 await _each(_remove, [holder], finish=True)
             finally:
+                keeper.write(b".")
                 await keeper.stop()
 
 

@@ -23,11 +23,12 @@ def _names(patterns: str) -> re.Pattern[str]:
     return re.compile("|".join(map(translate, patterns.split())))
 
 
-_LITTER = _names("""
+LITTER = """
     __pycache__ *.pyc *.pyo *.egg-info .eggs .coverage .coverage.* htmlcov .hypothesis .pytest_cache .mypy_cache
     .ruff_cache .tox .nox .venv .ipynb_checkpoints node_modules .nyc_output .eslintcache *.tsbuildinfo .next .nuxt
     .svelte-kit .turbo .parcel-cache .gradle .terraform .dart_tool CMakeFiles .DS_Store Thumbs.db
-""")
+"""
+_LITTER = _names(LITTER)
 #: Beside a `pyvenv.cfg`. The rest of such a folder may be someone's work.
 _OF_AN_ENVIRONMENT = _names(
     "pyvenv.cfg bin lib lib64 include share etc Scripts Lib Include .gitignore .lock CACHEDIR.TAG"

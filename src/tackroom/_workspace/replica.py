@@ -5,8 +5,10 @@ It is a repository of its own that borrows the original's objects, so nothing is
 
 import asyncio
 import contextlib
+import glob
 import os
 import shutil
+import stat
 from collections.abc import AsyncIterator, Awaitable, Collection, Iterator
 from pathlib import Path
 
@@ -16,7 +18,7 @@ from .._errors import TackroomError
 from .copies import in_steps, private_folder
 from .environment import Environment
 from .git import Git, GitError
-from .leftovers import with_parents
+from .leftovers import LITTER, with_parents
 from .relocation import Relocation
 from .survey import Survey
 
@@ -26,7 +28,10 @@ IGNORED_BYTES, _BLOCK = 256 * 2**20, 4096
 _SHARED = ("config", "refs", "packed-refs", "reftable", "shallow", "info", "hooks", "git-crypt")
 _OWN = ("HEAD", "index", "sharedindex.*", "MERGE_HEAD", "MERGE_MSG")
 #: These name the place where they were made, or are made again in a moment.
-_CACHES = ("__pycache__", ".tox", ".nox", ".hypothesis", ".gradle", ".next", ".turbo", "CMakeFiles")
+_CACHES = (
+    *("__pycache__", ".tox", ".nox", ".hypothesis", ".coverage", "htmlcov", ".cache", ".gradle", "CMakeFiles"),
+    *(".next", ".turbo", ".vite", ".vite-temp", ".nyc_output", ".eslintcache"),
+)
 _CACHE_MARKS = ("CACHEDIR.TAG", "CMakeCache.txt")
 
 
@@ -41,6 +46,27 @@ class Replica:
         self.left_out: list[str] = []
         self._survey = survey
         self._room = IGNORED_BYTES
+
+    def is_installed(self, path: str) -> bool:
+        return any(part in self.environment.paths or part.endswith("node_modules") for part in with_parents(path))
+
+    async def ignored_files(self) -> dict[str, tuple[int, int]]:
+        """Each with its size and the time of its last change, but for those in caches."""
+        found: dict[str, tuple[int, int]] = {}
+
+        def walk(path: str) -> Iterator[None]:
+            place = f"{self.top}/{path}"
+            with contextlib.suppress(OSError):
+                if not stat.S_ISDIR((about := os.lstat(place)).st_mode):
+                    found[path] = about.st_size, about.st_ctime_ns
+                elif not _is_cache(Path(place)):
+                    for name in os.listdir(place):
+                        yield from walk(f"{path}/{name}") if name != ".git" else ()
+                    yield
+
+        ignored = (await Survey.of(self.top)).all_ignored()
+        await in_steps(step for path in ignored if not _is_cache(self.top / path) for step in walk(path))
+        return found
 
     async def _fill(self, survey: Survey, top: Path) -> None:
         relocation = self.environment.relocation
@@ -82,6 +108,12 @@ class Replica:
             await Git(top.parent)("config", "--file", str(folder / "config"), "--unset-all", "core.worktree")
         with (folder / "config").open("a") as config:
             config.write("\n[core]\n\tbare = false\n\tfsmonitor = false\n")
+        # So that running the tests, or an environment that nobody has ignored, is never taken for the agent's work.
+        here = [self._survey.root / path for path in self.environment.paths]
+        installed = [f"/{glob.escape(path.relative_to(root).as_posix())}" for path in here if path.is_relative_to(root)]
+        (folder / "info").mkdir(exist_ok=True)
+        with (folder / "info/exclude").open("ab") as exclude:
+            exclude.write(os.fsencode("\n".join(["", *LITTER.split(), *installed, ""])))
         self.borrowed += _with_alternates(common / "objects")
 
     def _copy_the_rest(self, survey: Survey, top: Path, relocation: Relocation, converted: list[str]) -> Iterator[None]:
@@ -149,11 +181,13 @@ def _size(path: str) -> int | None:
 
 
 def _is_cache(path: Path) -> bool:
-    return (
-        path.name in _CACHES
-        or any(os.path.exists(path / mark) for mark in _CACHE_MARKS)
-        or os.path.exists(path.parent / "CACHEDIR.TAG")
-    )
+    """A folder that ignores all that is in it is listed file by file, so the folder around counts too."""
+
+    def is_marked(folder: Path) -> bool:
+        marked = any(os.path.exists(folder / mark) for mark in _CACHE_MARKS)
+        return marked and not any(os.path.exists(folder / name) for name in ("pyvenv.cfg", ".git"))
+
+    return path.name in _CACHES or is_marked(path) or is_marked(path.parent)
 
 
 def _weight(path: str, apart: Collection[str], most: int) -> int:

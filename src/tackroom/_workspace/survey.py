@@ -59,3 +59,8 @@ class Survey(Struct, frozen=True):
         yield from self.ignored
         for folder, inner in self.inner.items():
             yield from (f"{folder}/{path}" for path in inner.outside_git())
+
+    def all_ignored(self) -> Iterator[str]:
+        yield from self.ignored
+        for folder, inner in self.inner.items():
+            yield from (f"{folder}/{path}" for path in inner.all_ignored())
