@@ -49,7 +49,10 @@ def test_an_installed_copy_runs_the_demo(origin, isolated):
 
     assert "the test passes" in demo.stdout
     assert "The model is scripted" in demo.stderr
-    assert 'run "Fix the failing test"' in demo.stderr
+    told = ("Check sh test.sh  failed", "✓ Check", "The diff", "Undo takes the turn back", "--until", "tackroom undo")
+    assert [words for words in told if words not in demo.stderr] == []
+    if origin == "wheel":
+        assert "careful won" in run(home / "env/bin/tackroom", "demo", "race", cwd=home).stderr
     (package,) = home.glob("env/lib/*/site-packages/tackroom")
     shipped, written = ({p.relative_to(top) for p in top.rglob("*.*")} for top in (package, ROOT / "src/tackroom"))
     assert {path for path in written - shipped if path.suffix != ".pyc"} == set()

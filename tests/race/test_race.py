@@ -227,7 +227,7 @@ async def test_bad_input_is_named(repo, agents, options, message):
 RACE = """
 import tackroom
 from tackroom.testing import FakeAgent, Say, Shell
-agent = FakeAgent(lambda _: [Shell("echo right >answer; touch begun; while :; do touch busy; sleep 0.01; done"), Say("")])
+agent = FakeAgent(lambda _: [Shell("echo right >answer; while :; do touch begun; sleep 0.01; done"), Say("")])
 tackroom.race_sync([agent, agent], "Go", until="true")
 """
 

@@ -12,6 +12,7 @@ SECTIONS = {
     "Work with an agent": {
         "run": "Give an agent one prompt, and print its answer.",
         "chat": "Talk with an agent.",
+        "race": "Give several agents one task, and keep the work that passes.",
         "review": "Review a change.",
         "triage": "Triage an issue.",
         "plan": "Break a goal into tasks.",

@@ -1,7 +1,7 @@
 """The flags that choose an agent, shared by every command that runs one. Most follow from the table of options."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import click
@@ -70,14 +70,19 @@ _COMMON = ["agent", *(name for name, option in OPTIONS.items() if option.flag an
 
 
 def agent_options(
-    *, permissions: bool = False, deny: bool = False, every: bool = False
+    *,
+    permissions: bool = False,
+    deny: bool = False,
+    every: bool = False,
+    without: Sequence[str] = (),
+    agent_help: str = "",
 ) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Adds the common flags, and passes the command one argument for them all: `selection`.
 
-    `permissions` adds those of the policy, `deny` only `--deny`, and `every` all that there are.
+    `permissions` adds those of the policy, `deny` only `--deny`, and `every` all that there are but those `without`.
     """
     policy = ["permissions", "allow", "deny"] if permissions or every else ["deny"] if deny else []
-    names = list(dict.fromkeys([*_COMMON, *policy, *(_FLAGS if every else ())]))
+    names = [name for name in dict.fromkeys([*_COMMON, *policy, *(_FLAGS if every else ())]) if name not in without]
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(function)
@@ -86,7 +91,7 @@ def agent_options(
             return function(*args, selection=selection, **arguments)
 
         for name in reversed(names):
-            settings = dict(_FLAGS[name])
+            settings: dict[str, Any] = _FLAGS[name] | ({"help": agent_help} if name == "agent" and agent_help else {})
             click.option(*settings.pop("names").split(), name, **settings)(command)
         return command
 

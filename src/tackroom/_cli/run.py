@@ -58,15 +58,15 @@ def command(
         agents = agents_for(selection, terminal)
         output = _read_schema(schema) if schema else None
         options = {"track_changes": tracks_by_default(selection.cwd), **selection.options}
-        turn = stream(agents, _prompt(words), output=output, until=until, **options)
+        turn = stream(agents, read_prompt(words), output=output, until=until, **options)
         result = run_async(_take(turn, terminal, as_json=as_json, print_answer=schema is None))
     except TackroomError as error:
         report_refusals(error.partial, selection, terminal)
         if as_json:
-            _print_json(Failed.of(error))
+            print_json(Failed.of(error))
         raise
     if schema and not as_json and result.stop_reason != "cancelled":
-        _print_json(result.output)
+        print_json(result.output)
     if result.session_id and sys.stderr.isatty() and not as_json:
         click.secho(f"Continue with --resume {one_line(result.session_id)}", dim=True, err=True)
     report_refusals(result, selection, terminal)
@@ -84,11 +84,11 @@ async def _take(turn: Turn[Any], terminal: Terminal, *, as_json: bool, print_ans
             return await terminal.show(turn, print_answer=print_answer)
         async with turn:
             async for event in turn:
-                _print_json(event)
+                print_json(event)
         return turn.result
 
 
-def _prompt(words: tuple[str, ...]) -> str:
+def read_prompt(words: tuple[str, ...]) -> str:
     typed = " ".join(words[:-1] if words[-1:] == ("-",) else words)
     piped = piped_text(expected=not words or words[-1] == "-")
     if not typed.strip() and not piped.strip():
@@ -112,6 +112,6 @@ def _read_schema(path: Path) -> dict[str, Any]:
     return schema
 
 
-def _print_json(value: object) -> None:
+def print_json(value: object) -> None:
     sys.stdout.buffer.write(_C1.sub(lambda found: rb"\u%04x" % found[0][1], to_json(value)) + b"\n")
     sys.stdout.buffer.flush()

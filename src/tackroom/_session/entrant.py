@@ -171,9 +171,8 @@ class Entrant:
             await self._describe(changes)
             await apply(changes, workspace.root)
         except Collision as error:
-            error.args = (
-                f"{name} passed, but its changes collide with later edits to {listed(error.paths)}. Nothing was applied.",
-            )
+            colliding = f"its changes collide with later edits to {listed(error.paths)}"
+            error.args = (f"{name} passed, but {colliding}. Nothing was applied.",)
             error.agent, error.partial = name, self.entry.result
             raise
         except TackroomError as error:
@@ -203,7 +202,7 @@ class Entrant:
         core = SessionCore(self._configs_in(copy), {})
         core.spent_elsewhere = spent_by_others
         parts = task.prompt if isinstance(task.prompt, list | tuple) else [task.prompt]
-        prompt = [relocation.text(part) if isinstance(part, str) else part for part in parts]
+        prompt: list[Any] = [relocation.text(part) if isinstance(part, str) else part for part in parts]
         turn = self._turn = only_turn(Session(core), prompt, task.output, self._until_in(copy))
         try:
             async with turn:
@@ -257,7 +256,7 @@ class Entrant:
         for event in events:
             if isinstance(event, Check):
                 await self._report(event)
-        return _Trial(failed and checker.verdict(failed), base, passed, made)
+        return _Trial(checker.verdict(failed) if failed else None, base, passed, made)
 
     async def _describe(self, changes: Changes) -> None:
         """Have the result tell of these very changes."""
@@ -300,9 +299,9 @@ def _with_defaults(config: AgentConfig, cwd: Path) -> AgentConfig:
     if given.get("cwd") is not None and Path(given["cwd"]).expanduser().resolve() != cwd.resolve():
         raise InvalidInput("A race's entries all start from one folder. Give `cwd` to the race itself.")
     defaults = {key: value for key, value in (("permissions", "edit"), ("sandbox", True)) if given.get(key) is None}
-    options = given | defaults | {"cwd": cwd, "track_changes": True}
+    options: dict[str, Any] = given | defaults | {"cwd": cwd, "track_changes": True}
     if candidates := options.get("candidates"):
-        shared = options | {"candidates": None}
+        shared: dict[str, Any] = options | {"candidates": None}
         options["candidates"] = [
             _with_defaults(AgentConfig(id, **shared | own), cwd) for id, own in map(registry.unpack, candidates)
         ]

@@ -1,0 +1,53 @@
+"""`tackroom race`."""
+
+import json
+
+import pytest
+
+from tackroom.testing import Say, Shell, Write
+from tests.workspace.installed import commit_project, sh
+
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_leftovers")]
+# An ACP program of the user's own cannot be confined.
+RACE = ("race", "--no-sandbox", "--until", "grep -q right answer", "--rounds", "1")
+
+
+@pytest.fixture(autouse=True)
+def repository(project):
+    commit_project(project)
+
+
+def test_all_entries_are_compared_and_the_patch_is_printed(project, fake, tackroom):
+    fake(lambda _: [Write("answer", "wrong\n"), Say("No")], id="wrong")
+    fake(lambda _: [Write("answer", "right\r\nreally\n"), Say("Yes")], id="right")
+    done = tackroom(*RACE, "-a", "wrong,right", "-a", "right", "--all", "--no-apply", "Go")
+    rows = [" ".join(line.split()) for line in done.stderr.splitlines()]
+    assert done.returncode == 0 and not (project / "answer").exists(), done.stderr
+    assert any(row.startswith("wrong failed ✗ 1 file +1 -0") for row in rows)
+    assert sorted(row.split()[2] for row in rows if row.startswith("right #") and "+2 -0" in row) == ["passed", "won"]
+    sh("git apply", project, input=done.stdout)
+    assert "really" in (project / "answer").read_text()
+
+
+def test_json_and_exit_codes(project, fake, tackroom):
+    fake(lambda request: [Write("answer", request.prompt), Say("Said")])
+    done = tackroom(*RACE, "-a", "fake", "--json", "wrong")
+    *events, last = map(json.loads, done.stdout.splitlines())
+    assert done.returncode == 6 and {event["entry"] for event in events} == {0}
+    assert (last["error"], last["entries"][0]["outcome"], events[-1]["type"]) == ("ChecksFailed", "failed", "entry")
+    last = json.loads(tackroom(*RACE, "-a", "fake", "--json", "right").stdout.splitlines()[-1])
+    assert (last["type"], last["winner"], last["entries"][0]["result"]["changed_files"]) == ("race", 0, ["answer"])
+    for arguments, message in {RACE: "Name the agents", ("race", "-a", "fake"): "needs --until"}.items():
+        done = tackroom(*arguments, "Go")
+        assert done.returncode == 2 and message in done.stderr
+
+
+def test_the_live_view_shows_each_entry_and_ctrl_c_applies_nothing(project, fake, on_screen):
+    fake([Write("answer", "right"), Shell("sleep 170 # [b]\x1b]0;title\x07")], id="busy")
+    fake([Say("No")], id="wrong")
+    screen = on_screen(*RACE, "--permissions", "allow", "-a", "busy,wrong", "Go")
+    screen.wait_for("Run sleep 170 # [b]")
+    screen.wait_for("✗ wrong")
+    screen.type("\x03")
+    assert screen.exit_code() == 130 and "stopped" in screen.text and "\x1b]0;" not in screen.raw
+    assert not (project / "answer").exists()
