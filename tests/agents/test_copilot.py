@@ -218,3 +218,27 @@ async def test_on_an_endpoint_its_token_is_not_copied(real_agent, model_server, 
     await tackroom.run(real_agent("copilot"), "Go", cwd=cwd, endpoint=model_server.endpoint, permissions="allow")
     assert "bay" in (copy := model_server.requests[-1].tool_results[-1])
     assert "copilotTokens" not in copy
+
+
+@pytest.mark.real
+async def test_a_command_that_its_hook_did_not_confine_is_not_run(real_agent, model_server, cwd, monkeypatch):
+    monkeypatch.setattr("tackroom._agents.copilot.hooks.sandbox_plugin", lambda driver: driver.scratch / "tmp")
+    model_server.play([Shell("touch ran"), Say("Done.")])
+    options = {"permissions": "allow", "sandbox": True}
+    with pytest.raises(tackroom.ProtocolError, match="skipped the hook"):
+        await tackroom.run(real_agent("copilot"), "Go", cwd=cwd, endpoint=model_server.endpoint, **options)
+    assert not (cwd / "ran").exists()
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("agent", ["copilot", "opencode"])
+async def test_a_compaction_that_fails_says_so_and_loses_nothing(agent, real_agent, model_server, cwd):
+    async with tackroom.session(real_agent(agent), cwd=cwd, endpoint=model_server.endpoint) as session:
+        model_server.play([Say("A zebra.")])
+        await session.run("One")
+        model_server.play(lambda request: Fail(400))
+        with pytest.raises(tackroom.ModelError):
+            await session.compact()
+        model_server.play([Say("Back.")])
+        assert (await session.run("Two")).text == "Back."
+        assert "A zebra." in model_server.requests[-1].text

@@ -12,7 +12,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from functools import cached_property
-from itertools import takewhile
+from itertools import dropwhile, takewhile
 from pathlib import Path
 
 import msgspec
@@ -206,9 +206,21 @@ class OpenCodeDriver(AcpDriver):
         provider, _, model = qualified(self.model or "", self.options).partition("/")
         try:
             await self._http.call(f"/session/{self.session_id}/summarize", {"providerID": provider, "modelID": model})
+            await self._withdraw_failed_compaction()
         except (OSError, EOFError) as error:
             return self.failed(ProtocolError(f"OpenCode could not compact the conversation ({error}). Try again."))
         return self.finished({"stopReason": "cancelled" if self.turn.cancelling else "end_turn"})
+
+    async def _withdraw_failed_compaction(self) -> None:
+        """Its request stays in the history, and the next prompt would get a summary for its answer."""
+        path = f"/session/{self.session_id}/message"
+        messages: list[wire.Message] = await self._http.call(path, type=list[wire.Message])
+        # Its last two are the request and the summary, if it got that far.
+        asked = dropwhile(lambda each: all(part.type != "compaction" for part in each.parts), messages[-2:])
+        attempt = [each.info for each in asked]
+        if not any(each.summary is True and each.finish and not each.error for each in attempt):
+            for each in reversed(attempt):
+                await self._http.delete(f"{path}/{each.id}")
 
     def finished(self, result: Json) -> None:
         complete = msgspec.convert(result, TurnEnd).stop_reason == "end_turn"

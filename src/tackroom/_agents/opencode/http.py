@@ -35,15 +35,19 @@ class OpenCodeHttp:
         self._cwd = cwd
 
     async def call(self, path: str, body: Json | None = None, type: Any = Any) -> Any:
-        reader, writer = await self._send(path, body)
+        reader, writer = await self._send("GET" if body is None else "POST", path, body)
         try:
             return msgspec.json.decode(await reader.read() or b"null", type=type)
         finally:
             writer.close()
 
+    async def delete(self, path: str) -> None:
+        _, writer = await self._send("DELETE", path, None)
+        writer.close()
+
     async def events(self) -> AsyncIterator[Json]:
         """The first one says that the stream is connected."""
-        reader, writer = await self._send("/event", None)
+        reader, writer = await self._send("GET", "/event", None)
         lines = framing.Lines()
         try:
             while data := await reader.read(2**16):
@@ -53,12 +57,14 @@ class OpenCodeHttp:
         finally:
             writer.close()
 
-    async def _send(self, path: str, body: Json | None) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+    async def _send(
+        self, method: str, path: str, body: Json | None
+    ) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
         """HTTP/1.0, so that the body is the rest of the stream, and no proxy is involved."""
         content = b"" if body is None else msgspec.json.encode(body)
         login = base64.b64encode(f"opencode:{self.password}".encode()).decode()
         head = (
-            f"{'GET' if body is None else 'POST'} {path}?directory={quote(os.fsencode(self._cwd))} HTTP/1.0\r\n"
+            f"{method} {path}?directory={quote(os.fsencode(self._cwd))} HTTP/1.0\r\n"
             f"Host: 127.0.0.1:{self.port}\r\nAuthorization: Basic {login}\r\nConnection: close\r\n"
             f"Content-Type: application/json\r\nContent-Length: {len(content)}\r\n\r\n"
         )

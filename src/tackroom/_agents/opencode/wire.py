@@ -67,10 +67,17 @@ class MessageInfo(_Message):
     id: str
     #: True on the message that takes the place of a long history.
     summary: Any = None
+    finish: str | None = None
+    error: Any = None
 
 
 class MessageUpdated(_Message):
     info: MessageInfo
+
+
+class Message(_Message):
+    info: MessageInfo
+    parts: list[Part] = []
 
 
 class Status(_Message):
