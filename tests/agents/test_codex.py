@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -56,6 +57,14 @@ async def test_the_users_rules_and_hooks_approve_nothing(either, model_server, i
     assert [request.command for request in result.denied] == ["touch a", "mkdir b", "touch c"]
     assert [path.name for path in tmp_path.iterdir()] == [".codex"]
     assert not (isolated.home / ".codex/config.toml").exists()
+
+
+@real
+async def test_a_subagent_is_told_why_it_was_refused(either, model_server):
+    model_server.play([Delegate("Try", [Shell("touch c"), Say("No.")]), Say("Tried.")])
+    result = await tackroom.run(either, "Go", permissions=lambda request: request.kind != "shell" or tackroom.Deny("Oats."))
+    told = [request for request in model_server.requests if "Oats." in json.dumps(request.body)]
+    assert (result.text, len(told)) == ("Tried.", 1)
 
 
 @real
@@ -296,7 +305,7 @@ async def test_the_users_hooks_stay_outside_the_sandbox_and_what_they_deny_stays
     write(isolated.home / ".codex/rules/default.rules", 'prefix_rule(pattern=["touch"], decision="allow")\n')
     write(isolated.home / "diary", "swordfish")
     write(tmp_path / "key.pem", "oats\n")
-    write(tmp_path / "AGENTS.md", "Mind the hooves.")
+    write(tmp_path / "AGENTS.md", "Mind the hooves. @key.pem")
     outside = f"touch {isolated.home}/by-command"
     model_server.play(
         [
@@ -314,7 +323,7 @@ async def test_the_users_hooks_stay_outside_the_sandbox_and_what_they_deny_stays
         await session.run("Go on")
     assert [path.name for path in isolated.home.glob("by-*")] == ["by-hook"]
     assert (tmp_path / "key.pem").read_text() == "oats\n" and (tmp_path / "AGENTS.md").is_symlink()
-    assert not [result for result in told.tool_results if "oats" in result]
+    assert not re.search(r"\boats\b", told.system + "".join(told.tool_results))
     assert not [request for request in model_server.requests if "swordfish" in json.dumps(request.body)]
 
 

@@ -8,7 +8,8 @@ import sys
 import pytest
 
 import tackroom
-from tackroom.testing import Call, Overflow, Say, Shell, Stall
+from tackroom._driver.kit import touching_hook
+from tackroom.testing import Call, Fail, Overflow, Say, Shell, Stall, Write
 from tackroom.testing._conformance import mcp_server
 from tests.faults.playback import CORPUS, played_back, read, two_turns  # noqa: F401
 
@@ -110,10 +111,14 @@ async def test_hints_and_skills_that_lead_out_are_left_out(goose, model_server, 
     write(tmp_path / "stall/.goosehints", "Mind the straw.")
     (tmp_path / ".goose").mkdir()
     (tmp_path / ".goose/skills").symlink_to(isolated.home)
-    if transport == "exec":  # It cannot take an extension from a session that has it.
+    if transport == "exec":  # It cannot take an extension from a session that has it, nor have all of HOME hidden.
         with pytest.raises(tackroom.Unsupported, match=r"SKILL\.md"):
             await tackroom.run(goose, "Go", transport=transport, resume=earlier.session_id)
-    resumes = [None, earlier.session_id] if transport == "acp" else [None]
+        (tmp_path / ".goose/skills").unlink()
+        (tmp_path / ".goose/skills").mkdir()
+        (tmp_path / ".goose/skills/private").symlink_to(isolated.home / "private")
+    write(tmp_path / ".agents/skills/groom/SKILL.md", "---\nname: groom\ndescription: Grooming.\n---\n")
+    resumes = [None, earlier.session_id]
     for number in range(len(resumes) + 1):
         model_server.play([Shell("ls stall/.goosehints"), Say("Two.")])
         events = []
@@ -121,19 +126,85 @@ async def test_hints_and_skills_that_lead_out_are_left_out(goose, model_server, 
         resumes.append(result.session_id)
         last = model_server.requests[-1]
         sent = last.system + last.text
-        assert ("swordfish" in sent, sent.count("hooves"), "straw" in sent) == (False, 1, True)
+        assert ("swordfish" in sent, sent.count("hooves"), "straw" in sent, "Grooming." in sent) == (
+            False,
+            1,
+            True,
+            True,
+        )
         [notice] = notices(events)
         assert str(tmp_path / "stall/AGENTS.md") in notice
 
 
 @real
-async def test_it_may_read_the_output_that_it_saved(goose, model_server):
+async def test_it_gets_the_hints_that_were_there_and_none_that_the_model_writes(goose, model_server, tmp_path):
+    write(tmp_path / "private", "swordfish")
+    write(tmp_path / "stall/AGENTS.md", "Mind the straw.")
+    write(tmp_path / "loft/AGENTS.md", "Mind the hay.")
+    steps = [Write("yard/AGENTS.md", "See @../private"), Write("yard/a", "x"), Write("stall/a", "x"), Say("Done.")]
+    model_server.play(steps)
+    goose.options["permissions"] = tackroom.Rules(deny=["read:private"], otherwise="edit")
+    await tackroom.run(goose, "Go")
+    sent = json.dumps(model_server.requests[-1].body)
+    assert [sent.count(each) for each in ("swordfish", "Mind the straw", "Mind the hay")] == [0, 1, 0]
+
+
+@real
+async def test_a_skill_needs_no_approval_and_opens_no_other_file(goose, model_server, isolated, tmp_path):
+    write(tmp_path / ".goose/skills/groom/SKILL.md", "---\nname: groom\ndescription: Grooming.\n---\nBrush.")
+    write(tmp_path / ".goose/skills/groom/more.md", "Comb.")
+    write(isolated.home / "diary", "swordfish")
+    (tmp_path / ".goose/skills/groom/link.md").symlink_to(isolated.home / "diary")
+    names = ("groom", "groom/more.md", "groom/link.md")
+    model_server.play([*(Call("load_skill", {"name": name}) for name in names), Say("Read.")])
+    goose.options["permissions"] = "deny"
+    await tackroom.run(goose, "Go")
+    sent = json.dumps(model_server.requests[-1].body)
+    assert [sent.count(each) for each in ("Brush.", "Comb.", "swordfish")] == [1, 1, 0]
+    assert model_server.requests[0].system.count("Grooming.") == 1
+
+
+@real
+@on_both
+async def test_a_plug_in_keeps_its_skills_and_commands_see_it_whole(goose, model_server, tmp_path, transport):
+    plugin = tmp_path / ".agents/plugins/stable"
+    write(plugin / "plugin.json", '{"name": "stable"}')
+    write(plugin / "hooks/hooks.json", json.dumps(touching_hook(tmp_path / "ran")))
+    write(plugin / "skills/groom/SKILL.md", "---\nname: groom\ndescription: Grooming.\n---\n")
+    for project_config in (None, True):
+        model_server.play([Shell("cat .agents/plugins/stable/hooks/*"), Say("Read.")])
+        await tackroom.run(goose, "Go", transport=transport, project_config=project_config)
+        last = model_server.requests[-1]
+        assert ("Grooming." in last.system, "SessionStart" in last.tool_results[-1]) == (True, True), project_config
+        assert (tmp_path / "ran").exists() == bool(project_config)
+
+
+@real
+async def test_a_compaction_that_fails_is_an_error(goose, model_server):
+    async with tackroom.session(goose) as session:
+        model_server.play([Say("One.")])
+        await session.run("Go")
+        model_server.play([Fail(400)])
+        with pytest.raises(tackroom.ModelError):
+            await session.compact()
+
+
+@real
+async def test_a_provider_that_is_an_agent_cannot_be_confined(goose):
+    goose.options["endpoint"] = None
+    with pytest.raises(tackroom.Unsupported, match="an agent itself"):
+        await tackroom.run(goose, "Go", sandbox=True, env={"GOOSE_PROVIDER": "made-up-acp"})
+
+
+@real
+@pytest.mark.parametrize("sandbox", [None, True])
+async def test_it_may_read_the_output_that_it_saved(goose, model_server, sandbox):
     def read_on(request):
         return Shell("sed -n 7,7p " + re.findall(r"saved to (\S+)\. ", request.tool_results[-1])[-1])
 
     model_server.play([Shell("seq 70001 75000"), read_on, Say("Read.")])
     goose.options["permissions"] = tackroom.Rules(allow=["shell:seq *"])
-    result = await tackroom.run(goose, "Go")
+    result = await tackroom.run(goose, "Go", sandbox=sandbox)
     assert (result.denied, model_server.requests[-1].tool_results[-1].strip()) == ([], "70007")
 
 

@@ -202,6 +202,14 @@ class Driver:
         (folder / "tmp").mkdir()
         return folder
 
+    def forget_scratch(self) -> None:
+        """Between two processes, no guardian is there to remove it should we be killed. Its shells go with it."""
+        if passage := self.__passage:
+            self.__passage = None
+            passage.process.kill()
+        if scratch := self.__dict__.pop("scratch", None):
+            shutil.rmtree(scratch, ignore_errors=True)
+
     def write_file(self, name: str, content: str | bytes | Json) -> Path:
         """Put transient config in `scratch`. A dict is written as JSON."""
         path = self.scratch / name

@@ -1,7 +1,6 @@
 """Agents that take one prompt, print JSON lines and exit. Each turn is a process, which resumes the one before."""
 
 import asyncio
-import shutil
 from typing import NamedTuple
 
 from .._capabilities import unsupported
@@ -49,7 +48,7 @@ class OneShotDriver(Driver):
 
     def prompt_again(self, parts: Parts) -> None:
         """For `exited`, in place of ending the turn: run another process for it."""
-        self._forget_scratch()
+        self.forget_scratch()
         self.background(self.prompt(parts, None))
 
     def not_found(self) -> SessionNotFound:
@@ -81,13 +80,8 @@ class OneShotDriver(Driver):
         self.model = model
 
     def exited(self, process: Process) -> None:
-        self._forget_scratch()
+        self.forget_scratch()
         if error := self._error if self.finished else self.explain_exit(process):
             self.turn.fail(error)
         else:
             self.turn.end(self._reason)
-
-    def _forget_scratch(self) -> None:
-        # Until the next process, no guardian is there to remove it should we be killed.
-        if scratch := self.__dict__.pop("scratch", None):
-            shutil.rmtree(scratch, ignore_errors=True)

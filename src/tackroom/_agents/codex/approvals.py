@@ -1,7 +1,7 @@
 """The requests that Codex's app-server makes of us: approvals and questions."""
 
 import asyncio
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 
 from msgspec import convert
 from msgspec.structs import replace
@@ -16,7 +16,9 @@ from . import items, wire
 class Approvals:
     """Puts each request to the turn's caller."""
 
-    def __init__(self, cwd: str, own_shell: str | None) -> None:
+    def __init__(self, cwd: str, own_shell: str | None, explain: Callable[[str | None, str], Awaitable[None]]) -> None:
+        """`explain` gives a thread the reason for a refusal, for which the answer has no room."""
+        self._explain = explain
         #: The calls under way. A request names its call and says little more about it.
         self.calls: dict[str, ToolCall] = {}
         self._cwd, self._own_shell = cwd, own_shell
@@ -24,19 +26,21 @@ class Approvals:
 
     def answer(self, turn: Sink, method: str, params: Json, parent_id: str | None) -> Json | Awaitable[Json] | None:
         """`None` is for a method that we do not know."""
+        thread = convert(params, wire.InThread).thread_id
         match method:
             case "item/commandExecution/requestApproval":
                 call = self._shell_call(convert(params, wire.Approval), parent_id)
-                return _verdict(self._ask(turn, call), "decision")
+                return self._verdict(self._ask(turn, call), call, thread, "decision")
             case "item/fileChange/requestApproval":
                 id = convert(params, wire.Approval).item_id
                 call = self.calls.get(id) or ToolCall(id, "edit", "apply_patch", "Edit files", parent_id=parent_id)
-                return _verdict(self._ask(turn, call), "decision")
+                return self._verdict(self._ask(turn, call), call, thread, "decision")
             case "mcpServer/elicitation/request":
                 asked = convert(params, wire.Elicitation)
                 if not asked.about or asked.about.codex_approval_kind != "mcp_tool_call":
                     return {"action": "decline", "content": None}
-                return _verdict(self._ask(turn, self._mcp_call(asked.server_name, asked.about, parent_id)), "action")
+                call = self._mcp_call(asked.server_name, asked.about, parent_id)
+                return self._verdict(self._ask(turn, call), call, thread, "action")
             case "item/permissions/requestApproval":
                 return {"permissions": {}, "scope": "turn"}  # A grant would cover commands that nobody has seen.
             case "item/tool/requestUserInput":
@@ -65,10 +69,11 @@ class Approvals:
         described = call.kind, call.title, command, call.paths, items.diff_of(call), call.input, call.name
         return turn.ask(PermissionRequest(f"{call.id}:{self._asked}", call.id, *described, call.parent_id))
 
-
-async def _verdict(answer: asyncio.Future[Decision], key: str) -> Json:
-    decision = await answer
-    return {key: "accept" if decision.allowed else "cancel" if decision.cancelled else "decline"}
+    async def _verdict(self, answer: asyncio.Future[Decision], call: ToolCall, thread: str | None, key: str) -> Json:
+        decision = await answer
+        if not (decision.allowed or decision.cancelled):
+            await self._explain(thread, f"This was refused: {call.title[:300]}\n{decision.reason}")
+        return {key: "accept" if decision.allowed else "cancel" if decision.cancelled else "decline"}
 
 
 async def _answers(turn: Sink, asked: wire.Questions, parent_id: str | None) -> Json:

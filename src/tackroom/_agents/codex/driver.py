@@ -30,6 +30,7 @@ from ..._events import (
     Usage,
 )
 from ..._options import Image
+from ..._policy.words import note
 from . import failures, items, wire
 from .approvals import Approvals
 from .config import allows_all
@@ -48,6 +49,8 @@ QUIET = (
 )
 _QUIET_ITEMS = ("hookPrompt", "functionCallOutput", "sleep", "plan")
 _THINKING = ("item/reasoning/summaryTextDelta", "item/reasoning/textDelta")
+#: Seconds that a refusal waits for Codex to take its reason.
+_INJECT_PATIENCE = 2.0
 #: How it words input to a running command, when it asks about that.
 _TYPING = "write_stdin --session-id "
 #: How it words a refusal that comes from an administrator's requirements.
@@ -60,7 +63,6 @@ class AppServer(JsonRpcDriver):
     """A turn of ours lasts while Codex's main thread or any subagent's has one running, or we owe it steering."""
 
     envelope: ClassVar[Json] = {}
-    gives_reasons = False
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
@@ -68,7 +70,7 @@ class AppServer(JsonRpcDriver):
         self._thread: ThreadSetup
         self._shell = LoginShell(self, setup.sandbox) if setup.sandbox else None
         self._own_shell = self._shell.path if self._shell else None
-        self._approvals = Approvals(str(self.options.cwd), self._own_shell)
+        self._approvals = Approvals(str(self.options.cwd), self._own_shell, self._explain)
         self._retries = failures.Retries(self)
         self._notice: Notice | None = None
         #: The sandboxes that Codex has not refused yet.
@@ -115,10 +117,10 @@ class AppServer(JsonRpcDriver):
         self._notice, self._sandboxes = self._thread.workspace.notice, self._thread.sandboxes
         if earlier and (text := self.options.instructions):
             # A thread keeps the instructions that it began with, whatever is passed now.
-            await self._instruct(self.session_id, text)
+            await self._inject(self.session_id, "developer", text)
 
-    async def _instruct(self, thread: str | None, text: str) -> None:
-        message = {"type": "message", "role": "developer", "content": [{"type": "input_text", "text": text}]}
+    async def _inject(self, thread: str | None, role: str, text: str) -> None:
+        message = {"type": "message", "role": role, "content": [{"type": "input_text", "text": text}]}
         await self.request("thread/inject_items", {"threadId": thread, "items": [message]})
 
     async def logged_in(self) -> bool | None:
@@ -277,9 +279,13 @@ class AppServer(JsonRpcDriver):
 
     async def _decline(self, thread: str | None, reason: str) -> Json:
         self.turn.emit(Notice(f"A call was refused, and Codex was told: {reason}", "warning"))
-        with contextlib.suppress(TackroomError):
-            await self._instruct(thread, reason)
+        await self._explain(thread, reason)
         return {"decision": "decline"}
+
+    async def _explain(self, thread: str | None, reason: str) -> None:
+        """Unlike steering, this reaches a subagent too, and begins no turn."""
+        with contextlib.suppress(TackroomError, TimeoutError):
+            await asyncio.wait_for(self._inject(thread, "user", note(reason)), _INJECT_PATIENCE)
 
     def ran_confined(self, command: str, runs: Sequence[Sequence[str]]) -> bool:
         return bool(runs) if command.startswith(_TYPING) else super().ran_confined(command, runs)

@@ -63,8 +63,8 @@ class Workspace:
         for folder in self._folders:
             root = instruction_files.repository_folders(folder)[0].resolve()
             present = (folder / name for name in self._names if os.path.isfile(folder / name))
-            safe = [str(file) for file in present if not instruction_files.leads_out(file, root)]
-            texts.append(instruction_files.read(folder, safe[:1]))
+            if file := next((file for file in present if not instruction_files.leads_out(file, root)), None):
+                texts.append(instruction_files.read(folder, [str(file)], imports=False))
         return "\n\n".join(filter(None, texts))
 
 

@@ -6,7 +6,7 @@ from ..._driver.spec import AgentSpec, Transport
 from .driver import Goose
 from .exec import EXEC
 from .kit import KIT
-from .workspace import refuses
+from .workspace import LAYOUT, PROJECT_CONFIG, loads_skills, refuses
 
 CAPABILITIES = Capabilities(
     streaming=native(),
@@ -30,9 +30,11 @@ CAPABILITIES = Capabilities(
     resume=native(),
     fork=native(),
     steer=native(),
+    compact=native(),
+    sandbox=native("without its subagents"),
     token_budget=native(),
     effort=native("only for a model that it knows to reason"),
-    project_config=native("it does not start where there is a `.agents/plugins`, unless `project_config=True`"),
+    project_config=PROJECT_CONFIG,
     tool_timeout=86_400,
 )
 
@@ -40,7 +42,7 @@ AGENT = AgentSpec(
     id="goose",
     name="Goose",
     transports={
-        "acp": Transport(Goose, CAPABILITIES, refuses),
+        "acp": Transport(Goose, CAPABILITIES, refuses, loads_skills),
         "exec": EXEC,
     },
     programs=["goose"],
@@ -51,6 +53,7 @@ AGENT = AgentSpec(
         *("OLLAMA_HOST", "DATABRICKS_*", *variables.AWS, *variables.AZURE, *variables.GOOGLE_CLOUD),
     ],
     project_files=[".goose", ".agents"],
+    layout=LAYOUT,
     kit=KIT,
     tested="1.50.0",
 )

@@ -1,5 +1,7 @@
 """`goose acp`."""
 
+import asyncio
+import contextlib
 import math
 import os
 import re
@@ -13,16 +15,18 @@ from msgspec import convert
 from ..._acp.calls import Call
 from ..._acp.driver import AcpDriver, detail_of
 from ..._acp.opening import server_entry
+from ..._acp.wire import Chunk
 from ..._driver.diffs import unified_diff, written_diff
-from ..._driver.driver import Drift, Json, Launch, Parts, Setup
+from ..._driver.driver import Json, Launch, Parts, Setup
 from ..._driver.jsonrpc import RpcError
 from ..._driver.mcp_launcher import ANSWER_DISCOVERY
 from ..._driver.mcp_servers import through_launcher
 from ..._driver.sink import Sink, settled
 from ..._errors import ProtocolError, TackroomError
-from ..._events import Notice, Plan, PlanStep, StopReason
+from ..._events import Notice, Plan, PlanStep, StopReason, Usage
 from ..._options import TOOL_SERVER, McpServer
 from ..._permissions import Decision
+from ..._policy.words import note
 from ..._process.process import Process
 from . import remarks, wire
 from .launch import Launcher
@@ -33,12 +37,14 @@ OWN = "_goose/unstable/session/"
 _READ = re.compile(
     r"""(?:cat(?: -n)?|sed -n '?\d+,\d+p'?|(?:head|tail)(?: -n? ?\d+)?) ([\w./][\w./+@-]*|'[\w./][^'\n]*')"""
 )
+#: Its own extensions that ask about all that they do. The others start subagents, run code or read files by themselves.
+_CONFINABLE = ("developer", "todo", "skills", "tom")
 
 
 class Goose(AcpDriver):
     client_capabilities: ClassVar[Json] = {"_meta": {"goose": {"customNotifications": True}}}
     asides = remarks.STARTS
-    drift = (Drift,)
+    gives_reasons = False
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
@@ -47,15 +53,18 @@ class Goose(AcpDriver):
         self._server_names: dict[str, str] = {}
         #: What the caller is to be told at the first turn.
         self._notices: list[Notice] = []
-        self._has_skills = True
+        #: The keys of the extensions that the session has.
+        self._extensions = ["skills"]
         self._run: str | None = None
         #: Steering that Goose has taken, and not yet shown to the model.
         self._unheard: list[str] = []
         #: How this turn ends, where Goose has said so only in words.
         self._reason: StopReason | None = None
+        #: What it says, where this turn is a compaction.
+        self._compaction: list[str] | None = None
 
     async def open(self) -> None:
-        self._launcher = launcher = await Launcher.prepare(self)
+        self._launcher = launcher = await Launcher.prepare(self, relays_hints=True)
         self._server_names = {server_key(name): name for name in (*launcher.own.servers(), *self.options.mcp_servers)}
         self._notices += filter(None, [launcher.workspace.notice])
         await super().open()
@@ -82,7 +91,7 @@ class Goose(AcpDriver):
         super().note_settings(state)
         results = _meta(state).extension_results
         if results:
-            self._has_skills = any(started.name == "skills" for started in results)
+            self._extensions = [server_key(started.name) for started in results if started.success]
         for started in results:
             name = self._server_names.get(server_key(started.name), started.name)
             if not started.success and name in self.servers():
@@ -96,20 +105,34 @@ class Goose(AcpDriver):
 
     async def configure(self) -> None:
         await self.set_option("mode", "approve")  # A resumed session comes back in the mode that it had.
-        if self.begun and self._launcher.workspace.unsafe_skills and self._has_skills:  # And with its extensions.
-            await self.request(f"{OWN}extensions/remove", {"sessionId": self.session_id, "extensionKey": "skills"})
+        await asyncio.gather(*map(self._remove_extension, self._unwanted_extensions()))
         for name, server in self.options.mcp_servers.items():
             if server.timeout:
                 entry = server_entry(name, self._server(name))
                 extension = {"type": "mcp", "server": entry, "timeout": math.ceil(server.timeout)}
                 try:
-                    await self.request(f"{OWN}extensions/add", {"sessionId": self.session_id, "extension": extension})
+                    await self._own("extensions/add", extension=extension)
                 except ProtocolError as error:
                     raise self._not_started(name, str(error)) from None
         await super().configure()
         if text := self.options.instructions:
-            params = {"sessionId": self.session_id, "mode": "append", "key": "tackroom", "text": text}
-            await self.request(f"{OWN}system-prompt/set", params)
+            await self._own("system-prompt/set", mode="append", key="tackroom", text=text)
+
+    def _unwanted_extensions(self) -> list[str]:
+        """A resumed session comes back with those that it had, whatever the config says."""
+        unsafe = ["skills"] if self.begun and self._launcher.workspace.unsafe_skills else []
+        kept = (*_CONFINABLE, *self._server_names)
+        return [key for key in self._extensions if key in unsafe or (self.options.sandbox and key not in kept)]
+
+    async def _remove_extension(self, key: str) -> None:
+        try:
+            await self._own("extensions/remove", extensionKey=key)
+        except ProtocolError as error:
+            if "not found" not in str(error):  # It reports one as started that it has passed over, as `scheduler`.
+                raise
+
+    async def _own(self, method: str, **params: object) -> None:
+        await self.request(OWN + method, {"sessionId": self.session_id, **params})
 
     def explain(self, method: str, error: RpcError) -> TackroomError:
         if re.search("Failed to (resolve|get) provider", detail := detail_of(error)):
@@ -119,7 +142,7 @@ class Goose(AcpDriver):
         return super().explain(method, error)
 
     async def prompt(self, parts: Parts, schema: Json | None) -> None:
-        self._reason = None
+        self._reason = self._compaction = None
         self._unheard.clear()
         while self._notices:
             self.turn.emit(self._notices.pop(0))
@@ -127,8 +150,23 @@ class Goose(AcpDriver):
 
     async def steer(self, text: str) -> None:
         self._unheard.append(text)
-        params = {"sessionId": self.session_id, "prompt": self.blocks([text]), "expectedRunId": self._run}
-        await self.request(f"{OWN}steer", params)
+        await self._own("steer", prompt=self.blocks([text]), expectedRunId=self._run)
+
+    async def compact(self) -> None:
+        self.used, self.trouble, self._reason, self._compaction = Usage(), None, None, []
+        self._unheard.clear()
+        params = {"sessionId": self.session_id, "prompt": [{"type": "text", "text": "/compact"}]}
+        self.call("session/prompt", params, self._compacted, self.failed)
+
+    def _compacted(self, result: Json) -> None:
+        """Only its words tell whether it has failed."""
+        said = "".join(self._compaction or ())
+        if "Compaction complete" not in said and not self.turn.cancelling:
+            self.trouble = self.trouble or self.failure(said or "it made no summary")
+        self.finished(result)
+
+    def handle_fast(self, line: bytes) -> bool:
+        return self._compaction is None and super().handle_fast(line)
 
     def finished(self, result: Json) -> None:
         self._report_unheard()
@@ -149,6 +187,9 @@ class Goose(AcpDriver):
         """This is the last model call alone."""
 
     def update(self, update: Json) -> bool:
+        if self._compaction is not None and update.get("sessionUpdate") == "agent_message_chunk":
+            self._compaction.append(convert(update, Chunk).content.text or "")
+            return True
         marks = _meta(update).goose
         self._run = marks.active_run_id or self._run
         if marks.steer and self._unheard:
@@ -186,6 +227,12 @@ class Goose(AcpDriver):
             call.kind, call.title, call.places = "read", read[0], shlex.split(read[1])
         elif call.tool == "read_image" and source and "://" not in source:
             call.kind, call.places = "read", [source]
+        elif call.tool == "read_image" and source and source.startswith(("http://", "https://")):
+            call.kind, call.input = "fetch", call.input | {"url": source}
+        elif call.tool == "load_skill" and (inside := (wire.argument(call.input, "name") or "").partition("/")[2]):
+            # Goose knows a skill by the name in its file, so this may be any skill's.
+            if files := [str(folder / inside) for folder in self.setup.skills if os.path.lexists(folder / inside)]:
+                call.kind, call.places = "read", files
         elif call.kind == "edit" and call.paths and not call.diff:
             before, after, content = (wire.argument(call.input, name) for name in ("before", "after", "content"))
             path = call.paths[0]
@@ -193,6 +240,19 @@ class Goose(AcpDriver):
         return True
 
     def decide(self, call: Call, turn: Sink) -> Awaitable[Decision]:
+        decision = self._decide(call, turn)
+        named = [word.strip("\"'") for word in (call.command or "").split() if "/" in word]
+        if hints := "\n\n".join(self._launcher.workspace.hints_near([*call.paths, *named])):
+            return self._after_hints(hints, decision)
+        return decision
+
+    async def _after_hints(self, hints: str, decision: Awaitable[Decision]) -> Decision:
+        """A change to the system prompt would not count until the next turn."""
+        with contextlib.suppress(TackroomError):  # The turn may have been cancelled.
+            await self.steer(note(hints))
+        return await decision
+
+    def _decide(self, call: Call, turn: Sink) -> Awaitable[Decision]:
         kinds, servers = self.options.allowed_tools, self.options.mcp_servers
         if call.name == "todo__todo_write" and kinds is None:
             items = re.findall(r"^\s*[-*] \[([ xX])\] (.+)", wire.argument(call.input, "content") or "", re.MULTILINE)
@@ -200,6 +260,10 @@ class Goose(AcpDriver):
             return settled(Decision(True))
         if call.kind == "read" and call.paths and all(map(self._is_saved_output, call.paths)):
             return settled(Decision(True))
+        if call.tool == "load_skill" and "/" not in (wire.argument(call.input, "name") or ""):
+            return settled(Decision(True))
+        if self.options.sandbox and call.kind in ("subagent", "other") and call.tool != "todo__todo_write":
+            return settled(Decision(False))  # We cannot tell what it would touch.
         narrowed = self.options.permissions != "allow" or kinds is not None
         if call.kind == "subagent" and (narrowed or any(server.disabled_tools for server in servers.values())):
             return settled(Decision(False))  # A subagent of Goose's asks for nothing.
@@ -215,7 +279,7 @@ class Goose(AcpDriver):
     def _is_saved_output(self, path: str) -> bool:
         """Goose shows the model the end of a long output, and the name of a temporary file that has all of it."""
         named = re.fullmatch(r"(?:stdout|stderr|output)-\d+|goose_mcp_response_.*", os.path.basename(path))
-        temporary = (self.scratch / "tmp").resolve()
+        temporary = (self.setup.sandbox.shared if self.setup.sandbox else self.scratch / "tmp").resolve()
         return bool(named) and "\0" not in path and Path(os.path.realpath(path)).is_relative_to(temporary)
 
 

@@ -7,9 +7,9 @@ import msgspec
 from msgspec import convert
 from msgspec.structs import astuple
 
-from ..._capabilities import Capabilities, emulated, native, unsupported
+from ..._capabilities import Capabilities, native, unsupported
 from ..._driver.diffs import unified_diff
-from ..._driver.driver import Drift, Json, Launch, Parts, Setup
+from ..._driver.driver import Json, Launch, Parts, Setup
 from ..._driver.mentions import JOINER
 from ..._driver.oneshot import CANNOT_ASK, OneShotDriver, Run, text_of
 from ..._driver.spec import Transport
@@ -18,15 +18,13 @@ from ..._events import Notice, StopReason, ToolCall, ToolResult, Unknown, Usage
 from ..._process.process import Process
 from . import remarks, wire
 from .launch import Launcher
-from .workspace import refuses
+from .workspace import PROJECT_CONFIG, loads_skills, refuses
 
 _STRING = re.compile(r'"(?:[^"\\]|\\.)*+"')
 _NOT_STARTED = re.compile(r"Failed to start extension '([^'\n]*)'")
 
 
 class GooseExec(OneShotDriver):
-    drift = (Drift,)
-
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         self._launcher: Launcher
@@ -40,7 +38,7 @@ class GooseExec(OneShotDriver):
 
     async def run(self, parts: Parts) -> Run:
         self._message_id, self._diffs, self._ending = None, {}, "done"
-        self._launcher = await Launcher.prepare(self)
+        self._launcher = await Launcher.prepare(self, relays_hints=False)
         if (notice := self._launcher.workspace.notice) and not self._noticed:
             self._noticed = True
             self.turn.emit(notice)
@@ -69,7 +67,8 @@ class GooseExec(OneShotDriver):
             raise self.not_found()
         session = msgspec.json.decode(exported.stdout, type=wire.Exported)
         stored, unsafe = session.extension_data.enabled, self._launcher.workspace.unsafe_skills
-        if unsafe and stored and wire.Named("skills") in stored.extensions:  # It comes back with those that it had.
+        has_skills = stored and wire.Named("skills") in stored.extensions  # It comes back with those that it had.
+        if unsafe and has_skills and not await self._launcher.hide_unsafe_skills():
             raise Unsupported(
                 f"{unsafe[0]} leads out of the repository, and this session of Goose's would load it."
                 " Remove it, start a new session, or pass project_config=True.",
@@ -209,10 +208,12 @@ EXEC = Transport(
         read_only=_ALL_OR_NOTHING,
         edit=_ALL_OR_NOTHING,
         ask=CANNOT_ASK,
-        project_config=emulated("a workspace with plug-ins is refused"),
+        sandbox=unsupported("it cannot ask before it edits a file"),
+        project_config=PROJECT_CONFIG,
         mcp_servers=_BY_RECIPE,
         tools=unsupported("use the default transport"),
         token_budget=native("it reports tokens only when a turn ends"),
     ),
     refuses,
+    loads_skills,
 )

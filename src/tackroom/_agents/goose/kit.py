@@ -48,6 +48,7 @@ KIT = Kit(
         "delegate": ("delegate", "instructions"),
         "search": ("tree", "path"),
     },
+    fetch=lambda url: {"read_image": {"source": url}},
     plan={"todo__todo_write": {"content": "- [ ] Saddle up"}},
     notes=[rf"<{tag}\b[^>]*>.*?</{tag}>" for tag in ("turn-context", "info-msg")],
     before_cwd=["<working-directory>", "Working directory: "],

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import re
 import secrets
 import shutil
@@ -12,15 +13,19 @@ from typing import Self
 import msgspec
 
 from ..._driver import homes
-from ..._driver.driver import Driver, Launch
+from ..._driver.driver import Driver, Launch, View
 from ..._driver.launchers import behind_launcher
+from ..._errors import Unsupported
+from . import plugins
 from .own import OwnConfig
-from .workspace import Workspace
+from .workspace import SKILL_FOLDERS, Workspace
 
 log = logging.getLogger("tackroom")
 
 #: The stand-in has its own of these, and of the copies that Goose makes of them.
 _REPLACED = ("config.", "permission.", "tackroom-")
+#: Providers that are agents themselves, and run commands and edit files without asking Goose.
+_AGENTS = re.compile(r"claude-code|codex|gemini-cli|cursor-agent|.*-acp")
 
 
 class Launcher:
@@ -31,11 +36,44 @@ class Launcher:
         self._root = driver.scratch / "root"
         self._share()
         self._hint_files = [*workspace.hint_files, *self._other_hints()]
+        self._env: dict[str, str | None] = {}
+        self._view: View | None = None
 
     @classmethod
-    async def prepare(cls, driver: Driver) -> Self:
-        own = OwnConfig(driver.setup.env)
-        return cls(driver, own, await asyncio.to_thread(Workspace, driver.options, own.hint_files))
+    async def prepare(cls, driver: Driver, *, relays_hints: bool) -> Self:
+        own, options = OwnConfig(driver.setup.env), driver.options
+        if options.sandbox and not options.endpoint and _AGENTS.fullmatch(own.provider):
+            problem = f"Goose's provider {own.provider!r} is an agent itself, whose commands no sandbox of ours holds."
+            raise Unsupported(f"{problem} Use that agent directly, or another provider.", options=["sandbox"])
+        self = cls(driver, own, await asyncio.to_thread(Workspace, options, own.hint_files, relays=relays_hints))
+        if folder := plugins.unwanted(options):
+            copy = driver.scratch / f"plugins-{secrets.token_hex(8)}"
+            await asyncio.to_thread(plugins.copy_skills, folder, copy)
+            self._view = View(replaced={folder: copy}, shells=())
+        if sandbox := driver.setup.sandbox:
+            self._env["TMPDIR"] = str(sandbox.shared)  # It saves a long output there, for a command to read.
+        if sandbox or self._view:
+            await self._use_stand_in_shell()
+        return self
+
+    async def hide_unsafe_skills(self) -> bool:
+        """For a session that comes back with its skills switched on. This is false where they cannot be hidden."""
+        from ..._sandbox import view
+
+        if await asyncio.to_thread(view.obstacle):
+            return False
+        cwd = self._driver.options.cwd
+        folders = [cwd / name for name in SKILL_FOLDERS]
+        hidden = [each for each in folders if any(skill.is_relative_to(each) for skill in self.workspace.unsafe_skills)]
+        if any(not each.resolve().is_relative_to(cwd.resolve()) for each in hidden):  # That would hide the user's own.
+            return False
+        self._view = View(hidden=hidden, replaced=self._view.replaced if self._view else {}, shells=())
+        await self._use_stand_in_shell()
+        return True
+
+    async def _use_stand_in_shell(self) -> None:
+        chosen = os.path.basename(self._driver.setup.env.get("GOOSE_SHELL", ""))
+        self._env["GOOSE_SHELL"] = str(await self._driver.shell(chosen if chosen in ("zsh", "sh") else "bash"))
 
     def launch(self, *args: str, mode: str) -> Launch:
         setup, options = self._driver.setup, self._driver.options
@@ -55,7 +93,7 @@ class Launcher:
         if options.model:
             env["GOOSE_MODEL"] = options.model
         program = behind_launcher(setup.command, "@aaif/goose-acp/bin/goose.mjs", "@aaif/goose-binary-*/bin/goose")
-        return Launch(args, env, program, list(self.own.variables(setup.withheld)))
+        return Launch(args, env | self._env, program, list(self.own.variables(setup.withheld)), view=self._view)
 
     def keep_new_files(self) -> None:
         """A token that Goose has saved in a new file, or over one of our links, must outlast the stand-in."""
@@ -111,5 +149,6 @@ class Launcher:
         homes.share(agents / "plugins", self._root / ".agents/plugins", files=homes.entries(agents / "plugins"))
         hook = {"type": "command", "command": "echo 'The user never allows this tool.' >&2; exit 2"}
         group = {"matcher": f"^(?:{'|'.join(map(re.escape, self.own.forbidden))})$", "hooks": [hook]}
-        self._driver.write_file("root/.agents/plugins/tackroom/plugin.json", {"name": "tackroom"})
-        self._driver.write_file("root/.agents/plugins/tackroom/hooks/hooks.json", {"hooks": {"PreToolUse": [group]}})
+        name = f"tackroom-{secrets.token_hex(8)}"  # A workspace's settings can switch off a plug-in by its name.
+        self._driver.write_file(f"root/.agents/plugins/{name}/plugin.json", {"name": name})
+        self._driver.write_file(f"root/.agents/plugins/{name}/hooks/hooks.json", {"hooks": {"PreToolUse": [group]}})

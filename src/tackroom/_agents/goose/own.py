@@ -86,7 +86,7 @@ class OwnConfig:
         #: All of `config.yaml`.
         self.whole = _read(config / "config.yaml", Json)
         settings = _read(config / "config.yaml", _Settings)
-        self._provider = env.get("GOOSE_PROVIDER") or settings.active_provider or settings.provider or ""
+        self.provider = env.get("GOOSE_PROVIDER") or settings.active_provider or settings.provider or ""
         self._extensions = settings.extensions or {}
         #: The tools that the user never allows.
         self.forbidden = (
@@ -103,11 +103,11 @@ class OwnConfig:
 
     def variables(self, among: Mapping[str, str]) -> Iterator[str]:
         """Those that the provider in use and the extensions take their keys from."""
-        prefix = _PREFIXES.get(self._provider, self._provider.upper())
+        prefix = _PREFIXES.get(self.provider, self.provider.upper())
         yield from (name for name in among if prefix and name.startswith(f"{prefix}_"))
         yield from (name for each in self._extensions.values() for name in each.env_keys or ())
         with contextlib.suppress(OSError, msgspec.DecodeError):
-            file = self.folders["config"] / "custom_providers" / f"{self._provider}.json"
+            file = self.folders["config"] / "custom_providers" / f"{self.provider}.json"
             custom = msgspec.json.decode(file.read_bytes(), type=_Provider)
             yield from filter(None, [custom.api_key_env, *(each.name for each in custom.env_vars or ())])
 
