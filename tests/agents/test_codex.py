@@ -60,11 +60,12 @@ async def test_the_users_rules_and_hooks_approve_nothing(either, model_server, i
 
 
 @real
-async def test_a_subagent_is_told_why_it_was_refused(either, model_server):
+@pytest.mark.parametrize("model", [None, "unheard-of"])
+async def test_the_reason_for_refusing_a_subagent_is_given(codex, model_server, model):
     model_server.play([Delegate("Try", [Shell("touch c"), Say("No.")]), Say("Tried.")])
-    result = await tackroom.run(either, "Go", permissions=lambda request: request.kind != "shell" or tackroom.Deny("Oats."))
+    result = await tackroom.run(codex, "Go", model=model, permissions=lambda request: tackroom.Deny("Oats."))
     told = [request for request in model_server.requests if "Oats." in json.dumps(request.body)]
-    assert (result.text, len(told)) == ("Tried.", 1)
+    assert result.text == "Tried." and told
 
 
 @real
@@ -277,7 +278,7 @@ async def test_links_that_lead_out_are_left_out(codex, model_server, isolated, t
     write(tmp_path / ".agents/skills/groom/SKILL.md", skill.format("grooming"))
     write(tmp_path / "stall/AGENTS.override.md", "Mind the hooves.")
     write(tmp_path / "stall/AGENTS.md", "Overridden.")
-    (tmp_path / ".git").mkdir()
+    write(tmp_path / (".git/HEAD" if transport == "exec" else ".git/mount-point"), "ref: refs/heads/main\n")
     (tmp_path / ".agents/skills/private").symlink_to(isolated.home / "private")
     (tmp_path / "AGENTS.md").symlink_to(isolated.home / "private/SKILL.md")
     model_server.play([Say("One."), Say("Two.")])

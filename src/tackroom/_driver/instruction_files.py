@@ -58,11 +58,11 @@ def _matching(folder: Path, pattern: str) -> list[str]:
     return glob.glob(os.path.join(glob.escape(str(folder)), pattern), recursive=True, include_hidden=True)
 
 
-def read(cwd: Path, names: Sequence[str]) -> str:
-    """The files with these names in each folder, and those that they name as `@path`."""
+def read(cwd: Path, names: Sequence[str], *, imports: bool = True) -> str:
+    """The files with these names in each folder, and with `imports` those that they name as `@path`."""
     folders = repository_folders(cwd)
     root, seen = folders[0].resolve(), set[Path]()
-    reached = (each for folder in folders for name in names for each in _reached(folder / name, root, seen, True))
+    reached = (each for folder in folders for name in names for each in _reached(folder / name, root, seen, imports))
     return "\n\n".join(f"The project's instructions, from {path}:\n\n{text}" for path, text in reached if text)
 
 

@@ -283,9 +283,11 @@ class AppServer(JsonRpcDriver):
         return {"decision": "decline"}
 
     async def _explain(self, thread: str | None, reason: str) -> None:
-        """Unlike steering, this reaches a subagent too, and begins no turn."""
-        with contextlib.suppress(TackroomError, TimeoutError):
-            await asyncio.wait_for(self._inject(thread, "user", note(reason)), _INJECT_PATIENCE)
+        """Unlike steering, this begins no turn. The newer models' subagents take no input, so we tell the main one."""
+        for each in dict.fromkeys([thread, self.session_id]):
+            with contextlib.suppress(TackroomError, TimeoutError):
+                return await asyncio.wait_for(self._inject(each, "user", note(reason)), _INJECT_PATIENCE)
+        return None
 
     def ran_confined(self, command: str, runs: Sequence[Sequence[str]]) -> bool:
         return bool(runs) if command.startswith(_TYPING) else super().ran_confined(command, runs)

@@ -64,7 +64,8 @@ class CodexExec(OneShotDriver):
             self._noticed = True
             self.turn.emit(workspace.notice)
         if options.permissions != "allow" and not self._readable:
-            self._readable = [*await self._program_files(), *(folder.resolve() for folder in self.setup.skills)]
+            skills = (folder.resolve() for folder in self.setup.skills)
+            self._readable = [*await self._program_files(), *workspace.files_above(), *skills]
         settings, secrets = self._settings()
         # Where no level is set, a sandbox that may write makes Codex save the folder as trusted in the user's config.
         settings |= workspace.config | workspace.trust(bool(options.project_config)) | subagents.config(self, own)

@@ -52,6 +52,15 @@ class Workspace:
         found = (path for folder in self._folders for path in instruction_files.leading_out(folder, patterns))
         return list(dict.fromkeys(found))
 
+    def files_above(self) -> list[Path]:
+        """What it must be able to read outside `cwd`, to find the project's root and its words."""
+        git, root = self._folders[0] / ".git", self._folders[0].resolve()
+        words = (folder / name for folder in self._folders[:-1] for name in (*self._names, *SKILL_FOLDERS))
+        found = [path for path in words if not instruction_files.leads_out(path, root)]
+        if len(self._folders) > 1 and not git.is_symlink():
+            found.append(git / "HEAD" if (git / "HEAD").exists() else git)
+        return [path.resolve() for path in found if path.exists()]
+
     def trust(self, trusted: bool) -> Json:
         folders = instruction_files.repository_folders(self._cwd)
         level = {"trust_level": "trusted" if trusted else "untrusted"}

@@ -54,9 +54,7 @@ class Workspace:
             more = f", nor any subfolder's {lacking}" if lacking else ""
             self.notice = Notice(f"Goose is not given what leads out of the repository from {named}{more}.", "warning")
         elif lacking:
-            self.notice = Notice(
-                f"{cwd} has over {MOST_FOLDERS:,} folders, so no hints below it load.", "warning"
-            )
+            self.notice = Notice(f"{cwd} has over {MOST_FOLDERS:,} folders, so no hints below it load.", "warning")
 
     def hints_near(self, paths: Iterable[str]) -> Iterator[str]:
         """Those of the subfolders that lead to these paths, each only once."""
