@@ -161,6 +161,13 @@ async def test_the_bytes_come_back_whatever_git_makes_of_them(repo, rule, conten
     assert sh("git apply ../../patch; head -c 1 f", repo.parent / "copy/sub") == b"z"
 
 
+async def test_a_conversion_that_is_no_longer_set_gives_no_wrong_bytes(repo):
+    sh(rf"printf 'a\r\nb\r\n' > dos; printf 'a\r\nb\n' > mixed; {AGE}; git -c core.autocrlf=true add -A", repo)
+    changes = await recorded(repo, "echo c | tee dos > mixed")
+    await apply(changes, backwards=True)
+    assert (repo / "dos").read_bytes() == b"a\r\nb\r\n" and changes.unsaved == [b"mixed"]
+
+
 async def test_a_file_in_lfs_comes_back_from_its_store(repo):
     name = hashlib.sha256(b"large\n").hexdigest()
     pointer = rf"version https://git-lfs.github.com/spec/v1\noid sha256:{name}\nsize 6\n"
@@ -323,7 +330,8 @@ def scribble(root, chance, who):
             path.write_bytes(b"".join(lines))
 
 
-def lines_of(state):
+def lines_of(state, only=None):
+    state = {name: each for name, each in state.items() if only in (None, name)}
     texts = (each.encode() if isinstance(each, str) else each[1] for each in state.values())
     return {line for text in texts for line in text.splitlines(keepends=True)}
 
@@ -359,7 +367,9 @@ async def test_undo_and_redo_never_lose_a_byte_of_the_users(repo, seed):
             now, moves = files(repo, folders=False), moves + 1
             # All that goes is what the turn itself brought, or in a redo what it removed.
             assert lines_of(was) - lines_of(now) <= lines_of(source) - lines_of(target)
-            assert not lines_of(now) & (lines_of(source) - lines_of(target))
+            for name in now:
+                brought = lines_of(source, name) - lines_of(target, name)
+                assert not lines_of(now, name) & brought
             assert now == target or was != source
             assert (repo / ".git/index").read_bytes() == index
             (undone if action == "undo" else done).append(

@@ -60,6 +60,6 @@ def unsaved(changes: Changes) -> str:
     from .._workspace.snapshots import LARGEST_FILE
 
     return (
-        f"The diff and an undo leave out {listed(sorted(map(changes.name, changes.unsaved)))}. No copy is kept of "
-        f"what is over {LARGEST_FILE >> 20} MiB, was ignored before the turn, or went with its own repository."
+        f"The diff and an undo leave out {listed(sorted(map(changes.name, changes.unsaved)))}. There is no copy "
+        f"of what is over {LARGEST_FILE >> 20} MiB or was ignored before the turn, or where git has lost the bytes."
     )

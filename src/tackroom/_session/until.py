@@ -131,7 +131,7 @@ class Checker:
 
     def verdict(self, failed: Check) -> str:
         if failed.command == PROTECT and self.until.protect:
-            return failed.output.partition("\n")[0]
+            return failed.output.rpartition("\n")[2]
         if failed.exit_code is None:
             return f"`{failed.command}` did not end within {self.until.timeout:g} s."
         return f"`{failed.command}` failed with exit code {failed.exit_code}."
@@ -167,7 +167,7 @@ class Checker:
         try:
             changes = await self._tracker.changes(cwd)
         except GitError as error:
-            output = f"The protected files cannot be compared.\n{error}"
+            output = f"{error}\nThe protected files cannot be compared."
         else:
 
             def is_covered(path: bytes) -> bool:
@@ -180,7 +180,7 @@ class Checker:
             if not touched:
                 return None
             diff = (await patch(touched))[: running.KEPT_OUTPUT]
-            output = f"Protected files were changed: {listed(touched.names())}.\n{diff}"
+            output = f"{diff.rstrip()}\nProtected files were changed: {listed(touched.names())}.".lstrip()
         self._note(check := Check(PROTECT, 1, output, time.monotonic() - began))
         return check
 

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from .git import Git, GitError
 from .scratch import scratch
 
+MOST_ARGUMENTS = 100
 # Each of these, set the other way, would let a change pass unseen.
 _WATCHFUL = ["core.trustCtime=true", "core.checkStat=default", "core.preloadIndex=true", "core.sparseCheckout=false"]
 if os.name != "nt":
@@ -20,6 +21,7 @@ _ENTRY = re.compile(rb"(.) (\d+) (\w+) \d\t([^\0]+)\0")
 _MARKED = re.compile(rb"\0[^H\0] \d+ \w+ \d\t([^\0]+)")
 _GITLINK = re.compile(rb" 160000 \w+ \d\t([^\0]+)")
 _SIZE = re.compile(rb"\n  size: (\d+)\t")
+_NAME_AND_SIZE = re.compile(rb"([^\0]+)\0[^\0]*?\n  size: (\d+)\t.*\n")
 _LFS_POINTER = re.compile(rb"version https://git-lfs\S+\noid sha256:([0-9a-f]{64})\nsize (\d+)\n")
 
 
@@ -61,7 +63,7 @@ class Baseline:
         env = {"GIT_DIR": str(outer.git_dir), "GIT_WORK_TREE": str(repository.root), "GIT_FLUSH": "0"}
         env["GIT_ALTERNATE_OBJECT_DIRECTORIES"] = f'"{objects}"'
         self._git = Git(repository.root, env, _WATCHFUL)
-        #: A submodule's objects outlive its folder.
+        #: For what needs no files, since a submodule's objects outlive its folder.
         self._objects = Git(outer.root, env | {"GIT_WORK_TREE": str(outer.root)})
         self._paths = ["--", repository.under] if repository.under else []
         try:
@@ -98,7 +100,7 @@ class Baseline:
 
     async def compare(self) -> tuple[dict[bytes, Entry], list[bytes]]:
         """The entries whose files may differ, and what the index lacks: ignored or not, and a folder as a whole."""
-        with self._copy() as git:
+        with self._copy(self._git) as git:
             differing = git.raw("diff-files", "-z", "--raw", "--ignore-submodules=all", *self._paths)
             lacking = git.raw("ls-files", "-z", "--others", "--directory", *self._paths)
             if self._listing is None:
@@ -153,13 +155,27 @@ class Baseline:
                     found[path], room = await asyncio.to_thread(kept.read_bytes), room - size
         return found
 
+    async def as_checked_out(self, stored: dict[bytes, bytes]) -> dict[bytes, bytes]:
+        """Of files that the index vouched for. A rule that is gone by now may have converted one, as its size tells."""
+        if not stored:
+            return {}
+        paths = ["--", *map(os.fsdecode, stored)] if len(stored) <= MOST_ARGUMENTS else self._paths
+        with self._copy(self._objects) as git:
+            sizes = dict(_NAME_AND_SIZE.findall(await git.raw("ls-files", "-z", "--debug", *paths)))
+        found = {}
+        for path, data in stored.items():
+            size = int(sizes.get(path, len(data)))
+            if len(data) == size or len(data := data.replace(b"\n", b"\r\n")) == size:
+                found[path] = data
+        return found
+
     @contextlib.contextmanager
-    def _copy(self) -> Iterator[Git]:
+    def _copy(self, git: Git) -> Iterator[Git]:
         with scratch() as folder:
             if self._stat:  # By the index's own time, git knows which timestamps are too new to be trusted.
                 (folder / "index").write_bytes(self._index)
                 os.utime(folder / "index", ns=(self._stat.st_mtime_ns,) * 2)
-            yield self._git.using(GIT_INDEX_FILE=str(folder / "index"))
+            yield git.using(GIT_INDEX_FILE=str(folder / "index"))
 
     async def _study(self, git: Git) -> None:
         listing, config = await asyncio.gather(

@@ -199,6 +199,8 @@ class _Comparison:
         paths = await asyncio.to_thread(self._suspects, now)
         blobs = {path: blob for path in paths if isinstance(blob := self._content(path, now), bytes)}
         stored = await part.baseline.read(blobs, LARGEST_FILE, LARGEST_TOTAL)
+        unseen = {path: stored.pop(path) for path in stored.keys() - part.seen.keys()}
+        stored |= await part.baseline.as_checked_out(unseen)
 
         def compare() -> None:
             for path in paths:
