@@ -291,14 +291,23 @@ async def test_a_kill_at_any_step_is_repaired_by_the_next_turn(repo, backwards):
     assert exit_code == 0 and half_done > 5 and (repo / "a").read_bytes().endswith(b"mine\n")
 
 
-async def test_a_kill_during_a_turn_leaves_no_snapshot(repo):
-    sh(f"echo 1 > a; {COMMIT}; echo 2 > a", repo)
-    program = (
-        "import os, tackroom; from tackroom.testing import *\n"
-        "with tackroom.stream_sync(FakeAgent([Say('Hi.')]), 'Go', track_changes=True) as turn:\n"
-        "    next(iter(turn)); os.kill(os.getpid(), 9)"
-    )
-    assert subprocess.run([sys.executable, "-c", program], cwd=repo).returncode == -signal.SIGKILL
+KILLED_IN_A_TURN = """
+import os, sys, tackroom
+from tackroom.testing import FakeAgent, Say, Write
+
+def kill(event, arguments):
+    if event == "subprocess.Popen" and sys.argv[1] in arguments[1]:
+        os.kill(os.getpid(), 9)
+
+sys.addaudithook(kill)
+tackroom.run_sync(FakeAgent([Write("a", "3"), Say("Done.")]), "Go", permissions="allow", track_changes=True)
+"""
+
+
+@pytest.mark.parametrize("at", ["diff-files", "cat-file", "diff-tree"])
+async def test_a_kill_during_a_turn_leaves_no_snapshot(repo, at):
+    sh(f"echo 1 > a; {COMMIT}; echo mine > b", repo)
+    assert subprocess.run([sys.executable, "-c", KILLED_IN_A_TURN, at], cwd=repo).returncode == -signal.SIGKILL
     async with asyncio.timeout(30):  # The guardian removes the agent's own folder, once that has ended.
         while list(Path(tempfile.gettempdir()).glob("tackroom-*")):
             await asyncio.sleep(0.05)

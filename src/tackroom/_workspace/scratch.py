@@ -1,14 +1,17 @@
-"""A private folder for the length of one git command. If we are killed in that moment, the next one removes it."""
+"""A private folder for the length of one git command. It goes even if we are killed in that moment."""
 
 import contextlib
 import os
 import shutil
+import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 PREFIX = "tackroom-git-"
+#: The second try is for when git was still writing there.
+_REMOVE_AT_EOF = 'read _; rm -rf "$1" || { sleep 2; rm -rf "$1"; }'
 
 
 @contextlib.contextmanager
@@ -35,15 +38,21 @@ def locked(folder: Path, *, wait: bool = True) -> Iterator[None]:
 
 @contextlib.contextmanager
 def scratch() -> Iterator[Path]:
-    for left in Path(tempfile.gettempdir()).glob(f"{PREFIX}*"):
-        with contextlib.suppress(OSError), locked(left, wait=False):
-            shutil.rmtree(left)
-    while True:
-        folder = Path(tempfile.mkdtemp(prefix=PREFIX))
-        with contextlib.ExitStack() as stack:
-            with contextlib.suppress(FileNotFoundError):
-                stack.enter_context(locked(folder))
-            if folder.is_dir():  # Or another process took it for one that was left, before we had the lock.
-                stack.callback(shutil.rmtree, folder, ignore_errors=True)
-                yield folder
-                return
+    folder = Path(tempfile.gettempdir(), PREFIX + os.urandom(8).hex())
+    with contextlib.ExitStack() as stack:
+        if sys.platform != "win32":
+            # It waits on a pipe that closes when we die. A guardian would take longer to start than git does to end.
+            remover = subprocess.Popen(
+                ["/bin/sh", "-c", _REMOVE_AT_EOF, "sh", folder],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                env={"PATH": os.defpath},
+                cwd="/",
+                start_new_session=True,
+            )
+            stack.enter_context(remover)
+            stack.callback(remover.kill)
+        folder.mkdir(0o700)
+        stack.callback(shutil.rmtree, folder, ignore_errors=True)
+        yield folder
