@@ -51,10 +51,8 @@ def until_options(function: Callable[..., Any]) -> Callable[..., Any]:
             if rounds or check_timeout or protect:
                 raise click.UsageError("--rounds, --check-timeout and --protect need an --until, such as 'pytest -q'.")
             return function(*args, until=None, **others)
-        from .._session.until import read_until
-
         given = Until(until, rounds or _USUAL.rounds, check_timeout or _USUAL.timeout, protect)
-        return function(*args, until=read_until(given), **others)
+        return function(*args, until=given, **others)
 
     for flag in reversed(_FLAGS):
         flag(command)

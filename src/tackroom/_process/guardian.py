@@ -20,6 +20,7 @@ import time
 LINUX = sys.platform == "linux"
 PR_SET_CHILD_SUBREAPER = 36
 SYS_PIDFD_OPEN = 434
+PF_EXITING = 4
 GRACE_WITHOUT_HOST = 1.0
 GRACE_AFTER_EXIT = 0.2
 
@@ -37,6 +38,15 @@ def children() -> dict[int, float]:
             if fields and int(fields[1]) == os.getpid():
                 found[int(name)] = int(fields[19]) / os.sysconf("SC_CLK_TCK")
     return found
+
+
+def is_exiting(pid: int) -> bool:
+    """A dying process closes its files one by one, so its child may see the end of stdin long before we hear of it."""
+    try:
+        with open(f"/proc/{pid}/stat", "rb", buffering=0) as stat:
+            return bool(int(stat.read().rpartition(b")")[2].split()[6]) & PF_EXITING)
+    except OSError:
+        return LINUX and os.getppid() != pid
 
 
 def attempt(action, *arguments) -> None:  # type: ignore[no-untyped-def]
@@ -167,7 +177,8 @@ def main(host: int) -> None:
     os.closerange(0, 3)  # The pipes are the child's alone, so they close when it and its descendants end.
     attempt(os.write, host, b"started %d\n" % child)
 
-    if not Guardian(host, child).watch(wake, host_pidfd) and scratch:
+    host_is_there = Guardian(host, child).watch(wake, host_pidfd)
+    if scratch and (not host_is_there or is_exiting(host_pid)):
         import shutil
 
         shutil.rmtree(scratch, ignore_errors=True)
