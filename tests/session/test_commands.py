@@ -40,6 +40,13 @@ async def test_a_command_is_found_in_any_agents_folder_and_gets_its_arguments(tm
         await sent(Command("plna"), tmp_path)
 
 
+async def test_skills_may_be_grouped_and_arguments_may_have_defaults(tmp_path):
+    write(tmp_path / ".agents/skills/stable/daily/groom/SKILL.md", "Brush ${1:-x}.")
+    write(tmp_path / ".pi/prompts/review.md", "Review ${1:-it} for ${4:-faults}: ${@:2} and ${@:2:1}.")
+    assert await sent(Command("review", "a b c"), tmp_path) == "Review a for faults: b c and b."
+    assert (await sent(Command("groom"), tmp_path)).endswith("Brush ${1:-x}.")
+
+
 async def test_a_link_that_leads_out_is_no_command_and_no_skill(tmp_path):
     write(Path.home() / "private/SKILL.md", "s3cret")
     (tmp_path / ".agents/skills").mkdir(parents=True)

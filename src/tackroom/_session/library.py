@@ -19,10 +19,16 @@ from .._options import Command, Options
 #: Every agent gets the skills in these.
 SHARED = Layout(skills=[".agents/skills", "~/.agents/skills"])
 LARGEST = 2**20
+#: How many folders below a folder of skills one may lie.
+DEEPEST = 4
 #: How many skills the model is told of, and in how many characters each.
 MOST_SKILLS, LONGEST_DESCRIPTION = 200, 1024
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$", re.DOTALL | re.MULTILINE)
 _PLACEHOLDER = re.compile(r"\$ARGUMENTS\[(\d+)\]|\$(\d)(?![\d.,]\d)|\$ARGUMENTS\b|\$@|\{\{\s*args\s*\}\}")
+_ANY_PLACEHOLDER = re.compile(
+    _PLACEHOLDER.pattern
+    + r"|\$\{(?P<which>[1-9]|@):-(?P<default>[^}]*)\}|\$\{@:(?P<start>\d{1,3})(?::(?P<count>\d{1,3}))?\}"
+)
 _SNIPPET = re.compile(r"!`[^`\n]+`|!\{[^}]+\}|^```!", re.MULTILINE)
 
 
@@ -97,14 +103,22 @@ def _entries(layouts: Sequence[Layout], options: Options, *, commands: bool) -> 
 
 def _in_folder(folder: Path, place: str, layout: Layout) -> Iterator[Entry]:
     if place in layout.skills:
-        for file in sorted(folder.glob("*/SKILL.md")):
-            if file.is_file():
-                yield Entry(file.parent.name, file, place, True, layout.first_argument)
+        for file in _skill_files(folder, DEEPEST):
+            yield Entry(file.parent.name, file, place, True, layout.first_argument)
         return
     for file in sorted(folder.rglob("*")):
         if file.suffix.lower() in (".md", ".toml") and file.is_file():
             name = ":".join(file.relative_to(folder).with_suffix("").parts).removesuffix(".prompt")
             yield Entry(name, file, place, False, layout.first_argument)
+
+
+def _skill_files(folder: Path, depth: int) -> Iterator[Path]:
+    """Skills may be grouped in folders. A group that is a link is not searched, since it could lead anywhere."""
+    for inner in sorted(folder.glob("*/")):
+        if (inner / "SKILL.md").is_file():
+            yield inner / "SKILL.md"
+        elif depth > 1 and not inner.is_symlink() and not inner.name.startswith((".", "node_modules")):
+            yield from _skill_files(inner, depth - 1)
 
 
 def _first_of_each(entries: Iterator[Entry]) -> dict[str, Entry]:
@@ -161,7 +175,14 @@ def expand(command: Command, spec: AgentSpec, options: Options) -> str:
         at = int(found[1]) if found[1] else int(found[2]) - entry.first_argument
         return words[at] if 0 <= at < len(words) else found[0] if found[2] and not given else ""
 
-    text, used = _PLACEHOLDER.subn(argument, template)
+    def braced(found: re.Match[str]) -> str:
+        if found["start"]:
+            return " ".join(words[max(int(found["start"]) - 1, 0) :][: int(found["count"] or len(words))])
+        return (given if found["which"] == "@" else " ".join(words[int(found["which"]) - 1 :][:1])) or found["default"]
+
+    # In a skill these forms are the shell's own, in its examples.
+    forms = _PLACEHOLDER if entry.is_skill else _ANY_PLACEHOLDER
+    text, used = forms.subn(lambda found: (braced if found[0].startswith("${") else argument)(found), template)
     parts = [f"Follow the skill {entry.name}, whose files are in {entry.file.parent}." if entry.is_skill else "", text]
     parts.append(given if not used else "")
     if _SNIPPET.search(template):
