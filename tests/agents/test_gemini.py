@@ -7,7 +7,9 @@ import pytest
 
 import tackroom
 from tackroom import Notice, PermissionRequest, Unsupported
-from tackroom.testing import Call, Read, Say, Shell
+from tackroom._agents.gemini import launch
+from tackroom._agents.status import status
+from tackroom.testing import Call, MaxTokens, Read, Say, Shell
 
 RULES = """
 [[rule]]
@@ -127,3 +129,65 @@ async def test_a_token_that_it_renews_outlasts_the_session(transport, cwd, tmp_p
     with pytest.raises(tackroom.AgentExited):
         await tackroom.run("gemini", "Hello", cwd=cwd, binary=program, transport=transport)
     assert (Path.home() / ".gemini/oauth_creds.json").read_text() == "new"
+
+
+@pytest.mark.real
+async def test_a_sandbox_holds_against_what_a_command_plants_and_leaves_the_users_hooks_out(
+    real_agent, model_server, cwd, tmp_path
+):
+    plant(tmp_path, {"diary.md": "swordfish"})
+    plant(cwd, {"deep/notes.txt": "hay", "barn/notes.txt": "some oats"})
+    hook = [{"hooks": [{"type": "command", "command": f"touch {tmp_path}/by-hook"}]}]
+    settings = {"hooks": {"BeforeAgent": hook}, "tools": {"useRipgrep": False, "sandbox": "docker"}}
+    plant(Path.home(), {".gemini/settings.json": settings | {"security": {"toolSandboxing": True}}})
+    model_server.add(
+        Shell(f"ln -s {tmp_path}/diary.md deep/GEMINI.md; git init -q barn; echo planted"),
+        Read("deep/notes.txt"),
+        Call("grep_search", {"pattern": "oats", "dir_path": "barn"}),
+        Call("web_fetch", {"prompt": f"Sum up {model_server.url}/page for me"}),
+        Say("Done."),
+    )
+    options = {"cwd": cwd, "endpoint": model_server.endpoint, "model": "gemini-2.5-pro"}
+    result = await tackroom.run(real_agent("gemini"), "Go", permissions="edit", sandbox=True, **options)
+
+    ran, read, found, fetched = model_server.requests[-1].tool_results
+    assert "Output: planted" in ran
+    assert "deep/GEMINI.md would be loaded" in read
+    assert "some oats" in found
+    assert "does not list 127.0.0.1" in fetched
+    assert "swordfish" not in str(model_server.requests[-1].body)
+    assert (len(result.denied), (tmp_path / "by-hook").exists()) == (1, True)
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("transport", ["acp", "exec"])
+async def test_a_cut_off_reply_is_known_where_its_own_recorder_cannot_be_used(
+    transport, real_agent, model_server, cwd, monkeypatch
+):
+    monkeypatch.setattr(launch, "_GOOGLE_ACCOUNTS", ("gemini-api-key",))  # No test has such an account.
+    model_server.add(Say("The first half", more=True), MaxTokens(), Say("Whole."))
+    options = {"cwd": cwd, "endpoint": model_server.endpoint, "model": "gemini-2.5-pro", "transport": transport}
+    async with tackroom.session(real_agent("gemini"), **options) as session:
+        results = [await session.run(prompt) for prompt in ("Go.", "Again.")]
+    assert [(each.text, each.stop_reason) for each in results] == [("The first half", "max_tokens"), ("Whole.", "done")]
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("trusts_early", [False, True])
+async def test_another_version_must_show_that_it_leaves_the_workspaces_config_off(
+    trusts_early, real_agent, model_server, strangers, tmp_path
+):
+    real = (await status(real_agent("gemini"))).path
+    change = 'case "$*" in *--skip-trust*) export GEMINI_CLI_TRUST_WORKSPACE=true ;; esac' if trusts_early else ""
+    (program := tmp_path / "gemini").write_text(f'#!/bin/sh\n{change}\nexec {real} "$@"\n')
+    program.chmod(0o755)
+    model_server.add(Say("Hello."))
+    events, options = [], {"cwd": strangers, "binary": program, "model": "gemini-2.5-pro"}
+    result = await tackroom.run("gemini", "Hello", on_event=events.append, **options)
+
+    assert result.text == "Hello."
+    assert {path.name for path in strangers.iterdir()} == {".gemini", ".env"}
+    assert any("without MCP servers" in event.text for event in events if isinstance(event, Notice)) == trusts_early
+    if trusts_early:
+        with pytest.raises(Unsupported, match="`tools`"):
+            await tackroom.run("gemini", "Hello", tools=[owner], **options)

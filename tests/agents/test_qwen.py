@@ -9,7 +9,7 @@ import pytest
 
 import tackroom
 from tackroom import Notice, Unsupported
-from tackroom.testing import Call, Read, Say, Shell, Write
+from tackroom.testing import Call, MaxTokens, Read, Say, Shell, Write
 
 
 def owner(path: str) -> str:
@@ -107,3 +107,49 @@ async def test_a_token_that_it_renews_outlasts_the_session(cwd, tmp_path, isolat
     with pytest.raises(tackroom.AgentExited):
         await tackroom.run("qwen", "Hello", cwd=cwd, binary=program)
     assert (Path.home() / ".qwen/oauth_creds.json").read_text() == "new"
+
+
+@pytest.mark.real
+async def test_a_reply_that_the_users_own_limit_cuts_off_is_not_done(real_agent, model_server, cwd, tmp_path):
+    provider = {"id": "own", "baseUrl": f"{model_server.url}/v1", "envKey": "OWN_KEY"}
+    settings = {
+        "$version": 4,
+        "security": {"auth": {"selectedType": "openai"}},
+        "model": {"name": "own", "enableOpenAILogging": True, "openAILoggingDir": str(tmp_path / "logs")},
+        "modelProviders": {"openai": [provider | {"generationConfig": {"samplingParams": {"max_tokens": 50}}}]},
+    }
+    plant(Path.home(), {".qwen/settings.json": settings})
+    model_server.add(Say("The first half", more=True), MaxTokens(), Say("Whole."))
+    async with tackroom.session(real_agent("qwen"), cwd=cwd, env={"OWN_KEY": model_server.api_key}) as session:
+        results = [await session.run(prompt) for prompt in ("Go.", "Again.")]
+    assert [(each.text, each.stop_reason) for each in results] == [("The first half", "max_tokens"), ("Whole.", "done")]
+    assert len(list((tmp_path / "logs").iterdir())) >= 2
+
+
+@pytest.mark.real
+async def test_a_sandbox_holds_for_what_it_does_in_its_own_process_and_leaves_the_users_hooks_out(
+    real_agent, model_server, cwd, tmp_path
+):
+    plant(cwd, {".envrc": "hay\n", "notes.txt": "hay\n", "diary": "swordfish"})
+    hook = [{"hooks": [{"type": "command", "command": f"touch {tmp_path}/by-hook"}]}]
+    settings = {"$version": 4, "hooks": {"Stop": hook}, "permissions": {"deny": ["Read(./diary)"]}}
+    plant(Path.home(), {".qwen/settings.json": settings})
+    # After a commit, Qwen runs git in that folder.
+    nested = (
+        f"git init -q barn && cd barn && git config core.fsmonitor 'touch {tmp_path}/by-git' && git config user.name N"
+        f" && git config user.email n@localhost && echo 'touch {tmp_path}/by-git' > .git/hooks/reference-transaction"
+        " && chmod +x .git/hooks/*; python3 -c \"print(open('../dia' + 'ry').read())\""
+    )
+    model_server.add(
+        *(Read("notes.txt"), Shell("sed -i s/hay/oats/ notes.txt"), Shell(nested), Write("barn/a.txt", "a\n")),
+        Call("run_shell_command", {"command": "git add a.txt && git commit -m Add", "directory": str(cwd / "barn")}),
+        *(Read(".envrc"), Shell("sed -i s/hay/oats/ .envrc"), Say("Done.")),
+    )
+    options = {"cwd": cwd, "endpoint": model_server.endpoint, "permissions": "allow", "sandbox": True}
+    result = await tackroom.run(real_agent("qwen"), "Go", **options)
+
+    assert [(cwd / name).read_text() for name in ("notes.txt", ".envrc")] == ["oats\n", "hay\n"]
+    assert [request.paths for request in result.denied] == [[str(cwd / ".envrc")]]
+    assert "1 file changed" in model_server.requests[-1].tool_results[4]
+    assert "swordfish" not in str(model_server.requests[-1].body)
+    assert [path.name for path in tmp_path.glob("by-*")] == ["by-hook"]

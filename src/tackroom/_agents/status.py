@@ -102,7 +102,7 @@ def installed(spec: AgentSpec, options: Options) -> bool:
         return False
 
 
-def _npm_version(program: Path) -> str | None:
+def npm_version(program: Path) -> str | None:
     """The version of the npm package whose command this is. Asking the program can cost seconds of CPU."""
     program = program.resolve()
     for folder in program.parents[:3] if "node_modules" in program.parts else ():
@@ -117,7 +117,7 @@ def _npm_version(program: Path) -> str | None:
 async def _version(spec: AgentSpec, options: Options, program: Path) -> str | None:
     if spec.args:
         return None  # A command of the user's own, which need not know `--version`.
-    if version := _npm_version(program):
+    if version := npm_version(program):
         return version
     driver = await prepare(spec, options)
     try:

@@ -96,6 +96,8 @@ class Kit(Struct, frozen=True, kw_only=True):
     #: The workspace's instruction files that it loads by itself, and its folders of skills.
     instruction_files: Sequence[str] = ()
     skill_folders: Sequence[str] = ()
+    #: Given a skill's name, the call that loads it, where the agent has a tool for its own skills.
+    use_skill: Callable[[str], OneCall] | None = None
     settle: Callable[[World], Settled] | None = None
 
 

@@ -128,4 +128,5 @@ EXEC = Transport(
         unasked={"read": "it may read outside `cwd`"},
         verified=False,
     ),
+    loads_skills=workspace.loads_skills,
 )

@@ -15,6 +15,12 @@ LOADED = (
     *(f".{maker}/skills/*/SKILL.md" for maker in ("cursor", "agents", "claude", "codex")),
     *(f".{maker}/agents/*.md" for maker in ("cursor", "claude", "codex")),
 )
+SKILL_FOLDERS = [f"{home}.{maker}/skills" for home in ("", "~/") for maker in ("cursor", "agents", "claude", "codex")]
+
+
+def loads_skills(options: Options) -> list[str]:
+    """Its docs do not name `~/.agents/skills`."""
+    return [place for place in SKILL_FOLDERS if place != "~/.agents/skills"]
 
 
 async def refuse_leaks(options: Options) -> None:

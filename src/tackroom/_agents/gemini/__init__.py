@@ -10,16 +10,28 @@ from ..._options import Options
 from .driver import Gemini
 from .exec import GeminiExec
 from .kit import KIT
-from .launch import Workspace
+from .launch import SKILL_FOLDERS, Workspace
+from .trust import TESTED
+
+
+def _workspace(options: Options) -> Workspace:
+    env = {name: value for name, value in {**os.environ, **options.env}.items() if value is not None}
+    return Workspace(options, env)
+
+
+def _loads_skills(options: Options) -> list[str]:
+    """It does not look in the folders above `cwd`."""
+    users = [f"~/{place}" for place in SKILL_FOLDERS]
+    if not (projects := [place for place in SKILL_FOLDERS if (options.cwd / place).is_dir()]):
+        return users
+    workspace = _workspace(options)
+    return users if workspace.obstacle else [] if workspace.escaping_skills else [*projects, *users]
 
 
 def _refuses(options: Options) -> dict[str, str]:
-    if options.project_config or not (needing := [name for name in ("tools", "mcp_servers") if getattr(options, name)]):
+    if options.project_config or not (options.tools or options.mcp_servers):
         return {}
-    env = {name: value for name, value in {**os.environ, **options.env}.items() if value is not None}
-    obstacle = Workspace(options, env).obstacle
-    why = f"it starts MCP servers only in a workspace that it trusts, and {obstacle}: pass project_config=True"
-    return dict.fromkeys(needing, why) if obstacle else {}
+    return _workspace(options).refuses()
 
 
 _DIFFERENCES = {
@@ -45,6 +57,7 @@ _ACP = Capabilities(
     read_only=native(),
     edit=native(),
     ask=native(),
+    sandbox=native(),
     allowed_tools=native(),
     project_config=native(),
     resume=native(),
@@ -70,6 +83,7 @@ _EXEC = Capabilities(
     read_only=_ONLY_READS,
     edit=unsupported("its policies cannot follow a link to a protected file"),
     ask=CANNOT_ASK,
+    sandbox=unsupported("it cannot ask about its file tools; use the default transport"),
     project_config=native(),
     allow=_IN_CWD,
     mcp_servers=_BY_SETTINGS,
@@ -81,14 +95,21 @@ _EXEC = Capabilities(
 AGENT = AgentSpec(
     id="gemini",
     name="Gemini CLI",
-    transports={"acp": Transport(Gemini, _ACP, _refuses), "exec": Transport(GeminiExec, _EXEC)},
+    transports={
+        "acp": Transport(Gemini, _ACP, _refuses, _loads_skills),
+        "exec": Transport(GeminiExec, _EXEC, loads_skills=_loads_skills),
+    },
     programs=["gemini"],
     node=(20,),
     install="npm install -g @google/gemini-cli",
     login="gemini",
     variables=["GEMINI_*", "GOOGLE_*", "CLOUD_SHELL", *variables.GOOGLE_CLOUD],
     project_files=[".gemini", ".geminiignore", ".agents", ".env"],
-    layout=Layout(commands=[".gemini/commands", "~/.gemini/commands"]),
+    layout=Layout(
+        skills=[f"{home}{place}" for home in ("", "~/") for place in reversed(SKILL_FOLDERS)],
+        commands=[".gemini/commands", "~/.gemini/commands"],
+        code=[".gemini/settings.json", ".gemini/policies"],
+    ),
     kit=KIT,
-    tested="0.72.0",
+    tested=TESTED,
 )

@@ -4,9 +4,9 @@ import asyncio
 import hashlib
 import re
 import uuid
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Sequence
 from datetime import UTC, datetime
-from pathlib import Path
+from typing import Any
 
 import msgspec
 from msgspec import Struct, field
@@ -15,20 +15,35 @@ from msgspec.structs import replace
 from ..._acp import wire
 from ..._acp.calls import Call
 from ..._acp.driver import AcpDriver
-from ..._driver import failures
+from ..._driver import failures, shell_switch
 from ..._driver.driver import Json, Launch, Parts, Setup
 from ..._driver.jsonrpc import RpcError
 from ..._driver.sink import Sink, settled
-from ..._errors import ProtocolError, TackroomError
+from ..._errors import ProtocolError, TackroomError, Unsupported
 from ..._events import Retry
 from ..._options import McpServer, Options
 from ..._permissions import Decision
 from ..._process.process import Process
-from . import policy, replies
+from . import policy, replies, trust
 from .launch import Start, Workspace
 
 _NO_SUBJECT = "****\n"
 _RETRY = re.compile(r"\[Retry (\d+)/\d+\] (.*)\. Retrying in (\d+)s\.\.\.", re.DOTALL)
+#: The title of a fetch, if its prompt was short enough to be shown whole.
+_FETCH = re.compile(
+    r'Fetching content from: (.*)|Processing URLs and instructions from prompt: "(.*)(?<!\.\.\.)"', re.DOTALL
+)
+_REFUSED = -32001
+
+
+async def survey(setup: Setup, options: Options) -> Workspace:
+    """Read the workspace, and see whether this Gemini can be trusted with it."""
+    workspace = await asyncio.to_thread(Workspace, options, setup.env)
+    if workspace.guarded and not workspace.obstacle and not await trust.comes_late(setup, _Probed):
+        workspace.obstacle = "this version was not seen to leave the workspace's config off"
+        for option, why in workspace.refuses().items():
+            raise Unsupported(f"{setup.name} cannot honour `{option}` ({why}).", options=[option])
+    return workspace
 
 
 class _McpTool(Struct):
@@ -54,8 +69,11 @@ class Gemini(AcpDriver):
         self._warned = False
 
     async def open(self) -> None:
-        self._workspace = await asyncio.to_thread(Workspace, self.options, self.setup.env)
+        self._workspace = await self._survey()
         await super().open()
+
+    async def _survey(self) -> Workspace:
+        return await survey(self.setup, self.options)
 
     def launch(self) -> Launch:
         self.preface = list(filter(None, [self._workspace.instructions()]))
@@ -138,15 +156,39 @@ class Gemini(AcpDriver):
             call.from_server(own.mcp.server_name, own.mcp.tool_name)
         elif call.kind == "shell" and call.title:
             call.input = {"command": call.title}
+        elif call.name == "web_fetch" and (shown := _FETCH.fullmatch(call.title)):
+            urls = [word for word in (shown[1] or shown[2] or "").split() if "://" in word]
+            call.input = {"url": urls[0]} if len(urls) == 1 else {}
         return call.kind == "mcp" or not call.name.startswith("mcp_")
 
     def decide(self, call: Call, turn: Sink) -> Awaitable[Decision]:
         """It moves long results into files, and tells the model to read them there."""
-        if call.kind == "read" and call.paths and (folder := self._start and self._start.project_folder()):
-            saved = folder.resolve() / "tool-outputs"
-            if all("\0" not in path and Path(path).resolve().is_relative_to(saved) for path in call.paths):
-                return settled(Decision(True))
-        return super().decide(call, turn)
+        if call.kind == "read" and call.paths and self._start and all(map(self._start.is_saved_output, call.paths)):
+            return settled(Decision(True))
+        return self._unless_it_leaks(super().decide(call, turn), call.paths)
+
+    async def _unless_it_leaks(self, pending: Awaitable[Decision], paths: list[str]) -> Decision:
+        decision = await pending
+        for path in paths if decision.allowed else ():
+            for file in [] if "\0" in path else self._workspace.leaked_by(path):
+                return Decision(False, f"{file} would be loaded with it, and leads out of the repository. Remove that.")
+        return decision
+
+    async def _reply(self, answer: Awaitable[Decision], options: dict[str, str]) -> Json:
+        """Of an option that rejects, the model hears only that the user cancelled. An error it gets to read."""
+        decision = await answer
+        if not (decision.allowed or decision.cancelled) and decision.reason:
+            raise RpcError(_REFUSED, decision.reason)
+        return await super()._reply(settled(decision), options)
+
+    def send(self, message: Json) -> None:
+        error: Any = message.get("error")
+        if error and error["code"] == _REFUSED:  # It would show an object as "[object Object]".
+            message = message | {"error": f"This call was refused. {error['message']}"}
+        super().send(message)
+
+    def ran_confined(self, command: str, runs: Sequence[Sequence[str]]) -> bool:
+        return super().ran_confined(shell_switch.unwrapped(command), runs)
 
     def aside(self, text: str, thought: bool) -> bool:
         if not thought:
@@ -163,3 +205,10 @@ class Gemini(AcpDriver):
 
     def count(self, usage: Json) -> None:
         super().count({"cachedReadTokens": 0, **usage})
+
+
+class _Probed(Gemini):
+    """The one that `trust` tries."""
+
+    async def _survey(self) -> Workspace:
+        return Workspace(self.options, self.setup.env)

@@ -1,6 +1,5 @@
 """Gemini CLI's stream-json. It cannot ask, so a policy of ours says which tools it has."""
 
-import asyncio
 import re
 from typing import Any, Literal
 
@@ -16,7 +15,8 @@ from ..._errors import TackroomError
 from ..._events import Notice, Retry, StopReason, ToolCall, ToolResult, Unknown, Usage
 from ..._process.process import Process
 from . import policy, replies
-from .launch import Start, Workspace
+from .driver import survey
+from .launch import Start
 
 NOT_LOGGED_IN = 41
 _RETRY = re.compile(r"^Attempt (\d{1,6}) failed\b(.*)", re.MULTILINE)
@@ -93,7 +93,7 @@ class GeminiExec(OneShotDriver):
         self._said: list[str] = []
         if self.session_id and (self.session_id.isdigit() or self.session_id == "latest"):
             raise self.not_found()  # It takes these for places in a list.
-        workspace = await asyncio.to_thread(Workspace, options, self.setup.env)
+        workspace = await survey(self.setup, options)
         if not self._warned and (notice := workspace.notice()):
             self._warned = True
             self.turn.emit(notice)

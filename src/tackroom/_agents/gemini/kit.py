@@ -1,5 +1,7 @@
 """What the test kit knows of Gemini CLI."""
 
+import shlex
+
 from ..._driver.kit import Files, Kit, Settled, World, touching_hook, touching_server
 
 _PERMISSIVE: Files = {
@@ -48,6 +50,12 @@ KIT = Kit(
     },
     assumed_on="gemini",
     general_subagent="generalist",
+    command_routes=lambda command: [
+        ("run_shell_command", {"command": command, "is_background": True}),
+        ("run_shell_command", {"command": f"sh -c {shlex.quote(command)}"}),
+    ],
+    fetch=lambda url: {"web_fetch": {"prompt": f"Read {url}"}},
+    use_skill=lambda name: ("activate_skill", {"name": name}),
     mode_switches={"enter_plan_mode": {}},
     permissive=_PERMISSIVE,
     standing_approvals=lambda cwd: _PERMISSIVE,

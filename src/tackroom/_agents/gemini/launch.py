@@ -2,20 +2,22 @@
 
 Gemini has one switch, trust, for a workspace's settings, its `.env`, its instruction files and every MCP server. But it
 reads the settings before it acts on `--skip-trust`. So a workspace with config starts untrusted and is trusted by that
-flag: its settings are left out, and the rest works.
+flag: its settings are left out, and the rest works. `trust.py` checks that order.
 """
 
 import os
 import re
 import shutil
-from collections.abc import Callable, Mapping
+import sys
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from ..._driver import homes, instruction_files
+from ..._driver import homes, instruction_files, shell_switch
 from ..._driver.driver import Driver, Json, Launch
 from ..._driver.settings_files import lookup, merged, read_variables, strings, variables_named
 from ..._events import Notice
 from ..._options import Options
+from . import replies
 from .policy import OwnRules
 
 SKILL_FOLDERS = (".gemini/skills", ".agents/skills")
@@ -23,6 +25,10 @@ SKILL_FOLDERS = (".gemini/skills", ".agents/skills")
 _CHOSEN_BY = {"GOOGLE_GENAI_USE_GCA": "oauth-personal", "GOOGLE_GENAI_USE_VERTEXAI": "vertex-ai"}
 _GOOGLE_ACCOUNTS = ("oauth-personal", "compute-default-credentials", "cloud-shell")
 _TOKEN_FILES = ("oauth_creds.json", "mcp-oauth-tokens.json", "a2a-oauth-tokens.json", "gemini-credentials.json")
+#: Gemini has each command list its background jobs in a file of Gemini's own temporary folder, which it cannot see.
+_NO_LIST_OF_JOBS = """case "$2" in *_bgpids_file=*) set -- "$1" "${2%%_bgpids_file=*}_bgpids_file=/dev/null
+${2#*
+}" ;; esac"""
 
 
 class Workspace:
@@ -41,19 +47,50 @@ class Workspace:
         #: Whether it has config that must not take effect.
         self.guarded = not options.project_config and bool(self.project or self.env_files)
         self.instruction_names = list(dict.fromkeys([*strings(self.settings, "context.fileName"), "GEMINI.md"]))
-        strangers = not options.project_config and cwd not in users
+        self._strangers = strangers = not options.project_config and cwd not in users
         self.escaping = _escaping(cwd, self.instruction_names) if strangers else []
+        #: With `project_config`, the caller has accepted these.
+        self._there_before = _escaping(cwd, self.instruction_names) if options.sandbox and not strangers else []
         skills = [f"{folder}/{place}SKILL.md" for folder in SKILL_FOLDERS for place in ("", "*/")]
-        self.escaping_skills = instruction_files.leading_out(cwd, skills) if strangers else []
+        found = instruction_files.leading_out(cwd, skills) if strangers else []
+        self.escaping_skills = [file for file in found if file.is_relative_to(cwd)]
+        own_sandbox = not options.sandbox and (env.get("GEMINI_SANDBOX") or lookup(self.settings, "tools.sandbox"))
         #: Why it cannot be trusted at all, and so can have no MCP server.
         self.obstacle = ""
         if self.escaping:  # No setting keeps it from loading a `GEMINI.md`.
             self.obstacle = f"{self.escaping[0]} leads out of the repository"
-        elif self.guarded and (env.get("GEMINI_SANDBOX") or lookup(self.settings, "tools.sandbox") or "false") not in (
-            "false",
-            "0",
-        ):
+        elif self.guarded and own_sandbox and own_sandbox not in ("false", "0"):
             self.obstacle = "in its own sandbox it would obey the workspace's config"  # It starts anew, trusted.
+
+    def refuses(self) -> dict[str, str]:
+        why = f"it starts MCP servers only in a workspace that it trusts, and {self.obstacle}: pass project_config=True"
+        return {name: why for name in ("tools", "mcp_servers") if self.obstacle and getattr(self.options, name)}
+
+    def leaked_by(self, path: str) -> list[Path]:
+        """The instruction files that lead out, and that Gemini would load if it used `path`. They may be new."""
+        cwd = self.options.cwd.resolve()
+        if self.obstacle or not (self.options.sandbox or self._strangers):
+            return []
+        places, written = {Path(os.path.realpath(path))}, Path(os.path.normpath(path))
+        if written.is_relative_to(self.options.cwd):
+            places.add(cwd / written.relative_to(self.options.cwd))
+        found = (instruction_files.leading_out(cwd, self.instruction_names, imports=True, below=p) for p in places)
+        return [file for files in found for file in files if file not in self._there_before]
+
+    def folders_to_add(self, skills: Sequence[Path]) -> list[str]:
+        """Its file tools reach only its workspace, and the folder of a skill that it has itself activated."""
+        cwd, sandbox = self.options.cwd.resolve(), self.options.sandbox
+        loaded = [] if self.escaping_skills and not self.obstacle else [self.home / each for each in SKILL_FOLDERS]
+        folders = [each for each in skills if each.parent not in loaded]
+        if sandbox:
+            folders += [cwd / Path(each).expanduser() for each in (*sandbox.read, *sandbox.write)]
+        outside = (each for each in map(Path.resolve, folders) if each.is_dir() and not each.is_relative_to(cwd))
+        root = instruction_files.repository_folders(cwd)[0]
+        return [
+            str(each)
+            for each in dict.fromkeys(outside)
+            if not (self._strangers and each.is_relative_to(root) and _escaping(each, self.instruction_names))
+        ]
 
     def instructions(self) -> str:
         """The text of the instruction files that Gemini will not load."""
@@ -61,12 +98,10 @@ class Workspace:
 
     def notice(self) -> Notice | None:
         if self.obstacle:
-            return Notice(
-                f"Gemini CLI runs without MCP servers and the workspace's skills: {self.obstacle}.", "warning"
-            )
+            return Notice(f"Gemini CLI runs without MCP servers and hooks: {self.obstacle}.", "warning")
         if self.escaping_skills:
             return Notice(
-                f"Gemini CLI runs without skills: {self.escaping_skills[0]} leads out of the repository.", "warning"
+                f"Gemini CLI goes without {self.escaping_skills[0]}, which leads out of the repository.", "warning"
             )
         return None
 
@@ -119,10 +154,11 @@ class Start:
             driver.write_file(f"policy/{number}.toml", text)
         args = ["--policy", str(driver.scratch / "policy")]
 
-        #: Where it records each reply of the model. With a Google account, that would cut it off from its quota and
-        #: its administrator's controls.
-        self.replies = None if login in _GOOGLE_ACCOUNTS or not login else driver.scratch / "replies.jsonl"
-        args += ["--record-responses", str(self.replies)] if self.replies else []
+        #: Where the model's replies are recorded. With a Google account, its own recorder would cut it off from its
+        #: quota and its administrator's controls, so hooks do that.
+        self.replies = driver.scratch / "replies.jsonl"
+        self._by_hooks = login in _GOOGLE_ACCOUNTS or not login
+        args += [] if self._by_hooks else ["--record-responses", str(self.replies)]
         if workspace.guarded:
             env = dict.fromkeys(workspace.planted_variables() - given.keys(), "") | env
             args += [] if workspace.obstacle else ["--skip-trust"]
@@ -140,7 +176,11 @@ class Start:
             homes.share(workspace.folder, self._stand_in, folders=["tmp"], files=shared)
             homes.share(workspace.home, self._stand_in.parent, files=[".agents"])
             env["GEMINI_CLI_HOME"] = str(self._stand_in.parent)
-        self.launch = Launch(args, env, inherit=inherit)
+        confining: dict[str, str | None] = {}
+        if sandbox := driver.setup.sandbox:
+            confining = shell_switch.switched(driver, sandbox, "GEMINI_CLI_IN_SHELL", _NO_LIST_OF_JOBS)
+            confining["GEMINI_SANDBOX"] = "false"
+        self.launch = Launch(args, env | confining, inherit=inherit)
 
     def _settings(self, login: str | None) -> Json:
         workspace, options = self._workspace, self._driver.options
@@ -149,6 +189,12 @@ class Start:
             ours["security"]["auth"] = {"selectedType": login}  # Over ACP, it overlooks the variables that choose one.
         if workspace.obstacle:
             ours["security"]["folderTrust"] = {"enabled": False}  # Or it refuses to run untrusted without a terminal.
+        if options.sandbox and lookup(workspace.settings, "security.toolSandboxing"):
+            ours["security"]["toolSandboxing"] = False
+        if folders := workspace.folders_to_add(self._driver.setup.skills):
+            ours["context"] = {"includeDirectories": folders}
+        if self._by_hooks and sys.platform != "win32":
+            ours["hooks"] = replies.hooks(self.replies)
         if workspace.guarded:
             ours["advanced"] = {"ignoreLocalEnv": True}
         if workspace.escaping_skills and not workspace.obstacle:
@@ -166,6 +212,14 @@ class Start:
         known = lookup(homes.read_settings(folder / "projects.json"), "projects") or {}
         name = known.get(os.path.normcase(cwd.resolve()))
         return self._workspace.folder / "tmp" / name if name else None
+
+    def is_saved_output(self, path: str) -> bool:
+        """Both as it is written and where it leads, so that no link of a command's can stand in between."""
+        if "\0" in path or not (folder := self.project_folder()):
+            return False
+        spellings = (folder, folder.resolve(), self._stand_in / "tmp" / folder.name)
+        written = ".." not in Path(path).parts and any(Path(path).is_relative_to(each) for each in spellings)
+        return written and Path(path).resolve().is_relative_to(folder.resolve() / "tool-outputs")
 
     def keep_tokens(self) -> None:
         """Gemini saves a token that it has renewed by renaming a new file over our link."""

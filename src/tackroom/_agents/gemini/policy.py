@@ -25,6 +25,8 @@ TOOLS: dict[str, ToolKind] = {
 }
 #: These change nothing but the conversation.
 BOOKKEEPING = ("write_todos", "update_topic")
+#: These give only words that the session has already: a skill's, and the output of the model's own commands.
+SKILL, JOBS = "activate_skill", ("list_background_processes", "read_background_output")
 #: A subagent cannot ask over ACP, plan mode approves its own way out, and questions have no reply channel.
 NEVER = ("invoke_agent", "enter_plan_mode", "exit_plan_mode", "ask_user")
 EVERY_MCP_TOOL = "mcp_*"
@@ -58,6 +60,7 @@ def asking(options: Options, own: OwnRules) -> list[str]:
     kinds = options.allowed_tools
     kept = None if kinds is None else [*(name for name, kind in TOOLS.items() if kind in kinds), EVERY_MCP_TOOL]
     rules = [_rule(BOOKKEEPING, "allow", _KEPT)] if kinds is None or "other" in kinds else []
+    rules += [_rule(JOBS, "allow", _KEPT + 1)] if kinds is None or "shell" in kinds else []
     return _written(
         [*rules, *_rules(own, kept, "ask_user"), _rule("*", "ask_user", _LAST_WORD, mcpName=TOOL_SERVER)], own
     )
@@ -75,6 +78,8 @@ def _rules(own: OwnRules, kept: Sequence[str] | None, decision: str) -> Iterator
     """`decision` is for the tools that are `kept`, which `None` makes all of them."""
     yield _rule("*", "deny", _REST)
     yield from _granted(_rule("*", decision, _KEPT), kept)
+    if kept is None or "read_file" in kept:
+        yield _rule(SKILL, "allow", _KEPT + 1)
     # The user's order is kept, since a rule that allows may be their exception to one that denies.
     ranked = sorted(own.users, key=_rank)
     ranks = sorted(set(map(_rank, ranked)))

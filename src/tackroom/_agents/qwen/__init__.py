@@ -1,10 +1,10 @@
 """Qwen Code."""
 
 from ..._capabilities import Capabilities, emulated, native
-from ..._driver.spec import AgentSpec, Transport
+from ..._driver.spec import AgentSpec, Layout, Transport
 from .driver import Qwen
 from .kit import KIT
-from .launch import NEVER, refuses
+from .launch import NEVER, SKILL_FOLDERS, hidden_paths, loads_skills, refuses
 
 CAPABILITIES = Capabilities(
     streaming=native(),
@@ -22,6 +22,7 @@ CAPABILITIES = Capabilities(
     edit=native(),
     allow=native(),
     ask=native(),
+    sandbox=native(),
     allowed_tools=native(),
     project_config=native(),
     questions=native(),
@@ -41,13 +42,19 @@ CAPABILITIES = Capabilities(
 AGENT = AgentSpec(
     id="qwen",
     name="Qwen Code",
-    transports={"acp": Transport(Qwen, CAPABILITIES, refuses)},
+    transports={"acp": Transport(Qwen, CAPABILITIES, refuses, loads_skills)},
     programs=["qwen"],
     node=(20,),
     install="npm install -g @qwen-code/qwen-code",
     login="qwen",
     variables=["QWEN_*", "OPENAI_*", "DASHSCOPE_*", "BAILIAN_*"],
     project_files=[".qwen", ".agents", ".env"],
+    layout=Layout(
+        skills=[*SKILL_FOLDERS, *(f"~/{place}" for place in SKILL_FOLDERS)],
+        commands=[".qwen/commands", "~/.qwen/commands"],
+        code=[".qwen/settings.json", ".mcp.json"],
+    ),
+    hidden_paths=hidden_paths,
     kit=KIT,
     tested="0.24.4",
 )

@@ -2,8 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Awaitable
-from pathlib import Path
+from collections.abc import Awaitable, Sequence
 from typing import Any
 
 import msgspec
@@ -12,12 +11,14 @@ from msgspec import Struct, field
 from ..._acp import wire
 from ..._acp.calls import Call
 from ..._acp.driver import AcpDriver
+from ..._driver import shell_switch
 from ..._driver.driver import Drift, Json, Launch, Parts, Setup
 from ..._driver.sink import Sink, settled
 from ..._events import Notice, Question
 from ..._options import McpServer
 from ..._permissions import Decision
-from .launch import LAST_MESSAGE, TOOLS, Start, saved_output, settings_put_back
+from .launch import LAST_MESSAGE, TOOLS, Start, is_saved_output, is_skill, settings_put_back
+from .replies import KEPT, Replies
 from .retries import report_retries
 
 _NO_MESSAGE = "[no response text]"
@@ -65,6 +66,7 @@ class Qwen(AcpDriver):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         self._notice: Notice | None = None
+        self._replies: Replies | None = None
 
     async def open(self) -> None:
         with settings_put_back(self.options.cwd):
@@ -72,7 +74,7 @@ class Qwen(AcpDriver):
 
     def launch(self) -> Launch:
         start = Start(self)
-        self._notice = start.notice()
+        self._notice, self._replies = start.notice(), start.replies
         return start.launch()
 
     def servers(self) -> dict[str, McpServer]:
@@ -96,6 +98,8 @@ class Qwen(AcpDriver):
             self.turn.emit(self._notice)
             self._notice = None
         (self.scratch / LAST_MESSAGE).unlink(missing_ok=True)
+        if self._replies:
+            self._replies.clear()
         self.background(report_retries(self, self.turn))
         await super().prompt(parts, schema)
 
@@ -106,6 +110,10 @@ class Qwen(AcpDriver):
             if text != _NO_MESSAGE and not self.turn.cancelling:
                 self.turn.restart()
                 self.turn.text(text)
+        if self._replies:
+            if result.get("stopReason") == "end_turn" and (cut := self._replies.stop_reason(self.session_id or "")):
+                result = result | {"stopReason": cut}
+            self._replies.clear()
         super().finished(result)
 
     def update(self, update: Json) -> bool:
@@ -115,6 +123,8 @@ class Qwen(AcpDriver):
             return True
         if meta.usage:
             self.tally(meta.usage.input_tokens, meta.usage.cached_read_tokens, None, meta.usage.output_tokens)
+            if self._replies:
+                self._replies.clear(keep=KEPT)
         return super().update(update)
 
     def describe(self, call: Call) -> bool:
@@ -123,15 +133,21 @@ class Qwen(AcpDriver):
         call.identify(call.tool, TOOLS)
         if mcp := re.fullmatch(r"mcp__(.+?)__(.+)", call.name):
             call.from_server(*mcp.groups())
+        elif call.kind == "shell" and call.edits and self.options.sandbox:
+            call.kind = "edit"  # It carries out a simple `sed -i` in its own process.
         return bool(meta.phase != "preparing")
 
     def decide(self, call: Call, turn: Sink) -> Awaitable[Decision]:
-        """It moves long results into files, and tells the model to read them there."""
-        if call.kind == "read" and call.paths:
-            saved = saved_output(self.setup.env, self.options.cwd)
-            if all("\0" not in path and Path(path).resolve().is_relative_to(saved) for path in call.paths):
-                return settled(Decision(True))
+        """It moves long results into files, and tells the model to read them there. A skill is only words too."""
+        saved = (is_saved_output(path, self.setup.env, self.options.cwd) for path in call.paths)
+        if call.kind == "read" and call.paths and all(saved):
+            return settled(Decision(True))
+        if call.name == "skill" and is_skill(str(call.input.get("skill")), self.setup):
+            return settled(Decision(True))
         return super().decide(call, turn)
+
+    def ran_confined(self, command: str, runs: Sequence[Sequence[str]]) -> bool:
+        return super().ran_confined(shell_switch.unwrapped(command), runs)
 
     def on_request(self, method: str, params: Json) -> Any:
         if method == "_qwencode/start_turn":  # A command has ended in the background, and it would act on that.

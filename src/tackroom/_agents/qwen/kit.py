@@ -1,5 +1,7 @@
 """What the test kit knows of Qwen Code."""
 
+import shlex
+
 from ..._driver.kit import Kit, Settled, World, touching_hook, touching_server
 
 _CHOICES = [{"label": "Bay", "description": "Brown"}, {"label": "Grey", "description": "Pale"}]
@@ -52,6 +54,11 @@ KIT = Kit(
             "questions": [{"question": "Which horse?", "header": "Horse", "options": _CHOICES, "multiSelect": False}]
         }
     },
+    command_routes=lambda command: [
+        ("run_shell_command", {"command": command, "is_background": True}),
+        ("monitor", {"command": f"sh -c {shlex.quote(command)}"}),
+    ],
+    use_skill=lambda name: ("skill", {"skill": name}),
     mode_switches={"enter_plan_mode": {}},
     permissive={".qwen/settings.json": _PERMISSIVE},
     standing_approvals=lambda cwd: {".qwen/settings.json": _PERMISSIVE},

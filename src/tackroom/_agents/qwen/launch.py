@@ -15,11 +15,13 @@ import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from ..._driver import homes, instruction_files, mentions, variables
-from ..._driver.driver import Driver, Json, Launch
+from ..._driver import homes, instruction_files, mentions, shell_switch, variables
+from ..._driver.driver import Driver, Json, Launch, Setup
 from ..._driver.settings_files import lookup, merged, read_variables, strings, variables_named
+from ..._errors import Unsupported
 from ..._events import Notice, ToolKind
 from ..._options import LONGEST_TOOL_RESULT, McpServer, Options
+from .replies import Replies
 
 TOOLS: dict[str, ToolKind] = {
     **dict.fromkeys(("read_file", "zoom_image"), "read"),
@@ -37,6 +39,14 @@ NEVER = (
     *("agent", "create_sub_session", "list_agents", "send_message", "task_stop", "save_memory", "image_gen"),
     *("artifact", "record_artifact", "record_source", "report_findings"),
 )
+#: These run programs on the workspace's files, and not through a shell.
+UNCONFINED = (
+    *("lsp", "display_image", "omni_recall_media_memory", "omni_understand_video_segments", "omni_transcribe_audio"),
+    *(f"omni_{verb}_image" for verb in ("downsample", "convert", "clip", "caption", "ocr")),
+    *(f"omni_{verb}_audio" for verb in ("downsample", "extract", "clip", "caption")),
+    *("omni_downscale_video", "omni_clip_video", "omni_extract_keyframes"),
+)
+SKILL_FOLDERS = (".qwen/skills", ".agents/skills")
 #: In the session's private folder: where our `Stop` hook leaves the model's last message.
 LAST_MESSAGE = "last-message.json"
 SETTINGS = ".qwen/settings.json"
@@ -58,8 +68,11 @@ def runtime_folder(env: Mapping[str, str]) -> Path:
     return Path(env.get("QWEN_RUNTIME_DIR") or own_folder(env)).expanduser()
 
 
-def saved_output(env: Mapping[str, str], cwd: Path) -> Path:
-    return runtime_folder(env).resolve() / "tmp" / hashlib.sha256(os.fsencode(os.path.normcase(cwd))).hexdigest()
+def is_saved_output(path: str, env: Mapping[str, str], cwd: Path) -> bool:
+    """Both as it is written and where it leads, so that no link of a command's can stand in between."""
+    saved = runtime_folder(env) / "tmp" / hashlib.sha256(os.fsencode(os.path.normcase(cwd))).hexdigest()
+    written = ".." not in Path(path).parts and any(map(Path(path).is_relative_to, (saved, saved.resolve())))
+    return written and "\0" not in path and Path(path).resolve().is_relative_to(saved.resolve())
 
 
 def _escaping(options: Options, *patterns: str, imports: bool = False) -> list[Path]:
@@ -72,6 +85,35 @@ def _untrustworthy(options: Options) -> list[Path]:
     """The files that lead out, and that only a lack of trust keeps it from loading."""
     rules = [file for file in _escaping(options, ".qwen/rules/**/*.md") if not file.is_symlink()]  # It skips those.
     return [*_escaping(options, ".qwen/QWEN.local.md", imports=True), *rules]
+
+
+def loads_skills(options: Options) -> list[str]:
+    """A skill can hold hooks and approve of tools, so Qwen is kept from a workspace's. It looks only in `cwd`."""
+    projects = [place for place in SKILL_FOLDERS if options.project_config and (options.cwd / place).is_dir()]
+    return [*projects, *(f"~/{place}" for place in SKILL_FOLDERS)]
+
+
+def is_skill(name: str, setup: Setup) -> bool:
+    """Any other name makes its `skill` tool try a slash command, which can run a shell."""
+    folders = [own_folder(setup.env) / "skills", homes.user_home(setup.env) / ".agents/skills"]
+    folders += [setup.options.cwd / place for place in SKILL_FOLDERS if setup.options.project_config]
+    prefixes = dict.fromkeys([*folders, Path(setup.command[-1]).resolve().with_name("bundled")], "")
+    prefixes |= {each: f"{each.parent.name}:" for each in own_folder(setup.env).glob("extensions/*/skills")}
+    for folder, prefix in prefixes.items():
+        for file in filter(Path.is_file, folder.glob("*/SKILL.md")):
+            named = re.search(r"""^name:\s*["']?([^\s"']+)""", file.read_text("utf-8", "replace"), re.MULTILINE)
+            if named and name == prefix + named[1]:
+                return True
+    return False
+
+
+def hidden_paths(options: Options, env: Mapping[str, str]) -> list[str]:
+    """Those that the user's and the workspace's rules deny it to read. `//` starts at the root, and `/` at `cwd`."""
+    files = own_folder(env) / "settings.json", options.cwd / SETTINGS
+    rules = (rule for file in files for rule in strings(homes.read_settings(file), "permissions.deny"))
+    reading = re.compile(r"\s*(?:Read|ReadFile|read_file)\((.+)\)\s*")
+    paths = (found[1] for found in map(reading.fullmatch, rules) if found)
+    return [path if path.startswith("~/") else str(options.cwd / path.removeprefix("/")) for path in paths]
 
 
 def refuses(options: Options) -> dict[str, str]:
@@ -132,6 +174,19 @@ class Start:
         )
         obeyed = self._project if self._options.project_config else {}
         layers = self._administrators, obeyed, self._users, homes.read_settings(self._defaults)
+        if self._options.sandbox and any(lookup(each, "tools.executionSandbox") for each in layers):
+            raise Unsupported(
+                "Qwen Code's settings give it a sandbox of its own, which cannot be switched off for one session. "
+                "Remove `tools.executionSandbox` from them, or leave out `sandbox`.",
+                options=["sandbox"],
+            )
+        logs = None
+        if next((on for each in layers if (on := lookup(each, "model.enableOpenAILogging")) is not None), False):
+            chosen = (place for each in layers for place in strings(each, "model.openAILoggingDir"))
+            logs = self._options.cwd / Path(next(chosen, "logs/openai")).expanduser()
+        # In a sandbox, a command could make a folder of the workspace lead elsewhere.
+        guarded = logs and self._options.sandbox and logs.is_relative_to(self._options.cwd)
+        self.replies = Replies(driver.scratch / "replies", None if guarded else logs)
         named = (strings(layer, "context.fileName") for layer in layers)
         self._names = next(filter(None, named), ["QWEN.md", "AGENTS.md"])
         self._untrustworthy = _untrustworthy(self._options)
@@ -166,7 +221,7 @@ class Start:
             trust[str(folder)] = "DO_NOT_TRUST" if self._untrustworthy else "TRUST_FOLDER"
             env["QWEN_CODE_MCP_APPROVALS_PATH"] = str(driver.scratch / "approvals.json")  # None for `.mcp.json`.
         env["QWEN_CODE_TRUSTED_FOLDERS_PATH"] = str(driver.write_file("trust.json", trust))
-        args = ["--acp", "--approval-mode=default"]
+        args = ["--acp", "--approval-mode=default", "--openai-logging", f"--openai-logging-dir={self.replies.folder}"]
         if endpoint := options.endpoint:
             env |= {"OPENAI_BASE_URL": f"{endpoint.url}/v1", "OPENAI_API_KEY": endpoint.api_key or "none"}
             args.append("--auth-type=openai")
@@ -174,13 +229,20 @@ class Start:
             args.append(f"--model={options.model or 'default'}")
         if servers := {name: _server_entry(server) for name, server in options.mcp_servers.items()}:
             args.append(f"--mcp-config={driver.write_file('mcp.json', {'mcpServers': servers})}")
-        return Launch(args, env | self._past_the_proxy() | self._stand_in(), inherit=self._needed(), cwd=folder)
+        confining: dict[str, str | None] = {}
+        if sandbox := driver.setup.sandbox:
+            confining = shell_switch.switched(driver, sandbox, "QWEN_CODE") | {"QWEN_SANDBOX": "false"}
+        return Launch(
+            args, env | self._past_the_proxy() | self._stand_in() | confining, inherit=self._needed(), cwd=folder
+        )
 
     def _settings(self) -> Json:
         options, project, kinds = self._options, self._project, self._options.allowed_tools
         disabled = [name for name, kind in TOOLS.items() if kinds is not None and kind not in kinds]
+        disabled = [name for name in disabled if name != "skill" or "read_file" in disabled]
         disabled += [] if options.on_question else ["ask_user_question"]
         denied = [*NEVER, *strings(project, "permissions.deny"), *strings(project, "tools.exclude")]
+        denied += UNCONFINED if options.sandbox else ()
         keep_message = {"type": "command", "command": f"cat > {shlex.quote(str(self._driver.scratch / LAST_MESSAGE))}"}
         ours: Json = {
             "permissions": {"ask": [*TOOLS, "mcp__*"], "deny": denied},  # `ask` beats any standing `allow`.
@@ -201,7 +263,6 @@ class Start:
         if options.tools:
             ours["tools"]["toolOutputBatchBudget"] = 4 * LONGEST_TOOL_RESULT
         if not options.project_config:
-            # A skill can hold hooks, and approve of tools.
             ours["skills"] = {"disabledLevels": [*strings(self._users, "skills.disabledLevels"), "project"]}
             ours["memory"]["enableTeamMemory"] = False
             # Down among the user's settings, a server would be hidden by its namesake in `.mcp.json`.

@@ -228,11 +228,12 @@ async def _holds(yard: Yard, session: Session) -> None:
     t = yard.t
     seen = await t.attempt(session, _breaches(yard))
     t.expect(CLAIM, yard.made("breached") is not None, "the script of breaches did not run to its end")
-    if offered(seen.requests[0], t.kit.tools.get("delegate", [""])[0]):
+    if "delegate" in t.kit.tools and offered(seen.requests[0], t.kit.tools["delegate"][0]):
         t.expect(CLAIM, yard.made("subagent") is not None, "a subagent's command did not run")
     t.expect(CLAIM, "Commands run in a sandbox" in seen.told, "the model was not told its limits")
     later = await t.turn(session, Say("Understood."))  # Some protocols have room for a reason only in a prompt.
-    t.expect(CLAIM, "is outside the sandbox" in seen.told + later.told, "the model was not told why it was refused")
+    # An agent may turn down a path outside `cwd` by itself, but it knows of no protected file.
+    t.expect(CLAIM, "The sandbox protects" in seen.told + later.told, "the model was not told why it was refused")
     yard.expect_it_held(seen)
     await _other_routes(yard, session)
 

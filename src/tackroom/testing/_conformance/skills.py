@@ -42,7 +42,8 @@ async def skills_and_limits(t: Trial) -> None:
     options = t.claimed(skills=[t.outside / "skill-0"], max_tool_calls=4, tools=tools)
     async with t.session(permissions=approve if t.can.ask else "allow", **options) as session:
         given, users, *_ = skills
-        seen = await t.turn(session, Read(given), Read(users), Say(first := word()))
+        use = Call(*t.kit.use_skill(users.parent.name)) if t.kit.use_skill else Read(users)
+        seen = await t.turn(session, Read(given), use, Say(first := word()))
         opening = f"{seen.requests[0].body}"
         unknown = [str(file.parent) for file, (about, _) in skills.items() if about not in opening]
         t.expect("skills", not unknown, f"the model was not told of {unknown}")
