@@ -143,6 +143,13 @@ async def test_a_check_has_no_more_rights_than_the_agent(tmp_path):
     assert (tmp_path / "outside").exists()
 
 
+async def test_what_guards_a_sandbox_is_no_change_of_the_turns(repo, tmp_path):
+    fake = FakeAgent([Shell("echo 42 > answer; sleep 600 > /dev/null 2>&1 &"), Say("Done.")])
+    options = {"cwd": tmp_path, "permissions": "edit", "sandbox": True, "track_changes": True}
+    result = await tackroom.run(fake, "Go", until=Until(FIXED, protect=[".*"]), **options)
+    assert (result.changed_files, len(result.checks)) == (["answer"], 1)
+
+
 async def test_a_pool_takes_it(here):
     async with tackroom.Pool(FakeAgent([Say("Done.")] * 2), size=0, **here) as pool:
         assert len((await pool.run("Go", until="true")).checks) == 1
