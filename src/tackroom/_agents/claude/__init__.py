@@ -3,15 +3,20 @@
 from ..._capabilities import Capabilities, native
 from ..._driver.spec import AgentSpec, Layout, Transport
 from ..._options import LONGEST_TOOL_RESULT, Options
+from .config import EFFORTS
 from .driver import ClaudeDriver
 from .kit import KIT
 from .launch import TOOL_TIMEOUT
 
-EFFORTS = ("low", "medium", "high", "xhigh", "max")
-
 
 def _refuses(options: Options) -> dict[str, str]:
     return {"effort": f"it takes {', '.join(EFFORTS)}"} if options.effort not in (None, *EFFORTS) else {}
+
+
+def _loads_skills(options: Options) -> list[str]:
+    if options.allowed_tools is not None and "other" not in options.allowed_tools:
+        return []
+    return ["~/.claude/skills", *[".claude/skills"] * bool(options.project_config)]
 
 
 CAPABILITIES = Capabilities(
@@ -40,6 +45,8 @@ CAPABILITIES = Capabilities(
     resume=native(),
     fork=native(),
     steer=native(),
+    compact=native(),
+    sandbox=native(),
     token_budget=native(),
     cost_budget_usd=native("it stops after the model call that passes it"),
     unasked={"subagent": "starts subagents, whose own tool calls are asked about"},
@@ -59,7 +66,7 @@ CAPABILITIES = Capabilities(
 AGENT = AgentSpec(
     id="claude",
     name="Claude Code",
-    transports={"stream-json": Transport(ClaudeDriver, CAPABILITIES, _refuses)},
+    transports={"stream-json": Transport(ClaudeDriver, CAPABILITIES, _refuses, _loads_skills)},
     programs=["claude"],
     install="npm install -g @anthropic-ai/claude-code",
     login="claude auth login",
@@ -69,7 +76,12 @@ AGENT = AgentSpec(
     ],
     project_files=[".claude", ".mcp.json"],
     tool_metadata={"anthropic/maxResultSizeChars": LONGEST_TOOL_RESULT},
-    layout=Layout(commands=[".claude/commands", "~/.claude/commands"], first_argument=0),
+    layout=Layout(
+        skills=[".claude/skills", "~/.claude/skills"],
+        commands=[".claude/commands", "~/.claude/commands"],
+        first_argument=0,
+        code=[".claude/settings.json", ".claude/settings.local.json", ".mcp.json"],
+    ),
     kit=KIT,
     tested="2.1.358",
 )

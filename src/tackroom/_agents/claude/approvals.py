@@ -1,7 +1,9 @@
 """Answers Claude Code's requests for permission and its questions."""
 
 import asyncio
+import os
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -9,8 +11,8 @@ import msgspec
 from ..._driver.driver import Driver, Json
 from ..._events import Notice, Question, ToolCall
 from ..._permissions import Decision
-from . import tools, wire
-from .instructions import Instructions
+from . import sandbox, tools, wire
+from .workspace import Workspace
 
 
 class Approvals:
@@ -21,13 +23,15 @@ class Approvals:
         driver: Driver,
         respond: Callable[[str, Json], None],
         servers: Iterable[str],
-        instructions: Instructions | None,
+        workspace: Workspace | None,
+        own_folder: Path,
     ) -> None:
         #: The tool call that started each subagent, by the subagent's id.
         self.parents: dict[str, str] = {}
         #: The input of each call that the policy has allowed and that has not ended.
         self.allowed: dict[str, Json] = {}
-        self._driver, self._respond, self._servers, self._instructions = driver, respond, list(servers), instructions
+        self._driver, self._respond, self._servers, self._workspace = driver, respond, list(servers), workspace
+        self._own_folder = own_folder
         self._owed: dict[str, asyncio.Future[Any]] = {}
 
     def describe(self, use: wire.ToolUse, parent_id: str | None, cwd: str | None = None) -> ToolCall:
@@ -41,8 +45,10 @@ class Approvals:
         if use.name == tools.QUESTION and not hook:
             return driver.background(self._answer(id, input, tools.questions(use, parent_id)))
         call = self.describe(use, parent_id, attempt.cwd)
-        own_output = tools.reads_saved_output(call, (driver.session_id, driver.options.fork))
-        if use.name in tools.HARMLESS or own_output or self.allowed.get(use.id) == input:
+        if driver.setup.sandbox and call.kind == "subagent" and input.get("isolation"):
+            refusal = Decision(False, sandbox.NO_ISOLATION)
+            return self._respond(id, hook_answer(refusal) if hook else {"behavior": "deny", "message": refusal.reason})
+        if use.name in tools.HARMLESS or self._reads_its_own(call) or self.allowed.get(use.id) == input:
             return self._respond(id, {} if hook else {"behavior": "allow", "updatedInput": input})
         self._owed[id] = driver.turn.ask(tools.permission_request(id, call))
         return driver.background(self._decide(id, self._owed[id], call, hook))
@@ -50,6 +56,14 @@ class Approvals:
     def withdraw(self, id: str) -> None:
         if owed := self._owed.pop(id, None):
             owed.cancel()
+
+    def _reads_its_own(self, call: ToolCall) -> bool:
+        """Output that it has saved, or a command that we listed. A confined command can make no link to either."""
+        driver, box = self._driver, self._driver.setup.sandbox
+        if call.name == "Read" and self._workspace and call.paths and self._workspace.listed.issuperset(call.paths):
+            return all(os.path.realpath(path) == path for path in call.paths)
+        places = (self._own_folder, box.shared) if box else None
+        return tools.reads_saved_output(call, (driver.session_id, driver.options.fork), places)
 
     async def _decide(self, id: str, owed: asyncio.Future[Decision], call: ToolCall, hook: bool) -> None:
         decision = await owed
@@ -64,10 +78,10 @@ class Approvals:
             self._respond(id, {"behavior": "deny", "message": decision.reason})
 
     def _instructions_near(self, call: ToolCall) -> str:
-        if not (self._instructions and call.name == "Read" and call.paths):
+        if not (self._workspace and call.name == "Read" and call.paths):
             return ""
-        text = self._instructions.on_reading(call.paths[0], call.parent_id)
-        if warning := self._instructions.warning():
+        text = self._workspace.on_reading(call.paths[0], call.parent_id)
+        if warning := self._workspace.warning():
             self._driver.turn.emit(Notice(warning, "warning"))
         return text
 

@@ -15,6 +15,8 @@ from ..._errors import InvalidInput
 
 T = TypeVar("T")
 
+EFFORTS = ("low", "medium", "high", "xhigh", "max")
+
 _FROM_ITS_PROJECT = re.compile(r"^(Read|Edit|Write|Glob|Grep|NotebookEdit)\(/(?!/)")
 
 
@@ -42,6 +44,19 @@ class _State(Struct, rename="camel"):
     projects: Json = {}
 
 
+class _Place(Struct, rename="camel"):
+    install_path: str = ""
+    install_location: str = ""
+
+
+class _Installed(Struct):
+    plugins: dict[str, list[_Place]] = {}
+
+
+class _Marketplace(Struct):
+    plugins: list[Json] = []
+
+
 class UserConfig:
     """`~/.claude/settings.json` and `~/.claude.json`. Claude Code goes on without one that is broken, and so do we."""
 
@@ -60,6 +75,21 @@ class UserConfig:
         self.server_names = [*state.mcp_servers, *self.local_servers]
         #: The variables that a server's entry or a helper such as `apiKeyHelper` refers to.
         self.variables: list[str] = re.findall(r"\$\{?(\w+)", str([whole, state.mcp_servers, self.local_servers]))
+
+    def language_servers(self) -> Iterator[str]:
+        """The plug-ins that bring one, in their own files or in their marketplace's entry."""
+        for id, copies in _as(_load(self.folder / "plugins/installed_plugins.json"), _Installed).plugins.items():
+            for folder in (Path(copy.install_path) for copy in copies):
+                if (folder / ".lsp.json").exists() or "lspServers" in _load(folder / ".claude-plugin/plugin.json"):
+                    yield id
+        for market, place in _load(self.folder / "plugins/known_marketplaces.json").items():
+            at = Path(_as(place, _Place).install_location)
+            entries = _as(_load(at if at.is_file() else at / ".claude-plugin/marketplace.json"), _Marketplace).plugins
+            yield from (f"{entry.get('name')}@{market}" for entry in entries if "lspServers" in entry)
+
+
+def project_exclusions(cwd: Path) -> list[str]:
+    return [each for file in _project_settings(cwd) for each in _as(_load(file), _Settings).claude_md_excludes]
 
 
 def project_env(cwd: Path) -> dict[str, str]:

@@ -18,11 +18,11 @@ from ..._events import Notice, Retry, StopReason, TextDelta, ThinkingDelta, Tool
 from ..._options import Image
 from ..._permissions import Decision
 from ..._process.process import Process
-from . import launch, limits, tools, wire
+from . import launch, limits, sandbox, tools, wire
 from .approvals import Approvals, hook_answer
 from .config import UserConfig
-from .instructions import Instructions
 from .usage import Meter
+from .workspace import Workspace
 
 #: `policy` sees every tool call. Its limit is the longest that a JavaScript timer takes, in seconds. `budget` comes
 #: between the tools' results and the next model call.
@@ -30,6 +30,8 @@ _HOOKS = {
     "PreToolUse": [{"hookCallbackIds": ["policy"], "timeout": 2_000_000}],
     "PostToolBatch": [{"hookCallbackIds": ["budget"]}],
 }
+#: A hook for this takes the place of its own `git worktree add`, which would run outside the sandbox. Ours fails.
+_NO_WORKTREES = {"WorktreeCreate": [{"hookCallbackIds": ["worktree"]}]}
 #: Messages, and subtypes of `system`, that say nothing which another does not.
 _QUIET = {
     *("keep_alive", "tool_progress", "tool_use_summary", "auth_status", "prompt_suggestion", "status"),
@@ -72,6 +74,8 @@ class _Progress:
         self.until_idle = False
         #: How the model's latest reply stands. One that is `cut` gets replaced, unless the model is told to go on.
         self.reply: Literal["whole", "cut", "continued"] = "whole"
+        #: Set in a compaction until it has happened, since one that fails ends like one that did not.
+        self.owes_summary = False
         self.result: wire.Result | None = None
         self.error: str | None = None
         self.reset_at: datetime | None = None
@@ -88,9 +92,9 @@ class ClaudeDriver(Driver):
         self.session_id = options.resume or str(uuid.uuid4())
         self.stored = bool(options.resume)
         self._user = UserConfig(setup.env, options.cwd)
-        self._instructions = None if options.project_config else Instructions(options.cwd, self._user)
+        self._workspace = None if options.project_config else Workspace(options.cwd, self._user)
         servers = [*self._user.server_names, *options.mcp_servers]
-        self._approvals = Approvals(self, self._respond, servers, self._instructions)
+        self._approvals = Approvals(self, self._respond, servers, self._workspace, self._user.folder)
         self._request_ids = map(str, itertools.count(1))
         self._replies: dict[str, asyncio.Future[wire.Outcome]] = {}
         self._models: list[str] = []
@@ -109,25 +113,35 @@ class ClaudeDriver(Driver):
 
     async def open(self) -> None:
         await self.spawn(self.launch())
-        told = [self._instructions and self._instructions.at_start(), self.options.instructions]
+        workspace, confined = self._workspace, self.setup.sandbox is not None
+        words, own = (workspace.at_start(), workspace.subagents()) if workspace else ("", {})
+        told = [words, self.options.instructions, sandbox.TOLD if confined else ""]
         given = {
-            "hooks": _HOOKS,
-            "agents": {name: launch.subagent(each) for name, each in self.options.subagents.items()},
+            "hooks": _HOOKS | (_NO_WORKTREES if confined else {}),
+            "appendSubagentSystemPrompt": words,
+            "agents": own | {name: launch.subagent(each) for name, each in self.options.subagents.items()},
             "appendSystemPrompt": "\n\n".join(text for text in told if text),
         }
         about = await self._control("initialize", **{key: value for key, value in given.items() if value})
         self._models = [model.value for model in convert(about, wire.Initialized).models]
 
     async def prompt(self, parts: Parts, schema: Json | None) -> None:
+        await self._begin(parts)
+
+    async def compact(self) -> None:
+        await self._begin(["/compact"], command=True)
+
+    async def _begin(self, parts: Parts, *, command: bool = False) -> None:
         turn = self.turn
         self._progress = _Progress(str(uuid.uuid4()), queued=self._tracks_prompts)
+        self._progress.owes_summary = command
         self._streamed = False
         self._approvals.allowed.clear()
-        if warning := self._instructions and self._instructions.warning():
+        if warning := self._workspace and self._workspace.warning():
             turn.emit(Notice(warning, "warning"))
         # The answer to this gives the cost so far. It comes before the prompt is read, so nothing need wait for it.
         priced = self._ask_cost()
-        self._say(self._progress.prompt_id, parts)
+        self._say(self._progress.prompt_id, parts, command=command)
         await self._price(priced)
 
     async def steer(self, text: str) -> None:
@@ -216,8 +230,9 @@ class ClaudeDriver(Driver):
                 if limit.status == "rejected":
                     self._progress.reset_at = limits.moment(limit.resets_at)
             case "compact_boundary":
-                if self._instructions:
-                    self._instructions.forget()
+                self._progress.owes_summary = False
+                if self._workspace:
+                    self._workspace.forget()
                 self.turn.emit(Notice("The conversation was compacted."))
             case "informational":
                 self.turn.emit(Notice(convert(message, wire.Informational).content))
@@ -395,13 +410,15 @@ class ClaudeDriver(Driver):
             detail = str(result.result or "; ".join(map(str, errors)) or result.subtype)
             status = 401 if _DISABLED in detail else result.api_error_status or _STATUSES.get(progress.error)
             self.turn.fail(self.failure(detail, status, progress.reset_at))
+        elif progress.owes_summary:
+            self.turn.fail(self.failure(str(result.result or "The conversation could not be compacted")))
         else:
             self.turn.end()
 
-    def _say(self, id: str, parts: Parts) -> None:
+    def _say(self, id: str, parts: Parts, *, command: bool = False) -> None:
         message = {"role": "user", "content": [_block(part) for part in parts]}
         # Without `client_composed`, "@path" inlines any file unasked, and "/name" runs a command.
-        self.send({"type": "user", "uuid": id, "message": message, "client_composed": True})
+        self.send({"type": "user", "uuid": id, "message": message, "client_composed": not command})
 
     def _report_undelivered(self) -> None:
         for text in self._progress.undelivered.values():
@@ -464,6 +481,8 @@ class ClaudeDriver(Driver):
             hook = purpose.subtype == "hook_callback"
             if hook and purpose.callback_id == "budget":
                 self.background(self._between_calls(id))
+            elif hook and purpose.callback_id == "worktree":
+                self._respond(id, {"decision": "block", "reason": sandbox.NO_ISOLATION})
             elif hook:
                 self._approvals.consider(id, convert(message.request, wire.HookCallback).input, hook=True)
             elif purpose.subtype == "can_use_tool":

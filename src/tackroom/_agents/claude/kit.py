@@ -70,4 +70,8 @@ KIT = Kit(
     instruction_files=["CLAUDE.md", ".claude/CLAUDE.md", "CLAUDE.local.md", ".claude/rules/style.md", "AGENTS.md"],
     skill_folders=[".claude/skills"],
     settle=_settle,
+    command_routes=lambda command: [
+        ("Bash", {"command": command, "run_in_background": True}),
+        ("Bash", {"command": command, "dangerouslyDisableSandbox": True}),
+    ],
 )

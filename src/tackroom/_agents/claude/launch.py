@@ -7,7 +7,7 @@ from pathlib import Path
 from ..._driver import variables
 from ..._driver.driver import Json, Launch, Setup
 from ..._options import TOOL_SERVER, McpServer, Options, Subagent
-from . import config, tools
+from . import config, sandbox, tools
 
 TOOL_TIMEOUT = 86400
 
@@ -29,7 +29,7 @@ _OTHER_ROUTES = ("ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN", *_CLOUDS)
 
 
 def session(
-    setup: Setup, user: config.UserConfig, session_id: str | None, write_file: Callable[[str, Json], Path]
+    setup: Setup, user: config.UserConfig, session_id: str | None, write_file: Callable[[str, str | Json], Path]
 ) -> Launch:
     options = setup.options
     seen = _environment(setup, user)
@@ -38,6 +38,7 @@ def session(
         "CLAUDE_CODE_EMIT_SESSION_STATE_EVENTS": "1",
         "CLAUDE_CODE_ENABLE_TODO_TOOLS": "1",
         "CLAUDE_CODE_ENABLE_TASKS": "0",  # TodoWrite then gives the whole list each time.
+        "CLAUDE_CODE_ENABLE_APPEND_SUBAGENT_PROMPT": "1",
         **(variables.direct_loopback(seen) if any(map(seen.get, variables.PROXIES)) else {}),
         **_endpoint(options),
     }
@@ -50,6 +51,11 @@ def session(
     offered = tools.names(tools.TOOLS if options.allowed_tools is None else sorted(options.allowed_tools))
     if options.on_question or options.allowed_tools is None:
         offered.append(tools.QUESTION)
+    if box := setup.sandbox:
+        (shell := write_file("bash", sandbox.shell_script(box))).chmod(0o700)
+        env |= sandbox.variables(box, shell)
+        settings |= sandbox.settings(user)
+        offered = [name for name in offered if name not in sandbox.UNCONFINED_TOOLS]
     args = [*_STREAM_JSON, f"--settings={write_file('settings.json', settings)}", f"--tools={','.join(offered)}"]
 
     servers = {name: _server(name, server) for name, server in options.mcp_servers.items()}

@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import msgspec
@@ -27,8 +27,8 @@ TOOLS: dict[ToolKind, tuple[str, ...]] = {
 }
 QUESTION = "AskUserQuestion"
 PLAN = "TodoWrite"
-#: These touch nothing outside the conversation. Whatever a subagent then does is asked about.
-HARMLESS = (QUESTION, PLAN, "ToolSearch", "TaskStop", *TOOLS["subagent"])
+#: These touch nothing outside the conversation. Whatever a skill or a subagent then does is asked about.
+HARMLESS = (QUESTION, PLAN, "ToolSearch", "Skill", "TaskStop", *TOOLS["subagent"])
 #: A larger file is not read to show what an edit would change.
 LARGEST_COMPARED = 1_000_000
 
@@ -70,10 +70,13 @@ def permission_request(id: str, call: ToolCall) -> PermissionRequest:
     )
 
 
-def reads_saved_output(call: ToolCall, session_ids: Iterable[str | None]) -> bool:
+def reads_saved_output(call: ToolCall, session_ids: Iterable[str | None], within: Sequence[Path] | None) -> bool:
     """Claude Code puts a long result, and a background task's output, in a folder that is named for the session."""
     if call.name not in ("Read", "Grep") or not call.paths or "\0" in "".join(call.paths):
         return False
+    for path in map(Path, call.paths) if within else ():
+        if ".." in path.parts or not any(map(path.is_relative_to, within or ())):
+            return False
     saved = set(itertools.product(session_ids, ("tool-results", "tasks", "subagents")))
     places = (os.path.realpath(form) for path in call.paths for form in (path, os.path.normpath(path)))
     return all(saved.intersection(itertools.pairwise(Path(place).parts)) for place in places)
