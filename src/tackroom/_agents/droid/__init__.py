@@ -1,27 +1,31 @@
 """Factory's Droid, over its own JSON-RPC. Its ACP mode wants a Factory account even for a model of one's own."""
 
+from collections.abc import Sequence
+
 from ..._capabilities import Capabilities, emulated, native, unsupported
-from ..._driver.spec import AgentSpec, Transport
+from ..._driver.spec import AgentSpec, Layout, Transport
 from ..._options import Options
-from .config import leading_out, project_code
+from .config import SETTINGS, SKILL_FOLDERS
 from .driver import DroidDriver
 from .kit import KIT
 from .launch import TOOL_TIMEOUT
+from .workspace import CODE_FILES, cannot_hide
 
 EFFORTS = ("none", "off", "minimal", "low", "medium", "high", "xhigh", "max", "dynamic")
+_SKILLS = (*SKILL_FOLDERS, *(f"~/{folder}" for folder in SKILL_FOLDERS))
 
 
 def _refuses(options: Options) -> dict[str, str]:
     refused = {}
     if options.effort and options.effort not in EFFORTS:
         refused["effort"] = f"it takes {', '.join(EFFORTS)}"
-    if not options.project_config and (file := next(project_code(options), None)):
-        refused["project_config"] = f"it cannot be kept from obeying {file}: pass project_config=True"
-    elif links := leading_out(options, "droids"):
-        refused["project_config"] = (
-            f"it cannot be kept from loading {links[0]}, which leads out of the repository: pass project_config=True"
-        )
+    if why := cannot_hide(options):
+        refused["project_config"] = why
     return refused
+
+
+def _loads_skills(options: Options) -> Sequence[str]:
+    return _SKILLS if options.allowed_tools is None or "other" in options.allowed_tools else ()
 
 
 _GATE = emulated("a hook of ours stops every tool call")
@@ -41,6 +45,8 @@ CAPABILITIES = Capabilities(
     questions=native(),
     fork=native(),
     steer=native(),
+    compact=native("the session gets a new id"),
+    sandbox=native(),
     token_budget=native(),
     usage=native("a session's first turn includes the call that gives it a title"),
     set_model=native("with `endpoint`, it starts again and resumes"),
@@ -50,7 +56,7 @@ CAPABILITIES = Capabilities(
     edit=_GATE,
     allow=_GATE,
     ask=_GATE,
-    project_config=emulated("it has no switch, so a workspace with hooks or MCP servers is refused"),
+    project_config=emulated("a workspace's hooks and MCP servers are hidden from it, which needs bubblewrap"),
     resume=native("in the same `cwd`"),
     cost_budget_usd=unsupported("it reports no cost"),
     differences={
@@ -65,11 +71,16 @@ AGENT = AgentSpec(
     id="droid",
     name="Droid",
     programs=["droid"],
-    transports={"rpc": Transport(DroidDriver, CAPABILITIES, _refuses)},
+    transports={"rpc": Transport(DroidDriver, CAPABILITIES, _refuses, _loads_skills)},
     install="npm install -g droid",
     login="droid",
     variables=["FACTORY_*"],
     project_files=[".factory", ".agent", ".agents"],
+    layout=Layout(
+        skills=_SKILLS,
+        commands=[".factory/commands", "~/.factory/commands"],
+        code=[f".factory/{name}" for name in (*CODE_FILES, *SETTINGS)],
+    ),
     kit=KIT,
     tested="0.215.0",
 )

@@ -10,18 +10,18 @@ from typing import Any, ClassVar
 
 import msgspec
 from msgspec import convert
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
 from ..._driver import instruction_files
-from ..._driver.driver import Drift, Json, Launch, Parts, Setup
+from ..._driver.driver import Drift, Json, Launch, Parts, Setup, View
 from ..._driver.jsonrpc import JsonRpcDriver, RpcError
 from ..._errors import AgentExited, InvalidInput, ModelError, SessionNotFound, TackroomError
 from ..._events import Notice, PermissionRequest, Question, Retry, ToolCall, ToolResult, ToolUpdate, Unknown, Usage
 from ..._options import Image
 from ..._permissions import CANCELLED, Decision
 from ..._process.process import Process
-from . import launch, tools, wire
-from .config import SKILL_FOLDERS, UserConfig, leading_out
+from . import launch, shell, tools, wire, workspace
+from .config import SKILL_FOLDERS, UserConfig
 from .gate import Gate
 from .saved_output import SavedOutput
 
@@ -55,6 +55,8 @@ class DroidDriver(JsonRpcDriver):
         self._saved = SavedOutput(self._user.folder)
         self._gate = Gate(self._decide, self._saved.cut_from)
         self._settings: Json = {}
+        self._view: View | None = None
+        self._variables: dict[str, str] = {}
         self._models: list[str] = []
         #: The workspace's files that were kept from Droid, and the servers that are not up, until the caller is told.
         self._skipped: list[Path] = []
@@ -75,7 +77,8 @@ class DroidDriver(JsonRpcDriver):
         self._outputs: dict[str, str] = {}
 
     def launch(self) -> Launch:
-        return launch.session(self.setup, self._user, self._settings, self.write_file)
+        plain = launch.session(self.setup, self._user, self._settings, self.write_file)
+        return replace(plain, env={**plain.env, **self._variables}, view=self._view)
 
     def request_id(self, number: int) -> str:
         return str(number)
@@ -92,7 +95,13 @@ class DroidDriver(JsonRpcDriver):
 
     async def open(self) -> None:
         self._settings["hooks"] = await self._gate.start(self.scratch / "gate")
-        if styles := leading_out(self.options, "output-styles"):
+        self._view = workspace.view(self)
+        if self._view or self.setup.sandbox:
+            startup = shell.startup_file(await self.shell("bash"), self.setup.env.get("BASH_ENV"))
+            self._variables["BASH_ENV"] = str(self.write_file("startup.bash", startup))
+        if self.setup.sandbox:  # Commands can then read what those in the background print.
+            self._variables["TMPDIR"] = str(self.setup.sandbox.shared)
+        if styles := workspace.leading_out(self.options, "output-styles"):
             self._settings["outputStyle"] = "default"
         await self._start()
         # It follows a link to a skill anywhere. One is switched off at the start, by a name that only Droid can tell.
@@ -102,7 +111,11 @@ class DroidDriver(JsonRpcDriver):
             if first:
                 await first.stop()
             await self._start()
-        self._skipped = [*styles, *(Path(skill.file_path) for skill in skills)]
+        droids = workspace.leading_out(self.options, "droids")
+        self._skipped = [*styles, *droids, *(Path(skill.file_path) for skill in skills)]
+        await self._configure()
+
+    async def _configure(self) -> None:
         await self.request("droid.update_session_settings", self._session_settings() | await self._tool_selection())
 
     def exited(self, process: Process) -> None:
@@ -168,6 +181,16 @@ class DroidDriver(JsonRpcDriver):
             if isinstance(part, Image)
         ]
         await self.request("droid.add_user_message", {"text": tools.literal(text, self.options.cwd), "images": images})
+
+    async def compact(self) -> None:
+        """Droid starts a new session with the summary, and stays in the old one until it is told otherwise."""
+        turn = self.turn
+        id = (await self.request("droid.compact_session", {}, wire.Forked)).new_session_id
+        opened = await self.request("droid.load_session", {"sessionId": id}, wire.Opened)
+        self.session_id = id
+        self._total = self._before = opened.token_usage or wire.Tokens()
+        await self._configure()
+        turn.end()
 
     async def cancel(self) -> None:
         await self.request("droid.interrupt_session", {})
@@ -314,7 +337,10 @@ class DroidDriver(JsonRpcDriver):
         id, output = result.tool_use_id, tools.output(result)
         self._unchecked.pop(id, None)
         self._outputs.pop(id, None)
-        _, diff = self._approved.pop(id, (None, None))
+        input, diff = self._approved.pop(id, (None, None))
+        if input and input.get("fireAndForget"):
+            temporary = self._variables.get("TMPDIR") or self.options.env.get("TMPDIR") or self.scratch / "tmp"
+            self._saved.note_background(output, Path(temporary))
         self.turn.emit(
             ToolResult(id, "failed", output) if result.is_error else ToolResult(id, "completed", output, diff)
         )
@@ -384,8 +410,13 @@ class DroidDriver(JsonRpcDriver):
         return str(uuid.uuid4())
 
     async def _ask(self, call: ToolCall) -> Decision:
-        if self._saved.is_read_by(call):
+        if call.name == "Skill" or self._saved.is_read_by(call):
             return Decision(True)
+        if self.setup.sandbox and call.kind == "other" and call.name != "ExitSpecMode":
+            return Decision(False, "This tool would work outside the sandbox.")  # Scripts, missions, automations.
+        for path in call.paths if call.kind in ("read", "edit") else ():
+            if place := workspace.skills_leading_out_near(self.options, path):
+                return Decision(False, f"Opening this file would load {place}, which leads out of the repository.")
         command = call.title if call.kind == "shell" else None
         diff = tools.diff(call)
         decision = await self.turn.ask(

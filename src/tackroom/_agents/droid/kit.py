@@ -61,4 +61,7 @@ KIT = Kit(
     instruction_files=["AGENTS.md", "CLAUDE.md", "DESIGN.md", ".factory/AGENTS.md", ".agents/AGENTS.md"],
     skill_folders=SKILL_FOLDERS,
     settle=_settle,
+    command_routes=lambda command: [
+        ("Execute", {"command": command, "fireAndForget": True, "riskLevel": "low", "riskLevelReason": "A trial"})
+    ],
 )

@@ -27,6 +27,9 @@ def session(setup: Setup, user: UserConfig, more: Json, write_file: Callable[[st
     if otherwise != "ask" and not callable(otherwise):
         # These need a person's approval, and there is none. Droid would take our policy's yes for one.
         settings["commandBlocklist"] = user.denied_commands(options.cwd)
+    if setup.sandbox:
+        # Its check for secrets runs git outside the sandbox, in whichever repository a command names.
+        settings |= {"sandbox": {"enabled": False}, "enableDroidShield": False}
     if options.endpoint:
         model = _custom_model(options.endpoint, options.model or "default", options.effort)
         settings |= {"customModels": [model], "cloudSessionSync": False}
