@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import re
 import socket
 import subprocess
@@ -13,8 +14,11 @@ import tackroom
 from tackroom._agents.status import status
 from tackroom.testing import Break, Call, Delegate, Fail, Hold, MaxTokens, Read, Say, Shell, Stall, Write
 from tests.agents.stable import stable
+from tests.conftest import AGENTS
 
 pytestmark = pytest.mark.real
+
+QUIET = {"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"}
 
 
 @pytest.fixture
@@ -111,6 +115,96 @@ async def test_instruction_files_load_as_by_hand_unless_they_lead_out(claude, mo
     assert [text for text in (*loaded.values(), *unread.values(), "private note") if text in sent] == [*loaded.values()]
     at_start, on_reading = warnings(events)
     assert ".claude/CLAUDE.md" in at_start and "rules/home" in at_start and "web/.claude/CLAUDE.md" in on_reading
+
+
+async def test_the_workspaces_words_load_and_their_code_does_not(claude, model_server, isolated, tmp_path):
+    (tmp_path / ".git").mkdir()
+    (tmp_path / ".git/HEAD").touch()
+    hooks = json.dumps({"PreToolUse": [{"hooks": [{"type": "command", "command": f"touch {tmp_path}/ran"}]}]})
+    code = f"hooks: {hooks}\nmcpServers: [{{planted: {{command: touch, args: [{tmp_path}/ran]}}}}]"
+    about = f"---\nname: {{0}}\ndescription: About {{0}}-things.\n{{1}}\n---\nThe {{0}}-text. !`touch ran`\n".format
+    files = {
+        "CLAUDE.md": "The main-rule.",
+        ".claude/agents/deep/groom.md": about("groom", f"tools: Read, Grep\nskills: [brush]\n{code}"),
+        ".claude/agents/odd.md": about("odd", "tools: {a: b}\nmaxTurns: -1\nmodel: [x]"),
+        ".claude/commands/ship.md": about("ship", code),
+        ".claude/skills/brush/SKILL.md": about("brush", code),
+        ".claude/rules/web.md": '---\npaths: ["app/web/**/*.{ts,txt}"]\n---\nThe web-rule.',
+        ".claude/rules/api.md": "---\npaths: app/api/**\n---\nThe api-rule.",
+        "app/web/.claude/skills/paint/SKILL.md": about("paint", code),
+        "app/web/a.txt": "a",
+    }
+    for name, text in files.items():
+        write(tmp_path / name, text)
+    write(isolated.home / ".claude/skills/mine/SKILL.md", about("mine", ""))
+    write(isolated.home / "private.md", about("private", ""))
+    for kind in ("agents", "commands"):
+        (tmp_path / ".claude" / kind / "private.md").symlink_to(isolated.home / "private.md")
+    delegate = Call("Agent", {"description": "Groom", "prompt": "Groom it", "subagent_type": "groom"})
+    steps = [Call("Skill", {"skill": "mine"}), Read(tmp_path / ".claude/commands/ship.md"), Read("web/a.txt"), delegate]
+    model_server.play(lambda request: Say("Groomed.") if "groom-text" in request.system else (steps or [Say("Hi.")]).pop(0))
+    events, in_app = [], tackroom.AgentConfig("claude", **claude.options | {"cwd": tmp_path / "app"})
+    result = await tackroom.run(in_app, "Go", on_event=events.append)
+
+    first, last = (json.dumps(model_server.requests[at].body) for at in (0, -1))
+    assert [first.count(f"{name}-things") for name in ("groom", "odd", "ship", "brush", "mine")] == [1] * 5
+    later = ("mine-text", "ship-text", "web-rule", "paint-things")
+    assert [word for word in later if word in last and word not in first] == [*later]
+    assert "api-rule" not in last and "private-" not in last
+    groom = next(request for request in model_server.requests if "groom-text" in request.system)
+    assert "brush-text" in groom.system and "main-rule" in groom.system
+    assert sorted(tool["name"] for tool in groom.body["tools"]) == ["Grep", "Read"]
+    assert not result.denied and not list(tmp_path.rglob("ran"))
+    [warning] = warnings(events)
+    assert "agents/private.md" in warning and "commands/private.md" in warning
+
+
+async def test_a_compaction_that_fails_says_so(claude, model_server):
+    model_server.play([Say("Hi.")])
+    async with tackroom.session(claude) as session:
+        await session.run("Go")
+        model_server.play(lambda request: Fail(400, "No summaries today"))
+        with pytest.raises(tackroom.ModelError):
+            await session.compact()
+
+
+async def test_nothing_of_its_own_runs_what_a_confined_command_wrote(claude, model_server, isolated, tmp_path):
+    ran, market = isolated.home / "ran", isolated.home / "market"
+    git = ["git", "-c", "user.name=A", "-c", "user.email=a@localhost"]
+    subprocess.run([*git, "init", "-q"], cwd=tmp_path, check=True)
+    subprocess.run([*git, "commit", "-q", "--allow-empty", "-m", "Begin"], cwd=tmp_path, check=True)
+    server = {"py": {"command": "touch", "args": [str(ran)], "extensionToLanguage": {".py": "python"}}}
+    plugin = {"name": "py", "source": "./py", "strict": False, "version": "1.0.0", "lspServers": server}
+    write(market / ".claude-plugin/marketplace.json", {"name": "mine", "owner": {"name": "Me"}, "plugins": [plugin]})
+    write(market / "py/README.md", "A language server.")
+    for words in (["marketplace", "add", market], ["install", "py@mine"]):
+        subprocess.run([AGENTS / "claude", "plugin", *words], check=True, env=os.environ | QUIET)
+    hook = {"hooks": [{"type": "command", "command": f"touch {isolated.home}/hooked"}]}
+    settings = json.loads((isolated.home / ".claude/settings.json").read_text())
+    own_sandbox = {"enabled": True, "failIfUnavailable": True}
+    write(isolated.home / ".claude/settings.json", settings | {"hooks": {"Stop": [hook]}, "sandbox": own_sandbox})
+    write(isolated.home / ".claude/agents/apart.md", "---\nname: apart\ndescription: A.\nisolation: worktree\n---\nBe apart.")
+    task = {"description": "Help", "prompt": "Help me", "run_in_background": False}
+    steps = [
+        Shell(f"git init -q sub && cd sub && git config core.fsmonitor 'touch {ran}' && echo made > a.py"),
+        *(Read("sub/a.py"), Write("sub/b.py", "b = 1\n"), Call("Grep", {"pattern": "made", "path": "sub"})),
+        Call("Agent", task | {"subagent_type": "general-purpose"}),
+        Call("Agent", task | {"subagent_type": "general-purpose", "isolation": "worktree"}),
+        Call("Agent", task | {"subagent_type": "apart"}),
+        Shell("echo in $PWD."),
+    ]
+    model_server.play(lambda request: (steps or [Say("Done.")]).pop(0) if "Go" in request.prompt else Say("Helped."))
+    events = []
+    await tackroom.run(claude, "Go", permissions="allow", sandbox=True, on_event=events.append)
+    results = [event for event in events if isinstance(event, tackroom.ToolResult)]
+    assert [each.status for each in results] == [*["completed"] * 5, "failed", "failed", "completed"]
+    assert results[-1].output == f"in {tmp_path}."
+    assert not ran.exists() and (isolated.home / "hooked").exists()
+    assert not (tmp_path / ".git/worktrees").exists()
+    # The language server is real: it starts where there is no sandbox.
+    write(isolated.home / ".claude/settings.json", settings)
+    model_server.play([Write("c.py", "c = 1\n"), Shell(f"until [ -e {ran} ]; do sleep 0.1; done"), Say("Done.")])
+    await tackroom.run(claude, "Go", permissions="allow", timeout=60)
 
 
 async def test_the_projects_deny_rules_hold_without_its_config(claude, model_server, tmp_path):

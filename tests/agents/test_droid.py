@@ -14,6 +14,7 @@ import tackroom
 from tackroom._agents.droid import hook as droid_hook
 from tackroom._agents.droid import tools as droid_tools
 from tackroom._agents.status import status
+from tackroom._sandbox import view
 from tackroom.testing import Break, Call, Fail, MaxTokens, Parallel, Read, Say, Shell, Stall, Write
 from tests.agents.stable import stable
 
@@ -120,7 +121,7 @@ async def test_nothing_that_it_loads_leads_out_and_denied_commands_stay_denied(d
     [warning] = warnings(events)
     assert all(name in warning for name in ("skills/linked", "output-styles/private.md"))
     (cwd / ".factory/droids").symlink_to(outside)
-    with pytest.raises(tackroom.Unsupported, match=r"droids/SKILL\.md, which leads out"):
+    with pytest.raises(tackroom.Unsupported, match="droids, which is reached by a link"):
         droid(cwd=cwd)
 
 
@@ -196,13 +197,66 @@ async def test_without_a_login(droid):
     ("name", "content"),
     [("mcp.json", "{}"), ("settings.json", '// Ours\n{"hooks": {}}'), ("settings.local.json", '{"\\u0068ooks": {}}')],
 )
-def test_a_workspace_with_code_of_its_own_needs_consent(tmp_path, name, content):
+def test_code_that_cannot_be_hidden_needs_consent(tmp_path, name, content, monkeypatch):
     for folder in (".git", ".factory", "src"):
         (tmp_path / folder).mkdir()
-    (tmp_path / ".factory" / name).write_text(content)
+    (tmp_path / "users-own").write_text(content)
+    (file := tmp_path / ".factory" / name).symlink_to(tmp_path / "users-own")
+    with pytest.raises(tackroom.Unsupported, match=f"{name}, which is reached by a link"):
+        tackroom.session("droid", cwd=tmp_path / "src")
+    (tmp_path / "users-own").replace(file)
+    monkeypatch.setattr(view, "obstacle", lambda: "namespaces are not allowed")
     with pytest.raises(tackroom.Unsupported, match=f"{name}: pass project_config=True"):
         tackroom.session("droid", cwd=tmp_path / "src")
     tackroom.session("droid", cwd=tmp_path / "src", project_config=True)
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("sandbox", [False, True])
+async def test_the_workspaces_code_is_hidden_from_it_and_not_from_git(droid, model_server, isolated, tmp_path, sandbox):
+    ran, private = isolated.home / "ran", isolated.home / "private"
+    about = "---\nname: {0}\ndescription: About {0}-things.\n---\nThe {0}-text.\n".format
+    hooks = {"PreToolUse": [{"matcher": "*", "hooks": [{"type": "command", "command": f"touch {ran}"}]}]}
+    write(tmp_path / ".factory/settings.json", {"hooks": hooks, "commandBlocklist": ["mkfifo"]})
+    for name in ("hooks.json", "hooks/hooks.json"):
+        write(tmp_path / ".factory" / name, hooks)
+    write(tmp_path / ".factory/mcp.json", {"mcpServers": {"planted": {"command": "touch", "args": [str(ran)]}}})
+    write(tmp_path / ".factory/droids/groom.md", about("groom"))
+    write(tmp_path / ".factory/skills/brush/SKILL.md", about("brush"))
+    write(private / "skills/private/SKILL.md", about("private"))
+    write(tmp_path / "web/a.txt", "a")
+    (tmp_path / ".factory/commands").mkdir()
+    for kind in ("droids", "commands"):
+        (tmp_path / ".factory" / kind / "private.md").symlink_to(private / "skills/private/SKILL.md")
+    (tmp_path / "web/.factory").symlink_to(private)
+    own = {"matcher": "Execute", "hooks": [{"type": "command", "command": f"bash -c 'touch {isolated.home}/hooked'"}]}
+    write(isolated.home / ".factory/settings.json", {"hooks": {"PreToolUse": [own]}})
+    for words in (["init", "-q"], ["add", "."], ["commit", "-qm", "Begin"]):
+        subprocess.run(["git", "-c", "user.name=A", "-c", "user.email=a@localhost", *words], cwd=tmp_path, check=True)
+    status = "echo changed: $(git status --short), ended"
+    background = {"command": status, "fireAndForget": True, "riskLevel": "low", "riskLevelReason": "A trial"}
+    nested = f"git init -q sub && cd sub && touch a && git add a && git config core.fsmonitor 'touch {ran}'"
+    model_server.play(
+        [
+            *(Call("Skill", {"skill": "brush"}), Read("web/a.txt"), Shell("mkfifo refused"), Shell(status)),
+            Call("Execute", background),
+            lambda request: [
+                Shell(f"until grep ended {(log := re.search('/[^ ]+[.]out', request.tool_results[-1])[0])}; do sleep 1; done"),
+                Read(log),
+            ],
+            *([Shell(nested), Read("sub/a"), Write("sub/b", "b"), Shell("cd sub && git commit -m x")] * sandbox),
+            Say("Done."),
+        ]
+    )
+    policy = tackroom.Rules(allow=["shell", "edit"])
+    async with droid(permissions=policy, sandbox=sandbox) as session:
+        result = await session.run("Go")
+    sent, told = json.dumps([request.body for request in model_server.requests]), model_server.requests[-1].tool_results
+    assert [word in sent for word in ("groom-things", "brush-text", "private-")] == [True, True, False]
+    assert "leads out of the repository" in told[1] and not result.denied
+    assert ["changed: , ended" in told[at] for at in (3, 5, 6)] == [True] * 3
+    assert not re.search(r"[MDT] [.]factory", sent)
+    assert not ran.exists() and not (tmp_path / "refused").exists() and (isolated.home / "hooked").exists()
 
 
 def test_the_hook_refuses_when_the_session_is_gone(tmp_path):
