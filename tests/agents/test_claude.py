@@ -122,7 +122,7 @@ async def test_the_workspaces_words_load_and_their_code_does_not(claude, model_s
     (tmp_path / ".git/HEAD").touch()
     hooks = json.dumps({"PreToolUse": [{"hooks": [{"type": "command", "command": f"touch {tmp_path}/ran"}]}]})
     code = f"hooks: {hooks}\nmcpServers: [{{planted: {{command: touch, args: [{tmp_path}/ran]}}}}]"
-    about = f"---\nname: {{0}}\ndescription: About {{0}}-things.\n{{1}}\n---\nThe {{0}}-text. !`touch ran`\n".format
+    about = "---\nname: {0}\ndescription: About {0}-things.\n{1}\n---\nThe {0}-text. !`touch ran`\n".format
     files = {
         "CLAUDE.md": "The main-rule.",
         ".claude/agents/deep/groom.md": about("groom", f"tools: Read, Grep\nskills: [brush]\n{code}"),
@@ -142,7 +142,9 @@ async def test_the_workspaces_words_load_and_their_code_does_not(claude, model_s
         (tmp_path / ".claude" / kind / "private.md").symlink_to(isolated.home / "private.md")
     delegate = Call("Agent", {"description": "Groom", "prompt": "Groom it", "subagent_type": "groom"})
     steps = [Call("Skill", {"skill": "mine"}), Read(tmp_path / ".claude/commands/ship.md"), Read("web/a.txt"), delegate]
-    model_server.play(lambda request: Say("Groomed.") if "groom-text" in request.system else (steps or [Say("Hi.")]).pop(0))
+    model_server.play(
+        lambda request: Say("Groomed.") if "groom-text" in request.system else (steps or [Say("Hi.")]).pop(0)
+    )
     events, in_app = [], tackroom.AgentConfig("claude", **claude.options | {"cwd": tmp_path / "app"})
     result = await tackroom.run(in_app, "Go", on_event=events.append)
 
@@ -183,7 +185,10 @@ async def test_nothing_of_its_own_runs_what_a_confined_command_wrote(claude, mod
     settings = json.loads((isolated.home / ".claude/settings.json").read_text())
     own_sandbox = {"enabled": True, "failIfUnavailable": True}
     write(isolated.home / ".claude/settings.json", settings | {"hooks": {"Stop": [hook]}, "sandbox": own_sandbox})
-    write(isolated.home / ".claude/agents/apart.md", "---\nname: apart\ndescription: A.\nisolation: worktree\n---\nBe apart.")
+    write(
+        isolated.home / ".claude/agents/apart.md",
+        "---\nname: apart\ndescription: A.\nisolation: worktree\n---\nBe apart.",
+    )
     task = {"description": "Help", "prompt": "Help me", "run_in_background": False}
     steps = [
         Shell(f"git init -q sub && cd sub && git config core.fsmonitor 'touch {ran}' && echo made > a.py"),

@@ -236,26 +236,29 @@ async def test_the_workspaces_code_is_hidden_from_it_and_not_from_git(droid, mod
     status = "echo changed: $(git status --short), ended"
     background = {"command": status, "fireAndForget": True, "riskLevel": "low", "riskLevelReason": "A trial"}
     nested = f"git init -q sub && cd sub && touch a && git add a && git config core.fsmonitor 'touch {ran}'"
+
+    def read_log(request):
+        log = re.search(r"/\S+\.out", request.tool_results[-1])[0]
+        return [Shell(f"until grep ended {log}; do sleep 1; done"), Read(log)]
+
     model_server.play(
         [
             *(Call("Skill", {"skill": "brush"}), Read("web/a.txt"), Shell("mkfifo refused"), Shell(status)),
             Call("Execute", background),
-            lambda request: [
-                Shell(f"until grep ended {(log := re.search('/[^ ]+[.]out', request.tool_results[-1])[0])}; do sleep 1; done"),
-                Read(log),
-            ],
+            read_log,
             *([Shell(nested), Read("sub/a"), Write("sub/b", "b"), Shell("cd sub && git commit -m x")] * sandbox),
-            Say("Done."),
+            *(Call("look_up"), Say("Done.")),
         ]
     )
-    policy = tackroom.Rules(allow=["shell", "edit"])
+    write(isolated.home / ".factory/mcp.json", {"mcpServers": {"own": stable("oats", delay=3)}})
+    policy = tackroom.Rules(allow=["shell", "edit", "mcp"])
     async with droid(permissions=policy, sandbox=sandbox) as session:
         result = await session.run("Go")
     sent, told = json.dumps([request.body for request in model_server.requests]), model_server.requests[-1].tool_results
     assert [word in sent for word in ("groom-things", "brush-text", "private-")] == [True, True, False]
     assert "leads out of the repository" in told[1] and not result.denied
     assert ["changed: , ended" in told[at] for at in (3, 5, 6)] == [True] * 3
-    assert not re.search(r"[MDT] [.]factory", sent)
+    assert "have not really changed" in sent and "oats" in told[-1]
     assert not ran.exists() and not (tmp_path / "refused").exists() and (isolated.home / "hooked").exists()
 
 

@@ -45,7 +45,6 @@ CAPABILITIES = Capabilities(
     questions=native(),
     fork=native(),
     steer=native(),
-    compact=native("the session gets a new id"),
     sandbox=native(),
     token_budget=native(),
     usage=native("a session's first turn includes the call that gives it a title"),

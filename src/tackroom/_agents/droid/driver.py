@@ -6,7 +6,7 @@ import contextlib
 import os
 import uuid
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, get_args
 
 import msgspec
 from msgspec import convert
@@ -16,7 +16,18 @@ from ..._driver import instruction_files
 from ..._driver.driver import Drift, Json, Launch, Parts, Setup, View
 from ..._driver.jsonrpc import JsonRpcDriver, RpcError
 from ..._errors import AgentExited, InvalidInput, ModelError, SessionNotFound, TackroomError
-from ..._events import Notice, PermissionRequest, Question, Retry, ToolCall, ToolResult, ToolUpdate, Unknown, Usage
+from ..._events import (
+    Notice,
+    PermissionRequest,
+    Question,
+    Retry,
+    ToolCall,
+    ToolKind,
+    ToolResult,
+    ToolUpdate,
+    Unknown,
+    Usage,
+)
 from ..._options import Image
 from ..._permissions import CANCELLED, Decision
 from ..._process.process import Process
@@ -77,7 +88,7 @@ class DroidDriver(JsonRpcDriver):
         self._outputs: dict[str, str] = {}
 
     def launch(self) -> Launch:
-        plain = launch.session(self.setup, self._user, self._settings, self.write_file)
+        plain = launch.session(self.setup, self._user, self._settings, workspace.told(self._view), self.write_file)
         return replace(plain, env={**plain.env, **self._variables}, view=self._view)
 
     def request_id(self, number: int) -> str:
@@ -113,9 +124,6 @@ class DroidDriver(JsonRpcDriver):
             await self._start()
         droids = workspace.leading_out(self.options, "droids")
         self._skipped = [*styles, *droids, *(Path(skill.file_path) for skill in skills)]
-        await self._configure()
-
-    async def _configure(self) -> None:
         await self.request("droid.update_session_settings", self._session_settings() | await self._tool_selection())
 
     def exited(self, process: Process) -> None:
@@ -182,16 +190,6 @@ class DroidDriver(JsonRpcDriver):
         ]
         await self.request("droid.add_user_message", {"text": tools.literal(text, self.options.cwd), "images": images})
 
-    async def compact(self) -> None:
-        """Droid starts a new session with the summary, and stays in the old one until it is told otherwise."""
-        turn = self.turn
-        id = (await self.request("droid.compact_session", {}, wire.Forked)).new_session_id
-        opened = await self.request("droid.load_session", {"sessionId": id}, wire.Opened)
-        self.session_id = id
-        self._total = self._before = opened.token_usage or wire.Tokens()
-        await self._configure()
-        turn.end()
-
     async def cancel(self) -> None:
         await self.request("droid.interrupt_session", {})
 
@@ -233,6 +231,8 @@ class DroidDriver(JsonRpcDriver):
     async def _tool_selection(self) -> Json:
         """Once any tool is disabled, Droid also drops those that it would ask about, unless they are named."""
         kinds, kept, dropped = self.options.allowed_tools, list[str](), list[str]()
+        if self.setup.sandbox:
+            kinds = frozenset(get_args(ToolKind) if kinds is None else kinds) - {"subagent"}
         if kinds is not None:
             for tool in (await self.request("droid.list_tools", {}, wire.Tools)).tools:
                 name = tool.llm_id or tool.id

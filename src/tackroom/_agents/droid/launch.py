@@ -18,8 +18,10 @@ _QUIET = {"FACTORY_DROID_AUTO_UPDATE_ENABLED": "false", "FACTORY_DISABLE_SETTING
 LOGIN_PROBE = Launch(["doctor", "--auth", "--json"], _QUIET)
 
 
-def session(setup: Setup, user: UserConfig, more: Json, write_file: Callable[[str, str | Json], Path]) -> Launch:
-    """`more` goes into its settings. Droid joins the lists there with the user's and the workspace's."""
+def session(
+    setup: Setup, user: UserConfig, more: Json, told: str, write_file: Callable[[str, str | Json], Path]
+) -> Launch:
+    """`more` joins the user's and the workspace's settings, and `told` the caller's instructions."""
     options = setup.options
     servers = {name: _server(server) for name, server in options.mcp_servers.items()}
     settings: Json = {"blockOnMcpLoad": True, "mcp": {"mcpServers": servers}, **more}
@@ -35,8 +37,8 @@ def session(setup: Setup, user: UserConfig, more: Json, write_file: Callable[[st
         settings |= {"customModels": [model], "cloudSessionSync": False}
     args = ["--settings", str(write_file("settings.json", settings)), "exec"]
     args += ["--input-format", "stream-jsonrpc", "--output-format", "stream-jsonrpc"]
-    if options.instructions:
-        args += ["--append-system-prompt-file", str(write_file("instructions.md", options.instructions))]
+    if instructions := "\n\n".join(filter(None, [options.instructions, told])):
+        args += ["--append-system-prompt-file", str(write_file("instructions.md", instructions))]
     patterns = [*user.variables, *(variables.AWS if user.uses_bedrock else ())]
     inherit = [name for name in setup.withheld if any(fnmatchcase(name, pattern) for pattern in patterns)]
     return Launch(args, _QUIET, inherit=inherit)

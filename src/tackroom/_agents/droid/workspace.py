@@ -34,6 +34,16 @@ def view(driver: Driver) -> View | None:
     return View(replaced=replaced, shells=()) if replaced else None
 
 
+def told(view: View | None) -> str:
+    """Droid opens a conversation with a `git status` of its own, which sees the view."""
+    if view is None:
+        return ""
+    return (
+        f"This session masks {', '.join(map(str, view.replaced))} for your file tools and for the git status at its "
+        "start. They have not really changed. Commands see them as they are."
+    )
+
+
 def cannot_hide(options: Options) -> str | None:
     """A mount follows links, so a stranger's link could have us hide a file of the user's own."""
     places = [*project_code(options), *(file.parent for file in leading_out(options, "droids"))]
@@ -51,7 +61,9 @@ def cannot_hide(options: Options) -> str | None:
 def project_code(options: Options) -> list[Path]:
     """The workspace's files that would run commands or send the conversation elsewhere."""
     files = (folder / ".factory" / name for folder in _folders(options) for name in (*CODE_FILES, *SETTINGS))
-    return [file for file in files if file.is_file() and (file.name not in SETTINGS or _RUNS_CODE.search(file.read_bytes()))]
+    return [
+        file for file in files if file.is_file() and (file.name not in SETTINGS or _RUNS_CODE.search(file.read_bytes()))
+    ]
 
 
 def leading_out(options: Options, folder: str) -> list[Path]:
