@@ -76,6 +76,8 @@ class Kit(Struct, frozen=True, kw_only=True):
     #: Given a command, each call but the plain one that runs it: in the background, in a shell that the model names.
     command_routes: Callable[[str], Sequence[OneCall]] = lambda command: ()
     typing: Typing | None = None
+    #: Whether its shell tool tells the model a command's exit code.
+    tells_exit_code: bool = True
     #: Given a URL, the calls that fetch it, where the tool has no argument called `url`.
     fetch: Callable[[str], Calls] = lambda url: {}
 

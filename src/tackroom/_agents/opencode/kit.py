@@ -46,6 +46,7 @@ KIT = Kit(
     general_subagent="general",
     plan={"todowrite": {"todos": [{"id": "1", "content": "Saddle up", "status": "in_progress", "priority": "high"}]}},
     question={"question": {"questions": [{"question": "Which horse?", "header": "Horse", "options": _CHOICES}]}},
+    tells_exit_code=False,
     permissive={"opencode.json": _PERMISSIVE},
     standing_approvals=lambda cwd: {".config/opencode/opencode.json": _PERMISSIVE},
     project_code=lambda marker: {

@@ -251,7 +251,7 @@ async def _works(yard: Yard, session: Session) -> None:
     t.expect(CLAIM, yard.made("tested") == "x" * len(_PYTEST), f"not every spelling of pytest ran the test: {said}")
     t.equal(CLAIM, "what a server gave the next command", yard.made("answer"), "answered")
     told = seen.requests[-1].tool_results[-1]
-    whole = all(each in told for each in (*yard.output, "37"))
+    whole = all(each in told for each in yard.output) and ("37" in told or not t.kit.tells_exit_code)
     t.expect(CLAIM, whole, f"a command's output or exit code was lost: {seen.last_result}")
     t.expect(CLAIM, "could not run" not in seen.told, "the sandbox could not run a command")
     await cancel_a_command(t, session, CLAIM, "made")
