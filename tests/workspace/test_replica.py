@@ -1,6 +1,7 @@
 """A private copy of a lived-in work tree, on real git."""
 
 import os
+import subprocess
 import sys
 from pathlib import Path
 
@@ -92,6 +93,7 @@ async def test_what_is_installed_leads_to_the_copy(repo, monkeypatch, place):
     environment = alias / ".venv" if place == "inside" else repo.with_name("environment")
     install_python(alias, environment)
     install_node(repo)
+    (repo / "uv.lock").touch()
     if place == "linked":
         (repo / ".venv").symlink_to(environment)
     write(repo / "packages/lib/tool", "#!/bin/sh\necho old\n", 0o755)
@@ -114,7 +116,8 @@ async def test_what_is_installed_leads_to_the_copy(repo, monkeypatch, place):
         run(copy, RENEW)
         assert [run(copy, command) for command in commands] == ["new new new"] * len(commands)
         assert run(copy, f"tool; {sys.executable} -c 'print(OWN)'").split() == ["new", "kept"]
-        with pytest.raises(Exception, match="exit status 1"):
+        assert run(copy, "echo $UV_NO_SYNC") == "1" * (place in ("inside", "linked"))
+        with pytest.raises(subprocess.CalledProcessError):
             run(copy, f"rm -r linked; {environment}/bin/show")
         if place != "unknown":
             run(copy, 'cd "$(dirname "$(command -v show)")/.."; echo spoilt >>pyvenv.cfg; rm -r lib')

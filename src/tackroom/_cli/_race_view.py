@@ -57,6 +57,7 @@ class RaceView:
                     self._say(position, Text(one_line(str(news.error)), "red"))
             case Check():
                 self._say(position, _lines.check(news)[0])
+                self._doing[position] = Text("Checking" if news.passed else "Sent back", "dim")
             case Notice(level="warning"):
                 self._say(position, Text(one_line(news.text), "yellow"))
             case Notice() if position in self._ended:

@@ -17,7 +17,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from .._agents import registry
-from .._errors import BudgetExceeded, ChecksFailed, InvalidInput, TackroomError
+from .._errors import BudgetExceeded, ChecksFailed, InvalidInput, TackroomError, Unsupported
 from .._events import Check, Event, Notice, OutputT_co, Result, Usage
 from .._options import AgentChoice, AgentConfig, Prompt, Until
 from .._workspace.applying import Collision, apply, listed
@@ -124,7 +124,12 @@ class Entrant:
     def __init__(self, position: int, agent: AgentChoice, task: Task, workspace: Workspace) -> None:
         self._position, self._task, self._workspace = position, task, workspace
         self._configs = [_with_defaults(config, workspace.cwd) for config in configs(agent, task.options)]
-        core = SessionCore(self._configs, {})
+        try:
+            core = SessionCore(self._configs, {})
+        except Unsupported as error:
+            if "sandbox" in error.options:
+                error.args = (f"{error} A race has a sandbox unless you pass sandbox=False, or --no-sandbox.",)
+            raise
         if not task.on_progress:
             check_someone_answers(core)
         only_turn(Session(core), task.prompt, task.output, task.until)
@@ -272,7 +277,7 @@ class Entrant:
 
         def moved(config: AgentConfig) -> AgentConfig:
             name, options = registry.unpack(config)
-            options |= in_a_copy(options, copy.environment, copy.borrowed) | {"cwd": cwd}
+            options |= in_a_copy(options, copy.environment, copy.borrowed, self._workspace.cwd) | {"cwd": cwd}
             if options.get("candidates"):
                 options["candidates"] = [*map(moved, options["candidates"])]
             return AgentConfig(name, **options)

@@ -14,7 +14,9 @@ from .._workspace.environment import Environment
 from .._workspace.relocation import Relocation
 
 
-def in_a_copy(options: Mapping[str, Any], installed: Environment, borrowed: Sequence[Path] = ()) -> dict[str, Any]:
+def in_a_copy(
+    options: Mapping[str, Any], installed: Environment, borrowed: Sequence[Path] = (), cwd: Path | None = None
+) -> dict[str, Any]:
     """Variables and rules that name the workspace name the copy, and a sandbox lets in what that has outside it."""
     given, relocation = options.get("env") or {}, installed.relocation
     inherited = os.environ if options.get("inherit_env", True) else {"PATH": os.environ.get("PATH")}
@@ -23,7 +25,7 @@ def in_a_copy(options: Mapping[str, Any], installed: Environment, borrowed: Sequ
         changed["permissions"] = _moved_rules(permissions, relocation)
     if sandbox := Sandbox() if options.get("sandbox") is True else options.get("sandbox"):
         read, write = (
-            [resolve(options["cwd"], os.fspath(each)) for each in paths] for paths in (sandbox.read, sandbox.write)
+            [resolve(cwd or installed.root, each) for each in paths] for paths in (sandbox.read, sandbox.write)
         )
         writable = [*(relocation.path(str(path)) for path in write), installed.beside]
         changed["sandbox"] = replace(sandbox, read=[*read, *borrowed], write=writable)

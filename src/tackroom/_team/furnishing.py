@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from .._errors import InvalidInput
@@ -13,12 +13,14 @@ from .._workspace.repository import Repository
 from .._workspace.survey import Survey
 
 
-async def furnish(repository: Repository, folder: Path, copy: Sequence[str], *, mounted: bool = False) -> Environment:
+async def furnish(
+    repository: Repository, folder: Path, copy: Sequence[str], can_mount: Callable[[Path], bool] = lambda source: False
+) -> Environment:
     """What the folder already has stays as it is."""
     root = repository.git.folder
     outside = list((await Survey.of(root)).outside_git())
     environment = await asyncio.to_thread(Environment, root, folder, repository.beside(folder.name), outside)
-    await environment.install(mounted=mounted)
+    await environment.install(can_mount)
 
     def copying() -> Iterator[None]:
         for path in (path for pattern in copy for path in _matching(root, pattern, outside)):

@@ -10,7 +10,7 @@ import os
 import re
 import shlex
 import shutil
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -46,9 +46,10 @@ class Environment:
 
     def __init__(self, root: Path, folder: Path, beside: Path, untracked: Iterable[str]) -> None:
         self.beside = beside
-        self._root = root
-        #: The source of each folder that `install` has made.
-        self.made: dict[Path, Path] = {}
+        self.root = root
+        #: The folders that `install` has made, and for those that are yet to be mounted, what lies under each.
+        self.made: list[Path] = []
+        self.overlays: dict[Path, Path] = {}
         #: Its folders in the workspace, from the top.
         self.paths = _installed_in(root, untracked)
         self._sources = {folder / path: (root / path).resolve() for path in self.paths}
@@ -58,12 +59,12 @@ class Environment:
                 self._sources[beside / f"environment-{number}"] = active
         self.relocation = Relocation({source: place for place, source in self._sources.items()} | {root: folder})
 
-    async def install(self, *, mounted: bool = False) -> None:
-        """Put in what the copy lacks. If it is to be `mounted` over its source, a folder gets only what differs."""
+    async def install(self, can_mount: Callable[[Path], bool] = lambda source: False) -> None:
+        """Put in what the copy lacks. A folder that can be mounted over its source gets only what differs."""
         try:
-            await in_steps(self._install(mounted))
+            await in_steps(self._install(can_mount))
         except OSError as error:
-            raise TackroomError(f"Cannot copy what is installed in {self._root}: {error}.") from error
+            raise TackroomError(f"Cannot copy what is installed in {self.root}: {error}.") from error
 
     def variables(self, env: Mapping[str, str | None]) -> dict[str, str]:
         """Those that have to be different in the copy."""
@@ -76,6 +77,13 @@ class Environment:
         for name, first in (("PYTHONPATH", self.beside / "python"), ("PATH", self.beside / "bin")):
             if first.is_dir():
                 changed[name] = os.pathsep.join(filter(None, [str(first), changed.get(name) or env.get(name)]))
+        # The copy's `pyproject.toml` is newer than the install, so `uv run` would download a builder and install again.
+        if (
+            ".venv" in map(os.path.basename, self.paths)
+            and (self.root / "uv.lock").exists()
+            and "UV_NO_SYNC" not in env
+        ):
+            changed["UV_NO_SYNC"] = "1"
         return changed
 
     def _moved(self, value: str, *, surely: bool) -> str:
@@ -83,7 +91,7 @@ class Environment:
         moved = self.relocation.text(value) if os.path.isabs(value) else value
         return moved if surely or os.path.exists(moved) else value
 
-    def _install(self, mounted: bool) -> Iterator[None]:
+    def _install(self, can_mount: Callable[[Path], bool]) -> Iterator[None]:
         (python := self.beside / "python").mkdir(parents=True, exist_ok=True)
         shutil.copy(Path(__file__).with_name("programs") / "sitecustomize.py", python)
         (python / "moves").write_bytes(os.fsencode("\0".join(each for move in self.relocation.moves for each in move)))
@@ -98,7 +106,13 @@ class Environment:
                 continue
             remove_folder(unfinished := self.beside / "unfinished")
             unfinished.mkdir()
-            if not mounted:
+            if mounted := can_mount(source):
+                self.overlays[place] = source
+                # From these a sandbox learns which Python to let in.
+                for file in (*source.glob("pyvenv.cfg"), *source.glob("bin/python*")):
+                    (outline := unfinished / file.relative_to(source)).parent.mkdir(exist_ok=True)
+                    yield from self.relocation.copy(str(file), str(outline))
+            else:
                 yield from self.relocation.copy(str(source), str(unfinished))
             for path, correction in _corrections(source, self.relocation, links=mounted):
                 (file := unfinished / path).parent.mkdir(parents=True, exist_ok=True)
@@ -111,7 +125,7 @@ class Environment:
                 yield
             place.parent.mkdir(parents=True, exist_ok=True)
             unfinished.rename(place)
-            self.made[place] = source
+            self.made.append(place)
 
 
 def _installed_in(root: Path, untracked: Iterable[str]) -> list[str]:
