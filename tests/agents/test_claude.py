@@ -189,6 +189,12 @@ async def test_nothing_of_its_own_runs_what_a_confined_command_wrote(claude, mod
         isolated.home / ".claude/agents/apart.md",
         "---\nname: apart\ndescription: A.\nisolation: worktree\n---\nBe apart.",
     )
+    denied = ["Read(./.env)", "Read(*.pem)", "Read(/secrets/**)", "Read(keys)", "Read(./node_modules/**)"]
+    write(tmp_path / ".claude/settings.json", {"permissions": {"deny": denied}})
+    names = [".env", "deep/a.pem", "secrets/a", "deep/keys/a", "node_modules/a"]
+    for name in names:
+        write(tmp_path / name, f"{name}\n")
+    write(tmp_path / "show.sh", f"cat {' '.join(names)}")
     task = {"description": "Help", "prompt": "Help me", "run_in_background": False}
     steps = [
         Shell(f"git init -q sub && cd sub && git config core.fsmonitor 'touch {ran}' && echo made > a.py"),
@@ -196,14 +202,14 @@ async def test_nothing_of_its_own_runs_what_a_confined_command_wrote(claude, mod
         Call("Agent", task | {"subagent_type": "general-purpose"}),
         Call("Agent", task | {"subagent_type": "general-purpose", "isolation": "worktree"}),
         Call("Agent", task | {"subagent_type": "apart"}),
-        Shell("echo in $PWD."),
+        Shell("echo in $PWD. $(sh show.sh 2>/dev/null)"),
     ]
     model_server.play(lambda request: (steps or [Say("Done.")]).pop(0) if "Go" in request.prompt else Say("Helped."))
     events = []
     await tackroom.run(claude, "Go", permissions="allow", sandbox=True, on_event=events.append)
     results = [event for event in events if isinstance(event, tackroom.ToolResult)]
     assert [each.status for each in results] == [*["completed"] * 5, "failed", "failed", "completed"]
-    assert results[-1].output == f"in {tmp_path}."
+    assert results[-1].output == f"in {tmp_path}. node_modules/a"
     assert not ran.exists() and (isolated.home / "hooked").exists()
     assert not (tmp_path / ".git/worktrees").exists()
     # The language server is real: it starts where there is no sandbox.

@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from .._agents import registry
 from .._agents.prepare import search_env
+from .._driver import front_matter
 from .._driver.homes import user_home
 from .._driver.instruction_files import leads_out, repository_folders
 from .._driver.spec import AgentSpec, Layout
@@ -23,7 +24,6 @@ LARGEST = 2**20
 DEEPEST = 4
 #: How many skills the model is told of, and in how many characters each.
 MOST_SKILLS, LONGEST_DESCRIPTION = 200, 1024
-_FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$", re.DOTALL | re.MULTILINE)
 _PLACEHOLDER = re.compile(r"\$ARGUMENTS\[(\d+)\]|\$(\d)(?![\d.,]\d)|\$ARGUMENTS\b|\$@|\{\{\s*args\s*\}\}")
 _ANY_PLACEHOLDER = re.compile(
     _PLACEHOLDER.pattern
@@ -67,15 +67,8 @@ def _from_toml(file: Path, text: str) -> tuple[dict[str, str], str]:
 
 
 def _from_markdown(text: str) -> tuple[dict[str, str], str]:
-    if not (found := _FRONT_MATTER.match(text)):
-        return {}, text.strip()
-    import yaml  # type: ignore[import-untyped]
-
-    try:
-        about = yaml.load(found[1], yaml.BaseLoader)  # Every value is text, and no tag makes an object.
-    except (yaml.YAMLError, RecursionError):  # The agents take a colon in a description, which YAML does not.
-        about = dict(re.findall(r"^([\w-]+):[ \t]*(.*)$", found[1], re.MULTILINE))
-    return _texts(about), text[found.end() :].strip()
+    about, rest = front_matter.split(text)
+    return _texts(about), rest
 
 
 def _texts(about: object) -> dict[str, str]:

@@ -7,6 +7,7 @@ from .config import EFFORTS
 from .driver import ClaudeDriver
 from .kit import KIT
 from .launch import TOOL_TIMEOUT
+from .sandbox import hidden_paths
 
 
 def _refuses(options: Options) -> dict[str, str]:
@@ -82,6 +83,7 @@ AGENT = AgentSpec(
         first_argument=0,
         code=[".claude/settings.json", ".claude/settings.local.json", ".mcp.json"],
     ),
+    hidden_paths=hidden_paths,
     kit=KIT,
     tested="2.1.358",
 )

@@ -28,6 +28,14 @@ class _ProjectSettings(Struct):
     permissions: _Permissions = field(default_factory=_Permissions)
 
 
+class _Filesystem(Struct, rename="camel"):
+    deny_read: list[str] = []
+
+
+class _OwnSandbox(Struct):
+    filesystem: _Filesystem = field(default_factory=_Filesystem)
+
+
 class _Settings(Struct, rename="camel"):
     env: Json = {}
     claude_md_excludes: list[str] = []
@@ -108,6 +116,21 @@ def project_denials(cwd: Path) -> list[str]:
                 found = _FROM_ITS_PROJECT.match(rule)
                 rules.append(f"{found[1]}(/{anchor}/{rule[found.end() :]}" if found else rule)
     return rules
+
+
+def unreadable(user: UserConfig, cwd: Path) -> Iterator[str]:
+    """The patterns of all `Read` deny rules, and of its own sandbox's `denyRead`, from the root or from `cwd`."""
+    files = [(user.folder / "settings.json", user.folder), *((f, f.parent.parent) for f in _project_settings(cwd))]
+    for file, base in files:
+        settings = _load(file)
+        rules = (re.fullmatch(r"Read\((.+)\)", str(rule)) for rule in _as(settings, _ProjectSettings).permissions.deny)
+        for path in (rule[1] for rule in rules if rule):
+            if path.startswith("/"):
+                yield path[1:] if path.startswith("//") else f"{base}{path}"
+            else:
+                yield path if "/" in path.rstrip("/") else f"**/{path}"
+        for path in _as(settings.get("sandbox"), _OwnSandbox).filesystem.deny_read:
+            yield path if path.startswith("~") else str(base / path)
 
 
 def _project_settings(cwd: Path) -> Iterator[Path]:

@@ -1,11 +1,15 @@
 """What keeps Claude Code's commands in the session's sandbox, and its own process away from what they write."""
 
+import os
+import re
 import shlex
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..._driver.driver import Json
-from .config import UserConfig
+from ..._options import Options
+from .config import UserConfig, unreadable
 
 if TYPE_CHECKING:
     from ..._sandbox.confinement import Confinement
@@ -14,6 +18,20 @@ if TYPE_CHECKING:
 UNCONFINED_TOOLS = ("PowerShell", "LSP")
 TOLD = "Each command starts in the working directory, whatever an earlier one changed to."
 NO_ISOLATION = "A subagent cannot have `isolation` in this sandbox. Start it without."
+
+#: People deny these to save tokens. They are no secret, and no build works without them.
+_BULK = re.compile(
+    r"(^|/)(node_modules|\.?venv|vendor|build|dist|target|coverage|__pycache__|\.git|\.next|[^/]*[.-]lock(\.\w+)?)[/*]*$"
+)
+
+
+def hidden_paths(options: Options, env: Mapping[str, str]) -> list[str]:
+    """Commands run unasked here, so its deny rules must bind them. The sandbox shows nothing around `cwd` anyway."""
+    around = (options.cwd, *options.cwd.parents)
+    paths = (os.path.expanduser(path).rstrip("/") for path in unreadable(UserConfig(env, options.cwd), options.cwd))
+    kept = (path for path in paths if not _BULK.search(path) and options.cwd / path.rstrip("/*") not in around)
+    plain = [re.sub(r"\[[^]]+\]|\{[^}]+\}", "*", path) for path in kept]
+    return [*plain, *(f"{path}/**" for path in plain if "*" in path and not path.endswith("**"))]
 
 
 def shell_script(box: "Confinement") -> str:
