@@ -95,3 +95,15 @@ async def test_a_recording_that_cannot_be_written_is_a_clear_error(tmp_path):
 async def test_a_full_disk_stops_the_recording_and_not_the_turn(caplog):
     assert (await tackroom.run(FakeAgent([Say("Done")]), "go", record="/dev/full")).text == "Done"
     assert "No space left" in caplog.text
+
+
+@pytest.mark.parametrize("agent", ["claude", "codex", "goose"])
+def test_an_instruction_file_cannot_import_what_a_deny_rule_covers(agent, tmp_path):
+    (tmp_path / "keys.txt").write_text("s3cret")
+    (tmp_path / "style.md").write_text("Use tabs.")
+    (tmp_path / "AGENTS.md").write_text("See @style.md.")
+    options = {"cwd": tmp_path, "permissions": tackroom.Rules(deny=["read:keys.txt"], otherwise="edit")}
+    assert tackroom.session(agent, **options).agent == agent
+    (tmp_path / "style.md").write_text("Use tabs, as in @keys.txt.")
+    with pytest.raises(tackroom.Unsupported, match=r"AGENTS.md would bring in .*keys.txt"):
+        tackroom.session(agent, **options)

@@ -66,6 +66,13 @@ def read(cwd: Path, names: Sequence[str], *, imports: bool = True) -> str:
     return "\n\n".join(f"The project's instructions, from {path}:\n\n{text}" for path, text in reached if text)
 
 
+def brought_in(cwd: Path, names: Sequence[str]) -> Iterator[tuple[Path, Path]]:
+    """Each instruction file with these names, with every file that it is, links to or imports."""
+    folders = repository_folders(cwd)
+    for first in (folder / name for folder in folders for name in names):
+        yield from ((first, path) for path, text in _reached(first, folders[0].resolve(), set(), True) if text)
+
+
 def _reached(first: Path, root: Path, seen: set[Path], imports: bool) -> Iterator[tuple[Path, str]]:
     """Each file that `first` brings in, with its text unless it leads out."""
     waiting = [first]

@@ -11,6 +11,7 @@ from .._agents import quota, registry
 from .._capabilities import Capabilities, Capability
 from .._driver.spec import AgentSpec, Transport
 from .._errors import InvalidInput, NotAuthenticated, NotInstalled, TackroomError, Unsupported
+from .._events import PermissionRequest
 from .._options import OPTIONS, AcpAgent, AgentChoice, AgentConfig, Options, check_options
 from .._permissions import split_rule, unwrap
 
@@ -165,9 +166,28 @@ def _fit(spec: AgentSpec, options: Options) -> Link:
     refused = _refusals(transport.capabilities, options)
     if transport.refuses:
         refused = {**transport.refuses(options), **refused}
+    if not refused and (denied := _denied_instructions(spec, options)):
+        refused["permissions"] = denied
     if refused:
         raise _unsupported(spec, refused)
     return Link(spec, transport.capabilities, options)
+
+
+def _denied_instructions(spec: AgentSpec, options: Options) -> str | None:
+    """An agent loads its instructions unasked, so an import in them would get past a deny rule."""
+    if not any(split_rule(rule)[0] == "read" for layer in unwrap(options.permissions)[0] for rule in layer.deny):
+        return None
+    from .._driver.instruction_files import brought_in
+    from .._policy.policy import Policy
+
+    policy = Policy(options, ())
+    for first, path in brought_in(options.cwd, spec.kit.instruction_files or ["AGENTS.md"]):
+        if (
+            path != first.parent.resolve() / first.name
+            and policy.forbids(PermissionRequest("", "", "read", "", paths=[str(path)])) is not None
+        ):
+            return f"{first} would bring in {path}, which a deny rule covers; remove that link or `@` import"
+    return None
 
 
 def _own_id(spec: AgentSpec, session_id: str | None) -> str | None:
