@@ -11,7 +11,7 @@ from pathlib import Path
 
 from tackroom.testing._isolation import isolation
 
-from . import agents, starts, streams
+from . import agents, sandbox, starts, streams
 from .comparing import python
 
 USER_CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
@@ -32,6 +32,7 @@ MEASURES = {
     "import": starts.imports,
     "help": starts.help,
     "first-text": agents.first_text,
+    "sandbox": sandbox.costs,
     "doctor": agents.doctor,
     **{name: partial(standalone, name) for name in ("board", "changes", "team", "tools", "server", "copies")},
 }

@@ -128,6 +128,13 @@ def postgres():
         from_conda_forge(CACHE / "postgres", "postgresql")
 
 
+def bubblewrap(python):
+    """The system's if it has one, and else the one that comes with the `codex` extra. Say so if neither can work."""
+    code = "import asyncio, sys, tackroom._sandbox.probe as probe; sys.exit(asyncio.run(probe.obstacle()))"
+    if sys.platform == "linux" and not succeeds(python, "-c", code):
+        say("Without a sandbox, the tests of it, and of teams' checks, will fail. The remedies are above.")
+
+
 def chromium(python):
     """The tests look for `chromium` on their PATH, which includes the cache's `bin`."""
     link = CACHE / "bin/chromium"

@@ -89,7 +89,7 @@ def complain(text):
 def perform(code):
     try:
         send(wire.begin())
-        exec(code, globals())
+        exec(code.rpartition("</session-note>")[2].lstrip(), globals())
     except BaseException:
         sys.excepthook(*sys.exc_info())
         exit(99)

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from tackroom import InvalidInput, PermissionRequest, Rules
+from tackroom import InvalidInput, PermissionRequest, Rules, Sandbox
 from tackroom._options import Options
 from tackroom._policy.policy import Policy
 
@@ -173,3 +173,48 @@ def test_allowed_tools_beats_any_policy(allows):
 def test_bad_rules(arguments, message):
     with pytest.raises(InvalidInput, match=message):
         Rules(**arguments)
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        *("2>&1 | tail -20", "| tail -n 5", "| head -c100", "| grep -v 'a.*b'", "| grep -E -A 3 'x|y' | wc -l"),
+        *("| sort -rn | uniq -c | cut -d: -f1", "| cat", "| grep -e -x -e y", "| tail -3 2>/dev/null && pytest"),
+    ],
+)
+def test_an_allowed_command_may_be_piped_into_a_filter(allows, rest):
+    assert allows(Rules(allow=["shell:pytest *"]), "shell", command=f"pytest -q {rest}")
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        *("| tail -5 ~/key", "| cat key", "| grep x key", "| grep -r x", "| grep -f key", "| grep -e x key"),
+        *("| grep *", "| grep {x,key}", "| sort -o out", "| uniq - out", "| wc --files0-from=key", "| ./tail"),
+        *("; tail", "|| cat", "| tail 2>&1 key", "| tail > out", "| tail < key", "| tee out", "| sh", "| grep $X"),
+    ],
+)
+def test_a_filter_may_name_no_file(allows, rest):
+    assert not allows(Rules(allow=["shell:pytest *"]), "shell", command=f"pytest -q {rest}")
+
+
+def test_a_filter_needs_an_allowed_command_and_yields_to_a_deny_rule(allows):
+    assert not allows(Rules(allow=["shell:pytest *"]), "shell", command="cat | tail")
+    assert not allows(Rules(allow=["shell:pytest *"], deny=["shell:tail *"]), "shell", command="pytest | tail")
+
+
+@pytest.mark.parametrize(
+    ("given", "allowed"),
+    [
+        ({"url": "https://docs.invalid/a"}, True),
+        ({"prompt": "Sum up https://docs.invalid/a"}, True),
+        ({"prompt": "Compare https://docs.invalid/a with http://other.invalid/"}, False),
+        ({"url": "https://other.invalid\\@docs.invalid/"}, False),
+        ({"url": "file:///etc/passwd"}, False),
+        ({"query": "https://docs.invalid/ and a secret"}, False),
+    ],
+)
+def test_a_fetch_tool_reaches_only_the_sandboxs_hosts(repo, monkeypatch, given, allowed):
+    monkeypatch.setattr("socket.getaddrinfo", lambda *_, **__: [])
+    policy = Policy(Options(cwd=repo, permissions="allow", sandbox=Sandbox(network=["docs.invalid"])), [])
+    assert policy.judge(PermissionRequest("1", "1", "fetch", "title", input=given)).allowed == allowed

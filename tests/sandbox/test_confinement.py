@@ -12,45 +12,12 @@ from pathlib import Path
 import pexpect
 import pytest
 
-from tackroom import Rules, Unsupported
-from tackroom._options import Sandbox
-from tackroom._process.process import capture
-from tackroom._sandbox.confinement import Confinement
-from tackroom._sandbox.limits import limits_for
+from tackroom import InvalidInput, Rules, Unsupported
+from tackroom._sandbox import bubblewrap, confinement
+from tackroom._sandbox.probe import obstacle
+from tests.sandbox.rig import GIT, confined, listing
 
 pytestmark = pytest.mark.usefixtures("no_leftovers")
-GIT = ["git", "-c", "user.name=A", "-c", "user.email=a@example.org", "-c", "protocol.file.allow=always"]
-
-
-@pytest.fixture
-def repo(tmp_path):
-    for name in ("library", "repo"):
-        (folder := tmp_path / name).mkdir()
-        (folder / "a.txt").write_text("a\n")
-        for words in ("init -q", "add .", "commit -qm Begin"):
-            subprocess.run([*GIT, *words.split()], cwd=folder, check=True)
-    return folder
-
-
-@contextlib.asynccontextmanager
-async def confined(cwd, permissions="edit", **limits):
-    """Gives a function that runs a command, with the sandbox as its `box` and the notices as its `notices`."""
-    env, notices = dict(os.environ), []
-    protected = [".claude", ".github/hooks", ".env"]
-    async with Confinement(
-        await limits_for(Sandbox(**limits), cwd, env, permissions, protected), env, on_notice=notices.append
-    ) as box:
-
-        async def run(command):
-            done = await capture([str(box.shell()), "-c", command], cwd=cwd, env=env)
-            return done.exit_code, (done.stdout + done.stderr).strip()
-
-        run.box, run.notices = box, notices
-        yield run
-
-
-def listing(folder):
-    return sorted(str(path.relative_to(folder)) for path in folder.rglob("*") if ".git/" not in str(path))
 
 
 async def test_a_command_is_an_ordinary_child(repo):
@@ -181,7 +148,7 @@ async def test_git_reads_in_a_linked_worktree_with_a_submodule(repo, tmp_path):
 def test_nothing_is_left_after_our_process_is_killed(repo):
     program = """
 import asyncio, os, pathlib
-from tests.sandbox.test_confinement import confined
+from tests.sandbox.rig import confined
 async def main():
     async with confined(pathlib.Path(os.environ["REPO"])) as run:
         await run("sleep 100 >/dev/null 2>&1 &")
@@ -196,3 +163,70 @@ asyncio.run(main())
             return
         asyncio.run(asyncio.sleep(0.05))
     pytest.fail(f"It left {listing(repo)}")
+
+
+async def test_no_link_can_be_left_in_the_folder_that_the_agent_shares(repo):
+    async with confined(repo) as run:
+        shared = run.box.shared
+        await run(f"ln -s ~/key {shared}/a; mkdir d && ln -s ~/key d/b && mv d {shared}; echo hi > {shared}/c")
+        assert [path for path in shared.rglob("*") if path.is_symlink()] == []
+        assert (shared / "c").read_text() == "hi\n"
+        assert await run("ln -s a.txt l && mkdir e && mv l e && ln -s x /tmp/l && ln -s x ~/.cache/l") == (0, "")
+
+
+async def test_a_command_that_runs_loses_its_sandbox_when_a_guard_falls(repo):
+    (repo / ".envrc").write_text("old")
+    async with confined(repo) as run:
+        await run("(until echo x > .envrc; do sleep 1; done) >/dev/null 2>&1 &")
+        (repo / "saved").write_text("new")
+        (repo / "saved").replace(repo / ".envrc")
+        assert await run("sleep 1.2; cat .envrc") == (0, "new")
+
+
+async def test_a_workspace_that_is_reached_by_a_link_keeps_that_name(repo):
+    (link := Path.home() / "project").symlink_to(repo)
+    async with confined(link) as run:
+        assert await run("cat ~/project/a.txt && touch ~/project/b") == (0, "a")
+
+
+async def test_the_caller_can_add_folders_and_a_command_cannot_move_them(repo, tmp_path):
+    (repo / "out/build").mkdir(parents=True)
+    (Path.home() / "build").mkdir()
+    (Path.home() / "notes").write_text("notes")
+    async with confined(repo, read=["~"], write=["../library", "out/build"]) as run:
+        assert await run("cat ~/notes && touch ../library/b && mv out o && ln -s ~ out") == (0, "notes")
+        await run.box.rest()
+        assert (await run("touch out/build/x"))[0] and (await run("touch ~/x"))[0]
+    with pytest.raises(InvalidInput, match="does not exist"):
+        async with confined(repo, write=["../absent"]):
+            pass
+
+
+async def test_our_own_installation_in_the_workspace_is_read_only(repo, monkeypatch):
+    (repo / ".venv/lib").mkdir(parents=True)
+    monkeypatch.setattr(sys, "prefix", str(repo / ".venv"))
+    async with confined(repo) as run, confined(repo, write=[".venv"]) as asked_for:
+        assert (await run("touch .venv/lib/x.pth"))[0] and (await run("mv .venv v"))[0]
+        assert await asked_for("touch .venv/lib/x.pth") == (0, "")
+
+
+@pytest.mark.parametrize(
+    ("program", "said"), [("echo 'No permissions' >&2; exit 1", "No permissions"), ('exec "${@: -7}"', "does not hold")]
+)
+async def test_a_sandbox_that_does_not_start_or_hold_is_unsupported(tmp_path, monkeypatch, program, said):
+    (fake := tmp_path / "bwrap").write_text(f"#!/bin/bash\n{program}\n")
+    fake.chmod(0o755)
+    monkeypatch.setattr(bubblewrap, "program", lambda: str(fake))
+    monkeypatch.setattr(confinement, "_held", False)
+    error = await obstacle()
+    assert said in str(error) and "apparmor_parser" in str(error) and error.options == ["sandbox"]
+
+
+async def test_the_bubblewrap_of_the_codex_extra_serves_where_the_system_has_none(repo, monkeypatch):
+    which = bubblewrap.which
+    monkeypatch.setattr(
+        bubblewrap, "which", lambda name, path=None: which(name, path) if "codex" in str(path) else None
+    )
+    assert "codex-resources" in bubblewrap.program()
+    async with confined(repo) as run:
+        assert await run("touch b && ! touch .git/b 2>/dev/null") == (0, "")

@@ -49,6 +49,8 @@ class AcpDriver(JsonRpcDriver):
     #: A chunk that starts with one of these may be the program talking, not the model, and goes to `aside`.
     asides: ClassVar[tuple[str, ...]] = ()
 
+    gives_reasons = False
+
     #: We offer no files and no terminal, or some agents would have us do their writing.
     client_capabilities: ClassVar[Json] = {}
 

@@ -81,7 +81,7 @@ def agent_options(
 
     `permissions` adds those of the policy, `deny` only `--deny`, and `every` all that there are but those `without`.
     """
-    policy = ["permissions", "allow", "deny"] if permissions or every else ["deny"] if deny else []
+    policy = ["permissions", "allow", "deny", "sandbox"] if permissions or every else ["deny"] if deny else []
     names = [name for name in dict.fromkeys([*_COMMON, *policy, *(_FLAGS if every else ())]) if name not in without]
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -16,6 +16,7 @@ from .._agents.status import Status, status
 from .._config import files, trust
 from .._errors import InvalidInput
 from .._options import AcpAgent
+from .._sandbox.probe import obstacle
 from ..terminal._text import one_line
 from ._failures import complain
 from ._interrupts import run_async
@@ -38,13 +39,14 @@ class _File(msgspec.Struct):
 @click.command("doctor")
 @click.option("--json", "as_json", is_flag=True, help="Print the agents as a JSON list.")
 def command(as_json: bool) -> None:
-    """Show which agents are installed and logged in, and the command that fixes each that is not.
+    """Show which agents are installed and logged in, whether a sandbox can be had, and how to fix what is not so.
 
     It calls no model and opens no browser.
     """
     configs = _config_files()
     with _waiting():
         agents = run_async(_statuses(configs))
+        no_sandbox = None if as_json else run_async(obstacle())
     if as_json:
         click.echo(msgspec.json.format(msgspec.json.encode(agents)))
         for config in configs:
@@ -52,6 +54,7 @@ def command(as_json: bool) -> None:
                 complain(config.problem)
         return
     _show_agents(agents)
+    _show_sandbox(no_sandbox)
     _show_files(configs)
     click.echo()
     if usable := [a for login in ("ready", "unknown") for a in agents if a.installed and a.login == login]:
@@ -130,6 +133,19 @@ def _show_agents(agents: list[Status]) -> None:
             click.secho(f"{'':{ids + 4}}{one_line(quota.window)} quota: {quota.used:.0%} used{reset}", dim=True)
         if agent.note:
             click.secho(f"{'':{ids + 4}}{one_line(agent.note)}", dim=True)
+
+
+def _show_sandbox(problem: Exception | None) -> None:
+    click.echo()
+    if problem is None:
+        untested = " On macOS it is untested." if sys.platform == "darwin" else ""
+        click.echo(f"{click.style('✓', fg='green')} A sandbox starts here, and holds.{untested}")
+    else:
+        click.echo(f"{click.style('!', fg='yellow')} " + "\n".join(map(_indented, str(problem).splitlines())))
+
+
+def _indented(line: str) -> str:
+    return "    " * line.startswith("  ") + one_line(line.strip())
 
 
 def _show_files(configs: list[_File]) -> None:

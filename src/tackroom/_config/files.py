@@ -2,6 +2,7 @@
 
 import os
 import re
+import stat
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -38,9 +39,15 @@ def user_file() -> Path:
 def project_file(cwd: Path) -> Path | None:
     """The nearest one, from `cwd` up to the top of its git repository."""
     folders = [cwd, *cwd.parents]
-    top = next((index for index, folder in enumerate(folders) if os.path.exists(folder / ".git")), 0)
+    top = next((index for index, folder in enumerate(folders) if _is_repository(folder)), 0)
     found = (folder / NAME for folder in folders[: top + 1] if os.path.isfile(folder / NAME))
     return next((path for path in found if path.resolve() != user_file().resolve()), None)
+
+
+def _is_repository(folder: Path) -> bool:
+    """While a sandbox is at work below the top, it keeps an empty, sticky folder there in the place of `.git`."""
+    git = folder / ".git"
+    return os.path.exists(git) and (os.path.exists(git / "HEAD") or not git.stat().st_mode & stat.S_ISVTX)
 
 
 def parse(path: Path) -> tuple[Config, dict[str, Any]] | None:

@@ -23,6 +23,7 @@ from .._process import framing
 from .._process.process import Captured, Process, capture
 from .._process.secrets import Secrets
 from . import failures, variables
+from .instruction_files import repository_folders
 from .recording import Recording
 from .sink import IDLE, Sink
 
@@ -350,6 +351,11 @@ class Driver:
             need = "keep this workspace's code from it" if hides else "give it the sandbox's shell"
             message = f"{self.setup.name} needs a mount namespace here, to {need}, but {why}"
             raise Unsupported(message, options=["sandbox" if sandbox else "project_config"])
+        top = repository_folders(self.options.cwd)[0]
+        for place in (each for each in (*wanted.hidden, *wanted.replaced) if each.is_relative_to(top)):
+            if place.exists() and place.resolve() != top.resolve() / place.relative_to(top):
+                message = f"{self.setup.name} would obey {place}, which cannot be hidden, since a link leads to it."
+                raise Unsupported(f"{message} Trust it with project_config=True.", options=["project_config"])
         writable = [*(sandbox.limits.write if sandbox else ()), env.get("TMPDIR") or self.scratch / "tmp"]
         entry = view.command(
             self.scratch,

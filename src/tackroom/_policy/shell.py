@@ -27,6 +27,18 @@ _WRAPPERS = {
     *("eval", "exec", "command", "builtin", "env", "sudo", "doas", "xargs", "find"),
     *("nice", "nohup", "setsid", "stdbuf", "time", "timeout", "watch", "busybox"),
 }
+#: Programs that may be fed by a pipe, each with an expression for its words. None names a file, or writes or runs one.
+_COUNT = r"(?:-q|-\d+|-[nc]\0?[+-]?\d+|--(?:lines|bytes)[=\0][+-]?\d+)\0"
+_GREP_OPTION = r"(?:-[EFGPivnwxcoahq]+|-[ABCm]\0?\d+|--color=(?:never|always|auto)|--line-buffered)\0"
+_FILTERS = {
+    **dict.fromkeys(["head", "tail"], f"(?:{_COUNT})*"),
+    "grep": rf"(?:{_GREP_OPTION})*(?:(?:-e\0[^\0]*\0)+|[^-\0][^\0]*\0)(?:{_GREP_OPTION})*",
+    "sort": r"(?:-[nrufhVb]+\0|-k\0?[\d,nr]+\0)*",
+    "uniq": r"(?:-[cdui]+\0)*",
+    "cut": r"(?:-[cfb]\0?[\d,-]+\0|-d\0?[^\0]\0)*",
+    "wc": r"(?:-[lwcm]+\0)*",
+    "cat": "",
+}
 
 
 class Parsed(NamedTuple):
@@ -36,6 +48,8 @@ class Parsed(NamedTuple):
     visible: bool
     #: Whether it is nothing but those commands: no substitution, variable, redirection or control flow.
     plain: bool
+    #: Those of the commands, by number, that read a pipe and have no word that the shell could expand into files.
+    piped: frozenset[int] = frozenset()
 
 
 def _walk(root: Node) -> Iterator[Node]:
@@ -51,7 +65,8 @@ def parse(line: str) -> Parsed:
     if len(line) > LONGEST or _DOUBTFUL.search(line):
         return Parsed([], False, False)
     root = Parser(_BASH).parse(line.encode(errors="replace")).root_node
-    commands, visible, plain = [], not root.has_error, True
+    commands: list[list[str]] = []
+    visible, plain, piped = not root.has_error, True, set()
     for node in _walk(root):
         plain = plain and node.type in _PLAIN
         # The grammar leaves some expansions inside a word, where bash still carries them out.
@@ -63,8 +78,19 @@ def parse(line: str) -> Parsed:
             literal = all(part.type in _LITERAL for part in _walk(name))
             visible = visible and literal and not re.search(rb"[*?{]|.\[", name.text or b"")
             words = (name, *node.children_by_field_name("argument"))
+            bare = (part.text or b"" for word in words for part in _walk(word) if part.type == "word")
+            if _follows_pipe(node) and not any(re.search(rb"[*?[{~]", text) for text in bare):
+                piped.add(len(commands))
             commands.append([_unquote((word.text or b"").decode()) for word in words])
-    return Parsed(commands, visible, plain and visible and bool(commands))
+    return Parsed(commands, visible, plain and visible and bool(commands), frozenset(piped))
+
+
+def _follows_pipe(command: Node) -> bool:
+    return bool(command.prev_sibling and command.prev_sibling.type == "|")
+
+
+def _is_filter(words: Sequence[str]) -> bool:
+    return words[0] in _FILTERS and bool(re.fullmatch(_FILTERS[words[0]], "".join(f"{word}\0" for word in words[1:])))
 
 
 def _unquote(word: str) -> str:
@@ -93,7 +119,10 @@ def matches(pattern: str, words: Sequence[str]) -> bool:
 
 def allowed(line: str, patterns: Sequence[str]) -> bool:
     parsed = parse(line)
-    return parsed.plain and all(any(matches(pattern, words) for pattern in patterns) for words in parsed.commands)
+    return parsed.plain and all(
+        any(matches(pattern, words) for pattern in patterns) or (number in parsed.piped and _is_filter(words))
+        for number, words in enumerate(parsed.commands)
+    )
 
 
 def may_run(line: str, pattern: str, depth: int = 0) -> bool:

@@ -15,10 +15,11 @@ from .limits import Limits
 from .toolchains import CACHES, SYSTEM
 
 REMEDIES = {
-    "Debian, Ubuntu": "sudo apt-get install bubblewrap",
+    "Debian, Ubuntu": "sudo apt-get update && sudo apt-get install bubblewrap",
     "Ubuntu 24.04 and GitHub's runners, also": (
         "sudo apt-get install apparmor-profiles && "
-        "sudo apparmor_parser -r /usr/share/apparmor/extra-profiles/bwrap-userns-restrict"
+        "sudo cp /usr/share/apparmor/extra-profiles/bwrap-userns-restrict /etc/apparmor.d/ && "
+        "sudo apparmor_parser -r /etc/apparmor.d/bwrap-userns-restrict"
     ),
     "Docker, also": (
         "docker run --security-opt seccomp=unconfined --security-opt apparmor=unconfined "
@@ -70,10 +71,11 @@ class Mounts:
         self._owned = dict.fromkeys([Path("/tmp"), Path("/var/tmp"), folder / "tmp"], folder / "tmp")
         caches = [name for name in CACHES if self._home or ((home / name).is_dir() and name != ".config")]
         self._owned |= {home / name: folder / "home" / name for name in caches}
+        self._sources = ({home: folder / "home"} if self._home else {}) | self._owned
         # HOME is mounted writable at first, since bubblewrap has to make the mount points in it.
-        self._mounts: dict[Path, tuple[str, ...]] = {home: ("--bind", str(folder / "home"))} if self._home else {}
+        self._mounts: dict[Path, tuple[str, ...]] = {}
         mounts = self._mounts
-        mounts |= {place: ("--bind", str(source)) for place, source in self._owned.items()}
+        mounts |= {place: ("--bind", str(source)) for place, source in self._sources.items()}
         mounts[Path(SHARED)] = ("--bind", str(folder / "shared"))
         for path in map(Path, (*SYSTEM, *_ALSO_READ)):
             if path.is_symlink():
@@ -102,9 +104,9 @@ class Mounts:
         return mount[-1] == str(above) or mount[0] == "--symlink"
 
     def _outside(self, path: Path) -> Path | None:
-        """Where a path in a folder that commands own really is."""
-        place = next((each for each in path.parents if each in self._owned), None)
-        return place and self._owned[place] / path.relative_to(place)
+        """Where a path in one of the session's own folders really is."""
+        place = next((each for each in path.parents if each in self._mounts), None)
+        return self._sources[place] / path.relative_to(place) if place in self._sources else None
 
     def before_guards(self) -> list[str]:
         links = {path: ("--symlink", str(target)) for path, target in self._links.items() if not self._outside(path)}
@@ -117,7 +119,7 @@ class Mounts:
         return [*(["--remount-ro", str(self._home)] if self._home else []), "--remount-ro", "/", "--chdir", "/"]
 
     def points(self) -> list[str]:
-        """The mount points, and the folders above them, that lie in folders which commands own."""
+        """The mount points, and the folders above them, that lie in the session's own folders."""
         parts = {part for path in (*self._mounts, *self._links) for part in (path, *path.parents)}
         return sorted({str(real) for part in parts if (real := self._outside(part))})
 

@@ -71,7 +71,7 @@ async def limits_for(
         home=home,
         read=[real, *around.read, *(paths.resolve(real, each) for each in sandbox.read)],
         write=write,
-        toolchains=toolchains.readable(real, home, env, offline=not network),
+        toolchains=toolchains.readable(real, write, home, env, offline=not network),
         network=network,
         protected=list(dict.fromkeys(name.strip("/") for name in (*paths.PROTECTED, *protected))),
         unreadable=[paths.expression(real, pattern) for pattern in unreadable],

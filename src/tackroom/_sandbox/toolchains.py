@@ -4,7 +4,7 @@ import contextlib
 import os
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from .._process.secrets import is_secret
@@ -18,7 +18,7 @@ _PARTS = (
 _GO_PARTS = ("src", "pkg", "VERSION", "go.env")
 #: By the variable that moves it: a tool's folder in HOME, and the parts of it that are no login.
 _MANAGED = {
-    "RUSTUP_HOME": (".rustup", ("toolchains", "settings.toml")),
+    "RUSTUP_HOME": (".rustup", ("toolchains", "settings.toml", "update-hashes")),
     "UV_PYTHON_INSTALL_DIR": (".local/share/uv/python", (".",)),
     "PLAYWRIGHT_BROWSERS_PATH": (".cache/ms-playwright", (".",)),
 }
@@ -37,15 +37,15 @@ _CERTIFICATES = re.compile(r"SSL_CERT_(FILE|DIR)|NODE_EXTRA_CA_CERTS|\w+_CA_BUND
 _USER_IN_URL = re.compile(r"(?<=://)(?!git@)[^/\s@\"']+@")
 
 
-def readable(cwd: Path, home: Path, env: Mapping[str, str], *, offline: bool) -> list[Path]:
+def readable(cwd: Path, write: Sequence[Path], home: Path, env: Mapping[str, str], *, offline: bool) -> list[Path]:
     """As written and as resolved, since programs are started by both names."""
-    found = {*_programs(cwd, home, env), *_installation(Path(sys.base_prefix), home)}
+    found = {*_programs(cwd, write, home, env), *_installation(Path(sys.base_prefix), home)}
     for variable, (usual, parts) in (_MANAGED | (_STORES if offline else {})).items():
         found.update(Path(env.get(variable) or home / usual, part) for part in parts)
     found.update(Path(value) for name, value in env.items() if _CERTIFICATES.fullmatch(name))
     found.update(home.glob(".config/git/attributes"))
     # A command could turn what lies in the workspace into a link, for the next session to follow.
-    found = {path for path in found if not path.is_relative_to(cwd)}
+    found = {path for path in found if not _within(path, [cwd, *write])}
     spelled = {each for path in found if path.is_absolute() for each in (Path(os.path.normpath(path)), path.resolve())}
     return sorted(
         path
@@ -78,14 +78,19 @@ def _in_system(path: Path) -> bool:
     return any(path.is_relative_to(folder) for folder in SYSTEM)
 
 
-def _programs(cwd: Path, home: Path, env: Mapping[str, str]) -> Iterator[Path]:
+def _within(path: Path, folders: Sequence[Path]) -> bool:
+    return any(path.is_relative_to(folder) for folder in folders)
+
+
+def _programs(cwd: Path, write: Sequence[Path], home: Path, env: Mapping[str, str]) -> Iterator[Path]:
     # What a workspace's own link leads to is its author's choice, so it must really be a Python.
     for marker in (*cwd.glob("*/pyvenv.cfg"), *cwd.glob("*/*/pyvenv.cfg")):
         yield from _interpreter(marker.parent, home)
     for folder in map(Path, dict.fromkeys(env.get("PATH", "").split(os.pathsep))):
-        if not folder.is_absolute() or folder.is_relative_to(cwd) or folder.resolve().is_relative_to(cwd):
+        if not folder.is_absolute() or str(folder) in ("/usr/bin", "/bin"):
             continue
-        if str(folder) in ("/usr/bin", "/bin"):
+        if _within(folder, [cwd, *write]) or _within(folder.resolve(), [cwd, *write]):
+            yield from _interpreter(folder.parent, home)
             continue
         yield folder
         prefixes = {folder.parent} if folder.name in ("bin", "shims") else set()
@@ -107,15 +112,17 @@ def _interpreter(environment: Path, home: Path) -> Iterator[Path]:
     real = Path(os.path.realpath(link))
     if not (link.is_symlink() and any(real.parent.parent.glob("lib*/python3*/os.py"))):
         return
+    prefixes = [real.parent.parent]
     for _ in range(10):
         if not link.is_symlink():
             break
         link = Path(os.path.normpath(link.parent / os.readlink(link)))
         if link.parent.resolve() == real.parent:
-            yield from _installation(link.parent.parent, home)
+            prefixes.append(link.parent.parent)
         elif link.resolve() == real:
             yield link
-    yield from _installation(real.parent.parent, home)
+    parts = (part for prefix in prefixes for part in _installation(prefix, home))
+    yield from (part for part in parts if part.resolve().is_relative_to(real.parent.parent))
 
 
 def _installation(prefix: Path, home: Path) -> Iterator[Path]:

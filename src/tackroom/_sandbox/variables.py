@@ -26,6 +26,8 @@ _IN_HOME = {
     "NPM_CONFIG_CACHE": ".npm",
     "GOCACHE": ".cache/go-build",
 }
+#: Where programs look for code.
+_SEARCHED = ("PATH", "PYTHONPATH", "NODE_PATH", "LD_LIBRARY_PATH")
 _WHEN_ONLINE = {"CARGO_HOME": ".cargo", "GOMODCACHE": "go/pkg/mod", "GOPATH": "go"}
 
 
@@ -54,8 +56,10 @@ class Variables:
         inherited, network = self._inherited, self._limits.network
         withheld = {name: value for name, value in self.env.items() if name not in inherited} | self._agents_own
         secrets = [value for name, value in withheld.items() if is_secret(name) and len(value) >= SHORTEST]
-        fixed = {name: inherited[name] for name in self._agents_own if name in inherited}
-        fixed |= {"HOME": str(home), "TMPDIR": str(tmp), "GIT_OPTIONAL_LOCKS": "0", "NODE_USE_ENV_PROXY": "1"}
+        fixed = {name: inherited[name] for name in (*self._agents_own, *_SEARCHED) if name in inherited}
+        fixed |= {"HOME": str(home), "TMPDIR": str(tmp), "GIT_OPTIONAL_LOCKS": "0"}
+        if network:  # Node's `fetch` needs it. Node 22 then warns at each start that it is experimental.
+            fixed["NODE_USE_ENV_PROXY"] = "1"
         fixed |= dict.fromkeys(["PATH", toolchains.PATH_VARIABLE], self.env.get("PATH") or os.defpath)
         moved = _IN_HOME | (_WHEN_ONLINE if network else {})
         for name in moved.keys() & inherited.keys():
@@ -79,9 +83,12 @@ class Variables:
 
         Nor may its git take files that a command wrote for a bare repository, whose config can name programs.
         """
-        kept = [each for each in env.get("PATH", "").split(os.pathsep) if not self._is_writable(each)]
+        safe = {name: value for name, value in env.items() if name not in _SEARCHED}
+        for name in _SEARCHED:
+            if kept := [each for each in env.get(name, "").split(os.pathsep) if not self._is_writable(each)]:
+                safe[name] = os.pathsep.join(kept)
         settings = [*_git_settings(env), ("safe.bareRepository", "explicit")]
-        return {**env, "PATH": os.pathsep.join(kept) or os.defpath, **_as_git_variables(settings)}
+        return {"PATH": os.defpath, **safe, **_as_git_variables(settings)}
 
     def _is_writable(self, path: str) -> bool:
         places = (Path(os.path.normpath(path)), Path(os.path.realpath(path)))

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from pydantic_ai.models import Model
 
@@ -19,6 +19,7 @@ from .._session.chain import capabilities
 from .._session.pool import Pool
 from .._session.session import Session
 from ..llm import AgentModel, model
+from .narrowing import has_sandbox, narrowed
 from .problems import Problem
 from .settings import Settings
 from .store import Conversation
@@ -78,12 +79,17 @@ class AgentSupply:
                 raise Problem(404, "model_not_found", f"This server has no agent or engine called {id!r}. {offered}")
         if len(names) > LONGEST_CHAIN:
             raise Problem(400, "invalid_input", f"A failover chain is at most {LONGEST_CHAIN} agents long.")
-        return settings.configure(
-            names,
-            instead="deny" if preset == "ask" and not attended else preset,
-            allow_rules=preset == settings.permissions,
-            on_question="ask" if attended else None,
-        )
+
+        def configured(instead: Preset) -> list[AgentConfig]:
+            ask: Literal["ask"] | None = "ask" if attended else None
+            return settings.configure(
+                names, instead=instead, allow_rules=preset == settings.permissions, on_question=ask
+            )
+
+        chain = configured("deny" if preset == "ask" and not attended else preset)
+        # In a sandbox, "read-only" runs commands unasked, which is more than these two allow.
+        widens = preset == "read-only" and settings.permissions in ("deny", "ask") and has_sandbox(chain)
+        return configured("deny") if widens else chain
 
     async def take_slot(self) -> Callable[[], None]:
         """Count one more agent at work. Call the result when it has ended."""
@@ -116,12 +122,14 @@ class AgentSupply:
         own: dict[str, Any] = {"instructions": conversation.instructions, "effort": conversation.effort}
         own = {name: value for name, value in own.items() if value}
         is_usual = (conversation.agent, cwd, preset) == (settings.agent, settings.roots[0], settings.permissions)
-        if is_usual and not own and not resume and (pool := self._pools.get(True)):
+        if is_usual and not (own or resume or conversation.sandbox) and (pool := self._pools.get(True)):
             return await pool.session()
         chain = [
             AgentConfig(link.id, **(link.options | own))  # type: ignore[arg-type]
             for link in self.chain(conversation.agent, preset, attended=True)
         ]
+        if choice := conversation.sandbox:
+            chain = [narrowed(link, choice, cwd, preset, settings.permissions) for link in chain]
         return await session(chain, cwd=cwd, resume=resume)
 
     async def model(self, name: str) -> Model:

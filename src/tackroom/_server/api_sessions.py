@@ -13,7 +13,7 @@ from .._permissions import Preset
 from .._transcript import Item
 from .problems import Problem
 from .state import State
-from .store import Conversation
+from .store import Conversation, SandboxChoice
 from .wire import After, Body, Json, LastEventId, Limit, Offset, Text, event_stream, returns
 
 router = APIRouter(prefix="/api", tags=["sessions"])
@@ -38,10 +38,17 @@ class Started(Struct):
     after: int
 
 
+class NewSandbox(Body):
+    read: list[Text] = Field([])
+    write: list[Text] = Field([])
+    network: list[Name] = Field([])
+
+
 class NewSession(Body):
     agent: Name | None = Field(None, description='An id, or "id:model".', examples=["claude"])
     cwd: Text | None = Field(None, description="A folder inside the server's roots.")
     permissions: Preset | None = Field(None, description="No wider than the server's own.")
+    sandbox: NewSandbox | None = Field(None, description="No wider than the server's own. `{}` is the narrowest.")
     effort: Name | None = None
     instructions: Text | None = None
 
@@ -91,7 +98,8 @@ async def list_sessions(state: State, limit: Limit = 100, offset: Offset = 0) ->
 @router.post("/sessions", **returns(Conversation, 201))
 async def create_session(state: State, new: NewSession) -> Response:
     """Start an agent. It is let go when idle, and resumed by the next turn."""
-    return Json(await state.hub.create(new.agent, new.cwd, new.permissions, new.effort, new.instructions), 201)
+    sandbox = SandboxChoice(**new.sandbox.model_dump()) if new.sandbox else None
+    return Json(await state.hub.create(new.agent, new.cwd, new.permissions, new.effort, new.instructions, sandbox), 201)
 
 
 @router.get("/sessions/{id}", **returns(Conversation))

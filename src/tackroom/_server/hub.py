@@ -12,7 +12,7 @@ from .live import INTERRUPTED, Live
 from .problems import Problem
 from .resuming import resume
 from .settings import Settings
-from .store import Conversation, NotSaved, Store
+from .store import Conversation, NotSaved, SandboxChoice, Store
 from .wire import KEEPALIVE, PING, frames
 
 
@@ -42,7 +42,13 @@ class Hub:
         return self._live[id][0] if id in self._live else None
 
     async def create(
-        self, agent: str | None, cwd: str | None, permissions: str | None, effort: str | None, instructions: str | None
+        self,
+        agent: str | None,
+        cwd: str | None,
+        permissions: str | None,
+        effort: str | None,
+        instructions: str | None,
+        sandbox: SandboxChoice | None = None,
     ) -> Conversation:
         settings = self._settings
         conversation = Conversation(
@@ -52,6 +58,7 @@ class Hub:
             permissions=settings.preset(permissions),
             effort=effort,
             instructions=instructions,
+            sandbox=sandbox,
         )
         await self._open(conversation)
         self.store.save(conversation)

@@ -29,6 +29,14 @@ COMMIT;
 PAGE = 256 * 1024
 
 
+class SandboxChoice(Struct, frozen=True):
+    """As `Sandbox`. Paths start in the session's folder."""
+
+    read: list[str] = []
+    write: list[str] = []
+    network: list[str] = []
+
+
 class Conversation(Struct, kw_only=True):
     """A stored conversation. `session_id` is the agent's, and `running` says whether a turn is under way."""
 
@@ -38,6 +46,8 @@ class Conversation(Struct, kw_only=True):
     permissions: str
     effort: str | None = None
     instructions: str | None = None
+    #: If it is narrower than the server's.
+    sandbox: SandboxChoice | None = None
     title: str = ""
     session_id: str | None = None
     running: bool = False

@@ -13,7 +13,7 @@ from .._driver.recording import Recording
 from .._errors import AgentExited, AgentStalled, InvalidInput, TackroomError, TurnTimeout
 from .._events import Notice
 from .._options import TOOL_SERVER, for_turn
-from .._policy.words import limits_in_words
+from .._policy.words import limits_in_words, note
 from .._process.secrets import Secrets
 from . import library
 from .chain import Link
@@ -69,16 +69,16 @@ class Connection:
     def _equip(self) -> None:
         """What the agent has no place for goes before its first prompt."""
         wanted, can = self.link.options, self.link.capabilities
-        if can.instructions and wanted.sandbox:
-            told = filter(None, [wanted.instructions, limits_in_words(wanted)])
-            wanted = replace(wanted, instructions="\n\n".join(told) or None)
+        limits = [note(words) for words in [limits_in_words(wanted)] if words]
+        if limits and can.instructions == "native":
+            wanted = replace(wanted, instructions="\n\n".join(filter(None, [wanted.instructions, limits.pop()])))
         skills = library.skills(self.link.spec, wanted)
         self._skill_folders = [entry.file.parent for entry in skills]
         transport = self.link.spec.transports[wanted.transport or next(iter(self.link.spec.transports))]
         loaded = {*(transport.loads_skills(wanted) if transport.loads_skills else ()), *[""] * (can.skills == "native")}
         if can.skills and (listed := library.listing([entry for entry in skills if entry.place not in loaded])):
             wanted = replace(wanted, instructions="\n\n".join(filter(None, [wanted.instructions, listed])))
-        self._preamble = preamble(wanted, can)
+        self._preamble = [*limits, *preamble(wanted, can)]
         self._options = replace(
             self._options,
             tools=wanted.tools,

@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from pathlib import Path
 
 from .._errors import TackroomError
+from .._session.confined import confined_checks
 from .._transcript import briefing
 from .._workspace.checkouts import Conflict, clean_checkout, merge_commit
 from .._workspace.checks import Check, run_checks
@@ -25,6 +26,7 @@ from .context import TeamBudgetSpent, WorkerContext
 from .environment import environment
 from .flow import Progress, Stage
 from .furnishing import furnish
+from .member_options import options_for_checks
 from .member_session import MemberSession, is_set_within
 from .review import Verdict, record, review
 from .transcript import as_entries
@@ -123,7 +125,12 @@ class Job:
         env, timeout = environment(), self._context.team.check_timeout
         env |= installed.variables(env)
         moved = [installed.relocation.command(command) for command in commands]
-        return await run_checks(moved, folder, timeout=timeout, env=env, rewritten=rewritten, on_check=on_check)
+        if not moved:
+            return None
+        async with confined_checks(options_for_checks(self._member, folder, installed), env) as sandbox:
+            return await run_checks(
+                moved, folder, timeout=timeout, env=env, rewritten=rewritten, on_check=on_check, sandbox=sandbox
+            )
 
     async def _build(self, progress: Progress) -> Progress:
         task, name = await self._task(), self.attempt.member

@@ -5,11 +5,15 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from .._agents import registry
 from .._errors import TackroomError, Unsupported
-from .._options import check_options
+from .._options import AgentConfig, Options, check_options
 from .._permissions import Rules
+from .._sandbox.probe import obstacle
 from .._session.api import session
+from .._session.confined import sandbox_for_checks
 from .._session.in_a_copy import in_a_copy
 from .._session.session import Session
 from .._workspace.environment import Environment
@@ -42,6 +46,26 @@ def all_can(member: MemberConfig, options: dict[str, Any], feature: str) -> bool
 
 def unopened_session(member: MemberConfig, cwd: Path) -> Session:
     return session(member.agents, **session_options(member, cwd, _nobody))
+
+
+def options_for_checks(member: MemberConfig, cwd: Path, installed: Environment | None = None) -> Options:
+    """Any of its agents may have written the work. Where their sandboxes differ, checks get only the default one."""
+    given = session_options(member, cwd, _nobody)
+    own = [agent.options if isinstance(agent, AgentConfig) else {} for agent in member.agents]
+    first, *others = (options.get("sandbox", given.get("sandbox")) for options in own)
+    sandbox = first if all(other == first for other in others) else True
+    options = check_options({"cwd": cwd, "permissions": given["permissions"], "sandbox": sandbox})
+    if installed and (needed := sandbox_for_checks(options)):
+        return replace(options, sandbox=in_a_copy({"sandbox": needed}, installed)["sandbox"])
+    return options
+
+
+async def require_sandbox(team: Team, cwd: Path) -> None:
+    """Refuse now, and not when the first task's work is done, if checks need a sandbox and none can be had."""
+    needing = [each for each in team.with_role("build") if sandbox_for_checks(options_for_checks(each, cwd))]
+    if (team.setup or team.checks) and needing and (error := await obstacle()):
+        error.args = (f"[members.{needing[0].name}]: Its checks run what it wrote, so they need a sandbox. {error}",)
+        raise error
 
 
 async def _nobody(_: object) -> bool:

@@ -25,7 +25,7 @@ from .config import Team
 from .context import WorkerContext, has_exited
 from .furnishing import check_copy
 from .jobs import Jobs
-from .member_options import check_members
+from .member_options import check_members, require_sandbox
 from .planning import plan
 from .summary import summarise
 
@@ -93,6 +93,7 @@ class _Worker:
 
     async def serve(self, cwd: Path, lead: bool, goal: str | None) -> Ending:
         team, ledger = self._team, self._ledger
+        await require_sandbox(team, cwd)
         repository = await Repository.open(cwd, team.branch, team.remote, ledger.database.uid)
         await check_copy(repository.git.folder, team.copy)
         self._context = WorkerContext(team, ledger, repository)

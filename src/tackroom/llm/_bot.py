@@ -16,8 +16,9 @@ from .._capabilities import Capability
 from .._driver.spec import AgentSpec
 from .._errors import InvalidInput, InvalidOutput, TackroomError, TurnTimeout
 from .._events import Usage
-from .._options import AcpAgent, AgentConfig, McpServer, Options, check_options
+from .._options import AcpAgent, AgentConfig, McpServer, Options, Sandbox, check_options
 from .._permissions import Rules, split_rule, unwrap
+from .._sandbox.probe import obstacle
 from .._session.api import session
 from .._session.pool import Pool
 from .._session.session import Session
@@ -109,12 +110,15 @@ class Bots(contextlib.AsyncExitStack):
         if refused := [name for name in _SAFE if name != "permissions" and options.get(name) is not None]:
             listed = ", ".join(refused)
             raise InvalidInput(f"A bot reads strangers' text, so it decides on {listed} itself. Leave it out.")
+        if isinstance(options.get("sandbox"), Sandbox):
+            raise InvalidInput("A bot reads strangers' text, so its `sandbox` can only be True or False.")
         self._given, self._notify, self._revision = options, on_notice or log.warning, revision
         self._tracked: dict[Path, TrackedFiles | str] = {}
         self._folders: dict[object, Path] = {}
         #: The repository that each copy is of.
         self._copies: dict[Path, Path] = {}
         self._empty: Path | None = None
+        self._sandbox_holds: bool | None = None
 
     async def tracked(self, cwd: Path) -> TrackedFiles | str:
         """The repository's files, or else why there are none."""
@@ -155,7 +159,7 @@ class Bots(contextlib.AsyncExitStack):
         name, own = registry.unpack(link)
         offered = dict(map(registry.unpack, own.pop("candidates", None) or ()))
         # An agent is chosen in an empty folder, since the repository's own settings will not be in force.
-        neutral: dict[str, Any] = _SAFE | {"cwd": await self._empty_folder()}
+        neutral: dict[str, Any] = _SAFE | {"cwd": await self._empty_folder(), "sandbox": None}
         trial = {
             **given,
             **own,
@@ -181,6 +185,11 @@ class Bots(contextlib.AsyncExitStack):
             options["project_config"] = False
         if can.read_only:
             options["permissions"] = "read-only"
+        # It may search and try things with commands, if the kernel holds them. What the user's files add is left out.
+        wants = options.get("sandbox") is not False and can.sandbox and can.read_only
+        options["sandbox"] = True if wants and await self._has_sandbox() else None
+        if options["sandbox"]:
+            deny = [rule for rule in deny if split_rule(rule)[0] != "edit"]
         servers = check_options({"mcp_servers": options.get("mcp_servers")}).mcp_servers
         if can.ask and (everything := [rule for rule in deny if split_rule(rule) in _ALL_OF_MCP]):
             # Such a rule would also take the bot's own tools. Whatever is not allowed is refused anyway.
@@ -195,6 +204,11 @@ class Bots(contextlib.AsyncExitStack):
         if servers or deny:
             options["permissions"] = Rules([f"mcp:{id}/*" for id in servers], deny, options["permissions"])
         return AgentConfig(agent, **options), denials
+
+    async def _has_sandbox(self) -> bool:
+        if self._sandbox_holds is None:
+            self._sandbox_holds = await obstacle() is None
+        return self._sandbox_holds
 
     async def _folder(self, spec: AgentSpec, switch: Capability, cwd: Path, denials: Denials) -> Path:
         """An agent's settings can run code. One that cannot be told to ignore them gets a copy that has none."""

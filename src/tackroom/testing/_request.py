@@ -8,7 +8,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-_OUR_NOTES = r"<session-note>.*?</session-note>"
+#: What a session tells the model of its limits. It is no part of the caller's prompt.
+OUR_NOTES = re.compile(r"<session-note>.*?</session-note>\s*", re.DOTALL)
 
 
 @functools.cache
@@ -16,7 +17,7 @@ def _patterns() -> tuple[re.Pattern[str], re.Pattern[str]]:
     """For the notes that agents add to the user's messages, and for the folder that they say they work in."""
     from ._kits import kits
 
-    notes = "|".join([_OUR_NOTES, *(each for kit in kits() for each in kit.notes)])
+    notes = "|".join([OUR_NOTES.pattern, *(each for kit in kits() for each in kit.notes)])
     before = "|".join(each for kit in kits() for each in kit.before_cwd)
     return re.compile(notes, re.DOTALL), re.compile(rf"(?:{before})((?:/|[A-Za-z]:\\)[^\n<]*)")
 

@@ -45,6 +45,8 @@ _CHUNKS = ("agent_message_chunk", "agent_thought_chunk")
 
 
 class OpenCodeDriver(AcpDriver):
+    gives_reasons = True
+
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         self._http = OpenCodeHttp(self.options.cwd)

@@ -17,7 +17,7 @@ from typing import Any, cast
 
 from ..._driver.spec import AgentSpec, Transport
 from ..._options import AcpAgent
-from .._request import Message, ModelRequest, RequestContent, Text, Thought, Tool, ToolUse
+from .._request import OUR_NOTES, Message, ModelRequest, RequestContent, Text, Thought, Tool, ToolUse
 from .._script import Action, Choose
 from .._scripted import Scripted
 from .._steps import Break, Fail, Hold, MaxTokens, Pause, Stall, Step
@@ -112,7 +112,7 @@ class FakeAgent(AcpAgent, Scripted):
         conversation = RequestContent(asked.get("model", "fake"), True, messages, tools, asked["images"])
         request = ModelRequest("anthropic", "", {}, asked, conversation)
         with self._lock:
-            self.prompts += asked["prompts"]
+            self.prompts += filter(None, (OUR_NOTES.sub("", each) for each in asked["prompts"]))
             self.requests.append(request)
             try:
                 return self._script.reply(request)
