@@ -25,7 +25,7 @@ FOR_PLUGINS = {
     "Driver": (
         "__init__ setup options turn session_id model stored "
         "launch open prompt cancel steer set_model models logged_in handle_fast handle explain_exit "
-        "write_file failure spawn capture send background"
+        "ran_confined gives_reasons shell write_file failure spawn capture send background"
     ),
     "AcpDriver": "asides trouble describe aside configure request on_request on_notification report",
     "Call": "id name kind title input places diff status meta raw_output from_server",

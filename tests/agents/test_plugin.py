@@ -87,6 +87,7 @@ def test_the_manuals_plug_in_runs(installed):
     ran = subprocess.run([sys.executable, "-c", PROGRAM], capture_output=True, text=True, timeout=120)
     assert ran.returncode == 0, ran.stderr
     text, session_id, refusal = json.loads(ran.stdout)
+    text = re.sub(r"\s*<session-note>.*</session-note>", "", text, flags=re.DOTALL)
     assert (text, session_id) == ("--acp Trot. http://127.0.0.1:9/v1 made-up", "pony:s1")
     assert "it takes only text" in refusal
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from tackroom import Rules, Sandbox
+from tackroom._agents.confining import confined_checks
 from tackroom._options import Options
-from tackroom._session.confined import confined_checks
 from tackroom._workspace.checks import run_checks
 
 pytestmark = pytest.mark.usefixtures("no_leftovers")

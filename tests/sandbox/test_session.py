@@ -20,7 +20,7 @@ async def test_commands_run_unasked_and_the_file_tools_stay_under_the_ceiling(tm
     result = await tackroom.run(fake, "Go", cwd=tmp_path, permissions="allow", sandbox=True)
     assert [request.kind for request in result.denied] == ["read", "edit"]
     assert [path.name for path in tmp_path.iterdir()] == ["d"] and (tmp_path / "d/a").read_text() == "hi\n"
-    assert "s3cret" not in fake.requests[-1].text and "Commands run in a sandbox" in fake.requests[0].system
+    assert "s3cret" not in fake.requests[-1].text and "Commands run in a sandbox" in fake.requests[0].notes[0]
 
 
 @pytest.mark.parametrize("over_acp", [False, True])
@@ -31,9 +31,9 @@ async def test_the_model_is_told_its_limits_and_why_and_tests_see_only_the_calle
     async with tackroom.session(agent, cwd=tmp_path, permissions=rules) as session:
         await session.run("One")
         await session.run("Two")
-    first, last = (f"{request.system}\n{request.text}" for request in (fake.requests[0], fake.requests[-1]))
+    [first], last = fake.requests[0].notes, fake.requests[-1]
     assert "These rules allow more: shell:pytest *" in first and "always refused: shell:rm *" in first
-    assert "The rule 'shell:rm *' forbids this." in last and last.count("The limits of this session") == 1
+    assert "The rule 'shell:rm *' forbids this." in last.text and last.notes.count(first) == 1 and last.system == ""
     assert fake.prompts == ["One", "Two"] and [each.prompt for each in fake.requests] == ["One", "One", "Two"]
 
 

@@ -1,5 +1,6 @@
 """What a confined command may do, worked out from the caller's `Sandbox`, the policy and the workspace."""
 
+import asyncio
 import contextlib
 import os
 import tempfile
@@ -62,7 +63,10 @@ async def limits_for(
                 raise Unsupported(f"{problem} Work in the project's own folder.", options=["sandbox"])
     network = ["*"] if sandbox.network is True else [each.strip().lower() for each in sandbox.network or ()]
     unreadable = [pattern for _, kind, pattern in rules if kind != "edit" and pattern]
-    around = await repository.around(real, home)
+    around, tools = await asyncio.gather(
+        repository.around(real, home),
+        asyncio.to_thread(toolchains.readable, real, write, home, env, offline=not network),
+    )
     if around.read:
         await _refuse_if_in_history(real, unreadable)
     denied = [paths.fixed_place(pattern) for _, kind, pattern in rules if kind == "edit" and pattern]
@@ -71,7 +75,7 @@ async def limits_for(
         home=home,
         read=[real, *around.read, *(paths.resolve(real, each) for each in sandbox.read)],
         write=write,
-        toolchains=toolchains.readable(real, write, home, env, offline=not network),
+        toolchains=tools,
         network=network,
         protected=list(dict.fromkeys(name.strip("/") for name in (*paths.PROTECTED, *protected))),
         unreadable=[paths.expression(real, pattern) for pattern in unreadable],

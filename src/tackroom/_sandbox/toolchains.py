@@ -4,7 +4,7 @@ import contextlib
 import os
 import re
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from .._process.secrets import is_secret
@@ -32,6 +32,7 @@ _SETTINGS = (
     *(".config/pip/pip.conf", ".pip/pip.conf", ".config/uv/uv.toml", ".cargo/config.toml", ".cargo/config"),
     *(".tool-versions", ".config/mise/config.toml"),
 )
+_SPELLINGS: tuple[Callable[[Path], str], ...] = (os.path.normpath, os.path.realpath)
 PATH_VARIABLE = "TACKROOM_PATH"
 _CERTIFICATES = re.compile(r"SSL_CERT_(FILE|DIR)|NODE_EXTRA_CA_CERTS|\w+_CA_BUNDLE|PIP_CERT|\w+_CAINFO")
 _USER_IN_URL = re.compile(r"(?<=://)(?!git@)[^/\s@\"']+@")
@@ -45,13 +46,9 @@ def readable(cwd: Path, write: Sequence[Path], home: Path, env: Mapping[str, str
     found.update(Path(value) for name, value in env.items() if _CERTIFICATES.fullmatch(name))
     found.update(home.glob(".config/git/attributes"))
     # A command could turn what lies in the workspace into a link, for the next session to follow.
-    found = {path for path in found if not _within(path, [cwd, *write])}
-    spelled = {each for path in found if path.is_absolute() for each in (Path(os.path.normpath(path)), path.resolve())}
-    return sorted(
-        path
-        for path in spelled
-        if not (home.is_relative_to(path) or path.is_relative_to(cwd) or _in_system(path)) and os.path.exists(path)
-    )
+    present = [path for path in found if os.path.isabs(path) and os.path.exists(path)]
+    spelled = {spell(path) for path in present if not _within(path, [cwd, *write]) for spell in _SPELLINGS}
+    return [Path(path) for path in sorted(spelled) if not (_within(home, [path]) or _within(path, [cwd, *SYSTEM]))]
 
 
 def settings(home: Path, env: Mapping[str, str]) -> dict[str, str]:
@@ -74,12 +71,9 @@ def is_private(key: str, value: str) -> bool:
     return named or bool(_USER_IN_URL.search(f"{key} {value}"))
 
 
-def _in_system(path: Path) -> bool:
-    return any(path.is_relative_to(folder) for folder in SYSTEM)
-
-
-def _within(path: Path, folders: Sequence[Path]) -> bool:
-    return any(path.is_relative_to(folder) for folder in folders)
+def _within(path: str | Path, folders: Sequence[str | Path]) -> bool:
+    """As `is_relative_to`, which on Python 3.11 would take most of a session's start."""
+    return f"{path}/".startswith(tuple(f"{str(folder).rstrip('/')}/" for folder in folders))
 
 
 def _programs(cwd: Path, write: Sequence[Path], home: Path, env: Mapping[str, str]) -> Iterator[Path]:
@@ -121,12 +115,12 @@ def _interpreter(environment: Path, home: Path) -> Iterator[Path]:
             prefixes.append(link.parent.parent)
         elif link.resolve() == real:
             yield link
-    parts = (part for prefix in prefixes for part in _installation(prefix, home))
-    yield from (part for part in parts if part.resolve().is_relative_to(real.parent.parent))
+    parts = (part for prefix in set(prefixes) for part in _installation(prefix, home))
+    yield from (part for part in parts if os.path.exists(part) and _within(os.path.realpath(part), prefixes[:1]))
 
 
 def _installation(prefix: Path, home: Path) -> Iterator[Path]:
-    if _in_system(prefix) or home.is_relative_to(prefix):
+    if _within(prefix, SYSTEM) or _within(home, [prefix]):
         return
     parts = ("bin", "lib") if prefix == home / ".local" else _PARTS
     yield from (prefix / part for part in (*parts, *(_GO_PARTS if (prefix / "go.env").exists() else ())))

@@ -1,73 +1,19 @@
-"""A session's side of its sandbox: opening it for an agent, and seeing that the agent really keeps to it."""
+"""Sees that an agent really keeps to its sandbox."""
 
 import asyncio
 import contextlib
-import os
 import re
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import Callable
 
-from msgspec.structs import replace
-
-from .._agents import registry
-from .._agents.prepare import environment, search_env
 from .._driver.driver import Driver
-from .._driver.spec import AgentSpec
 from .._errors import ProtocolError, TackroomError
 from .._events import PermissionRequest, ToolCall, ToolResult
-from .._options import McpServer, Options, Sandbox
 from .._permissions import CANCELLED, Decision
-from .._policy.paths import expression
-from .._process.programs import which
 from .._sandbox.confinement import Confinement
-from .._sandbox.limits import limits_for
 
 #: Seconds in which a command that has been reported must show up in the sandbox.
 START_PATIENCE = 5.0
 _ENDED = re.compile(r"exit\w*[ _](with )?(exit )?(code|status)\W*\d|timed out", re.IGNORECASE)
-
-
-async def confinement_for(sandbox: Sandbox, spec: AgentSpec, options: Options) -> Confinement:
-    env = environment(registry.to_start(spec), options)
-    hidden = await asyncio.to_thread(spec.hidden_paths, options, env) if spec.hidden_paths else ()
-    return await _confinement(sandbox, [spec, *registry.drivable()], options, env, hidden)
-
-
-async def _confinement(
-    sandbox: Sandbox, specs: Sequence[AgentSpec], options: Options, env: Mapping[str, str], hidden: Sequence[str] = ()
-) -> Confinement:
-    protected = [name for each in specs for name in each.project_files]
-    limits = await limits_for(sandbox, options.cwd, env, options.permissions, protected)
-    limits = replace(limits, unreadable=[*limits.unreadable, *(expression(limits.cwd, each) for each in hidden)])
-    return Confinement(limits, env, given=options.env, logins=[name for each in specs for name in each.variables])
-
-
-def sandbox_for_checks(options: Options) -> Sandbox | None:
-    """Checks run what an agent wrote, so they get no more rights than an agent with these options."""
-    if options.sandbox is None:
-        return None if options.permissions == "allow" else Sandbox()
-    return options.sandbox or None
-
-
-@contextlib.asynccontextmanager
-async def confined_checks(options: Options, env: Mapping[str, str]) -> AsyncIterator[Confinement | None]:
-    """The `sandbox` for `run_checks` in `options.cwd`, which is to be given the same `env`."""
-    if sandbox := sandbox_for_checks(options):
-        async with await _confinement(sandbox, registry.drivable(), options, env) as confinement:
-            yield confinement
-    else:
-        yield None
-
-
-def servers_by_path(options: Options) -> dict[str, McpServer]:
-    """The agent's PATH will lack the folders that commands can write, where the caller's own server may be."""
-    path = search_env(options).get("PATH")
-
-    def located(server: McpServer) -> McpServer:
-        is_name = server.command and not os.path.dirname(server.command)
-        found = which(server.command or "", server.env.get("PATH", path)) if is_name else None
-        return replace(server, command=found) if found else server
-
-    return {name: located(server) for name, server in options.mcp_servers.items()}
 
 
 class Audit:

@@ -119,7 +119,7 @@ class Connection:
             servers = {**self._options.mcp_servers, TOOL_SERVER: await self._tools.start()}
             self._options = replace(self._options, mcp_servers=servers)
         if (sandbox := self._options.sandbox) and self.sandbox is None:
-            from .confined import confinement_for, servers_by_path
+            from .._agents.confining import confinement_for, servers_by_path
 
             self._options = replace(self._options, mcp_servers=servers_by_path(self._options))
             sandbox = replace(sandbox, read=(*sandbox.read, *self._skill_folders))

@@ -7,6 +7,7 @@ from typing import Any, Generic, Unpack
 
 from msgspec import Struct
 
+from .._agents.confining import sandbox_for_checks
 from .._errors import (
     BudgetExceeded,
     ChecksFailed,
@@ -19,7 +20,6 @@ from .._errors import (
 from .._events import Event, OutputT_co, Result, Usage
 from .._options import AgentChoice, Prompt, SessionOptions, Until, check_options
 from .._sandbox.probe import obstacle
-from .confined import sandbox_for_checks
 from .entrant import Entrant, RaceEntry, Task, Workspace
 from .portal import Portal
 from .until import read_until

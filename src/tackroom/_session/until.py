@@ -8,6 +8,7 @@ from pathlib import PurePath
 from typing import Any
 
 from .._agents import registry
+from .._agents.confining import confined_checks
 from .._agents.prepare import environment
 from .._errors import InvalidInput
 from .._events import Check, Event, Notice
@@ -21,7 +22,6 @@ from .._workspace.leftovers import Sieve
 from .._workspace.patches import patch
 from .._workspace.snapshots import Snapshots
 from .chain import Link
-from .confined import confined_checks
 from .tracking import Tracker
 
 #: How many characters of a failed check's output go to the agent: of its start, of the lines between that speak of

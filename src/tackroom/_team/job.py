@@ -7,8 +7,8 @@ import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from pathlib import Path
 
+from .._agents.confining import confined_checks
 from .._errors import TackroomError
-from .._session.confined import confined_checks
 from .._transcript import briefing
 from .._workspace.checkouts import Conflict, clean_checkout, merge_commit
 from .._workspace.checks import Check, run_checks

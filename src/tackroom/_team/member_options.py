@@ -8,12 +8,12 @@ from typing import Any
 from msgspec.structs import replace
 
 from .._agents import registry
+from .._agents.confining import sandbox_for_checks
 from .._errors import TackroomError, Unsupported
 from .._options import AgentConfig, Options, check_options
 from .._permissions import Rules
 from .._sandbox.probe import obstacle
 from .._session.api import session
-from .._session.confined import sandbox_for_checks
 from .._session.in_a_copy import in_a_copy
 from .._session.session import Session
 from .._workspace.environment import Environment

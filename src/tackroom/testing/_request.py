@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 #: What a session tells the model of its limits. It is no part of the caller's prompt.
-OUR_NOTES = re.compile(r"<session-note>.*?</session-note>\s*", re.DOTALL)
+OUR_NOTES = re.compile(r"<session-note>\n?(.*?)\n?</session-note>(?:\n\n)?", re.DOTALL)
 
 
 @functools.cache
@@ -17,7 +17,7 @@ def _patterns() -> tuple[re.Pattern[str], re.Pattern[str]]:
     """For the notes that agents add to the user's messages, and for the folder that they say they work in."""
     from ._kits import kits
 
-    notes = "|".join([OUR_NOTES.pattern, *(each for kit in kits() for each in kit.notes)])
+    notes = "|".join(each for kit in kits() for each in kit.notes)
     before = "|".join(each for kit in kits() for each in kit.before_cwd)
     return re.compile(notes, re.DOTALL), re.compile(rf"(?:{before})((?:/|[A-Za-z]:\\)[^\n<]*)")
 
@@ -74,8 +74,13 @@ class ModelRequest:
 
     @property
     def system(self) -> str:
-        """The system and developer messages."""
-        return "\n".join(self._texts("system"))
+        """The system and developer messages, without the `notes`."""
+        return re.sub(rf"(?:\n\n)?{OUR_NOTES.pattern}", "", "\n".join(self._texts("system")), flags=re.DOTALL)
+
+    @property
+    def notes(self) -> list[str]:
+        """What the session has told the model by itself: its limits, and why something was refused."""
+        return [found[1] for text in self._texts("system", "user", "tool") for found in OUR_NOTES.finditer(text)]
 
     @property
     def text(self) -> str:
@@ -85,7 +90,7 @@ class ModelRequest:
     @property
     def prompt(self) -> str:
         """The user's latest message, without the notes that the agent adds to it."""
-        stripped = (_patterns()[0].sub("", text).strip() for text in reversed(self._texts("user")))
+        stripped = (_patterns()[0].sub("", OUR_NOTES.sub("", text)).strip() for text in reversed(self._texts("user")))
         return next(filter(None, stripped), "")
 
     @property

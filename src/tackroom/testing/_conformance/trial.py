@@ -49,7 +49,7 @@ class ObservedTurn:
     @property
     def told(self) -> str:
         """Everything that the model was sent."""
-        return "\n".join(f"{request.system}\n{request.text}" for request in self.requests)
+        return "\n".join("\n".join([request.system, request.text, *request.notes]) for request in self.requests)
 
     @property
     def last_result(self) -> str:
