@@ -48,7 +48,7 @@ def answer(method, params):
     if method == "initialize":
         return {"result": {"protocolVersion": 1, "agentCapabilities": {"loadSession": True}}}
     if method == "session/prompt":
-        if (text := params["prompt"][-1]["text"]).startswith("["):
+        if (text := params["prompt"][0]["text"].split("</session-note>\n\n")[-1]).startswith("["):
             for step in json.loads(text):
                 play(step)
         else:

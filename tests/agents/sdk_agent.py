@@ -82,7 +82,7 @@ class Agent:
         return chosen
 
     async def prompt(self, session_id, prompt, **_):
-        prompt = [block for block in prompt if not getattr(block, "text", "").startswith("<session-note>")]
+        prompt[0].text = prompt[0].text.split("</session-note>\n\n")[-1]
         edit = {"kind": "edit", "content": [{"type": "diff", "path": "a.txt", "oldText": "old\n", "newText": "new\n"}]}
         if prompt[0].text == "work":
             step = {"content": "Edit", "status": "in_progress", "priority": "high"}

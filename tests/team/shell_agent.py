@@ -26,9 +26,7 @@ for line in sys.stdin:
         case "session/new":
             result = {"sessionId": session}
         case "session/prompt":
-            prompt = "\n".join(
-                part["text"] for part in request["params"]["prompt"] if "<session-note>" not in part["text"]
-            )
+            prompt = "\n".join(part["text"] for part in request["params"]["prompt"]).split("</session-note>\n\n")[-1]
             env = os.environ | {"PROMPT": prompt, "SESSION": session}
             script = subprocess.Popen(
                 ["sh", "-e", sys.argv[1]], stdin=subprocess.DEVNULL, stdout=-1, text=True, env=env
