@@ -59,7 +59,9 @@ async def test_instructions_and_memories_reach_the_system_prompt_and_not_the_com
     options = {"cwd": cwd, "endpoint": model_server.endpoint, "instructions": instructions}
     async with tackroom.session(real_agent("qwen"), **options) as session:
         await session.run("Go")
-        assert "hooves" not in str([child.cmdline() for child in psutil.Process().children(recursive=True)])
+        ours = {child.pid for child in psutil.Process().children(recursive=True)}
+        lines = str([each.info["cmdline"] for each in psutil.process_iter(["cmdline"]) if each.pid in ours])
+        assert ("--acp" in lines, "hooves" in lines) == (True, False)
     system = model_server.requests[0].system
     assert [system.count(text) for text in (instructions, "Likes oats", "Be brief.", "Mind the zebra.")] == [1] * 4
 
