@@ -17,7 +17,15 @@ from tackroom._server.app import create_app
 from tackroom.testing._scripted import Scripted
 
 PAGE = Path(__file__).parents[1] / "docs/reference.md"
-MODULES = ("tackroom", "tackroom.llm", "tackroom.board", "tackroom.terminal", "tackroom.testing", "tackroom.plugin")
+MODULES = (
+    "tackroom",
+    "tackroom.history",
+    "tackroom.llm",
+    "tackroom.board",
+    "tackroom.terminal",
+    "tackroom.testing",
+    "tackroom.plugin",
+)
 #: A function hands these out, so their constructors are not public.
 HANDED_OUT = {"Session", "SyncSession", "Turn", "SyncTurn", "Member", "Capability", "ModelRequest"}
 #: Of these classes of `tackroom.plugin`, only these members are public. The others are for the built-in agents.

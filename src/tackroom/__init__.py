@@ -6,6 +6,7 @@
 # Each name loads its module on first use, so that the command's `--help` pays for none of them.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from . import history as history
     from ._agents.status import Login, Status, detect
     from ._capabilities import Capabilities, Capability
     from ._errors import (
@@ -200,6 +201,8 @@ _HOMES = {
 if not TYPE_CHECKING:
 
     def __getattr__(name):
+        if name == "history":
+            return __import__("history", globals(), fromlist=["read"], level=1)
         if name == "__version__":
             from importlib.metadata import version
 

@@ -297,3 +297,8 @@ def _plain(value: Any) -> Any:
 
 #: The JSON form of an event or a result, whatever type its `output` has.
 to_json: Callable[[object], bytes] = msgspec.json.Encoder(enc_hook=_plain).encode
+
+
+def to_builtins(value: object) -> Any:
+    """The same form, as dicts and lists."""
+    return msgspec.to_builtins(value, enc_hook=_plain, str_keys=True)

@@ -79,15 +79,29 @@ class Failed(Struct, frozen=True, tag_field="type", tag="error"):
         return cls(code, str(error), name, error.agent, error.partial, reset_at)
 
 
-Item: TypeAlias = Event | Prompted | Answered | Failed
+class Undone(Struct, frozen=True, tag_field="type", tag="undo"):
+    """The changes of an earlier `turn` to these `files` were taken back, or with `redo` put back."""
+
+    turn: int
+    files: list[str]
+    redo: bool = False
+
+    def note(self) -> str:
+        """For the agent, which would otherwise build on edits that are no longer there."""
+        what = "put back changes that had been taken back" if self.redo else "took back the changes of an earlier turn"
+        return f"<note>\nThe user {what}, in: {_listed(self.files)}. Read a file again before you rely on it.\n</note>"
+
+
+Item: TypeAlias = Event | Prompted | Answered | Failed | Undone
 
 
 class Entry(Struct, frozen=True):
-    """One `item` of a conversation, with its `number` there and its time."""
+    """One `item` of a conversation, with its time. Its `number` and that of its `turn` count from 1."""
 
     number: int
     at: datetime
     item: Item
+    turn: int = 0
 
 
 def read_item(data: object) -> Item:
@@ -169,7 +183,19 @@ class Asked(Struct, tag_field="type", tag="asked"):
 
 
 Block: TypeAlias = (
-    Prompted | TextDelta | ThinkingDelta | ToolUse | Asked | Plan | Retry | Notice | Handoff | Check | Failed | Done
+    Prompted
+    | TextDelta
+    | ThinkingDelta
+    | ToolUse
+    | Asked
+    | Plan
+    | Retry
+    | Notice
+    | Handoff
+    | Check
+    | Failed
+    | Done
+    | Undone
 )
 
 
@@ -201,7 +227,9 @@ def fold(entries: Iterable[Entry]) -> dict[int, Block]:
                     block.answer = item
             case Plan():
                 blocks[plans.setdefault(item.parent_id, entry.number)] = item
-            case TextDelta() | ThinkingDelta() | Retry() | Notice() | Handoff() | Check() | Failed() | Done():
+            case (
+                TextDelta() | ThinkingDelta() | Retry() | Notice() | Handoff() | Check() | Failed() | Done() | Undone()
+            ):
                 blocks[entry.number] = item
             case UsageUpdate() | Unknown():
                 pass
@@ -233,16 +261,17 @@ class Briefing:
         self._entries: list[str] = []
         self._said: list[str] = []
         self._calls: dict[str, ToolCall] = {}
-        self._cut = False
+        self.is_cut = False
 
     def add(self, item: Item) -> None:
+        """A message must be whole, as `joined` leaves it."""
         match item:
             case Prompted(text, images):
                 self._keep(f"User: {text}" + "\n[an image]" * images)
             case TextDelta(text, None):
                 self._said.append(text)
-            case Retry(discarded=discarded) if discarded:
-                self._said = ["".join(self._said).removesuffix(discarded)]
+            case Undone(files=files) if files:
+                self._keep(item.note())
             case Check(command, exit_code, output):
                 ending = "" if item.passed else output[-LONGEST_DETAIL:]
                 self._keep(f"Check (exit code {exit_code}): {command}\n{ending}".rstrip())
@@ -254,10 +283,9 @@ class Briefing:
     def text(self, changed_files: Sequence[str] | None = None) -> str:
         """What to put before the task. It is empty if nothing has happened yet."""
         self._keep()
-        lines = ["[Earlier parts are left out.]", *self._entries] if self._cut else list(self._entries)
+        lines = ["[Earlier parts are left out.]", *self._entries] if self.is_cut else list(self._entries)
         if changed_files:
-            more = f" and {len(changed_files) - MOST_FILES} more" if len(changed_files) > MOST_FILES else ""
-            lines.append(f"Files changed for the current task: {', '.join(changed_files[:MOST_FILES])}{more}")
+            lines.append(f"Files changed for the current task: {_listed(changed_files)}")
         if not lines:
             return ""
         record = "\n\n".join(lines).replace("</history>", "&lt;/history>")
@@ -271,7 +299,7 @@ class Briefing:
         self._entries += [_cut(each, LONGEST_ENTRY) for each in (said and f"Agent: {said}", entry) if each]
         while sum(map(len, self._entries)) > LONGEST:
             del self._entries[0]
-            self._cut = True
+            self.is_cut = True
 
 
 def _summary(call: ToolCall, result: ToolResult) -> str:
@@ -279,6 +307,10 @@ def _summary(call: ToolCall, result: ToolResult) -> str:
     arguments = "" if result.diff or not call.input else " " + _cut(json.dumps(call.input, default=str), LONGEST_DETAIL)
     outcome = _cut(result.diff, LONGEST_ENTRY) if result.diff else _cut(result.output, LONGEST_DETAIL)
     return f"Tool call ({result.status}): {call.title}{arguments}\n{outcome}".rstrip()
+
+
+def _listed(files: Sequence[str]) -> str:
+    return ", ".join(files[:MOST_FILES]) + (f" and {len(files) - MOST_FILES} more" if len(files) > MOST_FILES else "")
 
 
 def _cut(text: str, longest: int) -> str:

@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from tackroom import history
 from tackroom.testing import Fail, Hold, Say, Shell
 
 pytestmark = pytest.mark.slow
@@ -30,8 +31,9 @@ def test_turns_lines_history_and_surviving_a_cancel_and_an_error(on_screen, fake
     say(screen, "fail", "Error:")
     say(screen, "/modle", "Did you mean '/model'?")
     say(screen, "last words", "Still here")
-    say(screen, "/exit", "tackroom chat --resume fake:")
+    say(screen, "/exit", "tackroom chat --resume ")
     assert screen.exit_code() == 0
+    assert screen.text.endswith(history.sessions()[0].id[:8])
     assert agent.prompts[0] == "first\nsecond\nthird" and agent.prompts[1].endswith("/etc/hosts is a path")
     assert (project / "made").exists()
 
@@ -57,7 +59,8 @@ def test_another_agent_takes_over_the_conversation(on_screen, fake, no_leftovers
     say(screen, "Which word?", "Taken over")
     say(screen, "/new", "other · ")
     say(screen, "Hello", "Fresh")
-    say(screen, "/exit", "--resume other:")
+    say(screen, "/exit", "--resume ")
+    assert [(each.agent, each.turns) for each in history.sessions()] == [("other", 1), ("other", 3)]
     assert screen.exit_code() == 0
     assert "The word is plum" in other.prompts[0] and other.prompts[1] == "Hello"
 

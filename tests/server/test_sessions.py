@@ -1,12 +1,13 @@
-import json
 import shutil
 import sqlite3
 import subprocess
+import sys
 from pathlib import Path
 
 import psutil
 import pytest
 
+from tackroom import history
 from tackroom.testing import Call, Fail, Hold, Say, Shell, Stall, Write
 
 pytestmark = pytest.mark.slow
@@ -148,10 +149,7 @@ def forget_sessions(server, *flags):
     """Restart with each stored conversation naming a session that its agent does not have."""
     server.stop()
     with sqlite3.connect(server.folder / "chats.db") as database:
-        for id, data in database.execute("SELECT id, data FROM conversations").fetchall():
-            record = json.loads(data)
-            record["session_id"] = f"{record['agent']}:5f0c1a52-0000-4000-8000-000000000000"
-            database.execute("UPDATE conversations SET data = ? WHERE id = ?", (json.dumps(record).encode(), id))
+        database.execute("UPDATE conversations SET session_id = agent || ':5f0c1a52-0000-4000-8000-000000000000'")
     database.close()
     server.start(*flags)
 
@@ -202,9 +200,9 @@ def test_a_full_disk_fails_the_turn_and_loses_nothing_once_there_is_room(serve):
 
 def test_a_stored_file_of_format_1_opens_and_a_newer_one_is_left_alone(serve, tmp_path):
     with sqlite3.connect(tmp_path / "chats.db") as database:
-        database.executescript((Path(__file__).parent / "conversations-1.sql").read_text())
+        database.executescript((Path(__file__).parents[1] / "stored/conversations-1.sql").read_text())
     database.close()
-    server = serve("--pool", "0")
+    server = serve("--pool", "0", "--root", "/")
     assert [each["title"] for each in server.http.get("/api/sessions").json()] == ["Greet me"]
     assert text_of(server.events("/api/sessions/5f0c")) == "Hello"
     assert "Hello" in server.http.get("/chat/5f0c").text
@@ -216,10 +214,9 @@ def test_a_stored_file_of_format_1_opens_and_a_newer_one_is_left_alone(serve, tm
         assert ended.returncode == 2
         return ended.stderr
 
-    assert "another server" in refusal()
     server.stop()
     database = sqlite3.connect(tmp_path / "chats.db")
-    database.execute("PRAGMA user_version = 2")
+    database.execute("PRAGMA user_version = 3")
     database.close()
     shutil.copy(tmp_path / "chats.db", tmp_path / "before.db")
     assert "newer Tackroom" in refusal()
@@ -241,3 +238,40 @@ def test_real_claude_asks_a_question_and_is_steered(serve, model_server, real_ag
     server.until(session, "done")
     assert "Blue" in model_server.requests[1].tool_results[-1]
     assert "small brush" in str(model_server.requests[-1].body)
+
+
+def test_the_page_goes_on_with_a_conversation_from_the_terminal_and_sees_only_its_roots(serve, tmp_path):
+    server = serve("--pool", "0")
+    server.stop()
+    del server.argv[-2:]  # So that it uses the user's history.
+    server.start("--pool", "0")
+    server.fake.play(lambda request: Hold() if request.prompt == "Hold" else Say(request.text))
+
+    def run(*arguments, cwd=server.repo):
+        command = [sys.executable, "-m", "tackroom", "run", "-a", "fake", "--permissions", "allow", *arguments]
+        return subprocess.run(command, cwd=cwd, env=server.env, input="", capture_output=True, text=True)
+
+    run("walnut")
+    (outside := tmp_path / "shop-next-door").mkdir()
+    run("private", cwd=outside)
+    [listed] = server.http.get("/api/sessions").json()
+    [hidden] = history.sessions(cwd=outside)
+    assert (listed["title"], listed["source"], listed["expires"]) == ("walnut", "run", True)
+    for path in (f"/api/sessions/{hidden.id}", f"/api/sessions/{hidden.id}/events", f"/chat/{hidden.id}"):
+        assert server.http.get(path).status_code == 404
+    assert server.http.delete(f"/api/sessions/{hidden.id}").status_code == 404
+
+    session = f"/api/sessions/{listed['id']}"
+    assert "walnut" in text_of(server.turn(session, "page"))
+    now = server.http.patch(session, json={"title": "Nuts"}).json()
+    assert (now["title"], now["permissions"], now["expires"], now["turns"]) == ("Nuts", "ask", False, 2)
+    assert "page" in run("--continue", "terminal").stdout
+    assert "terminal" in text_of(server.turn(session, "again"))  # Its running agent knew nothing of that turn.
+    found = [
+        len(server.http.get("/api/sessions", params={"search": words}).json()) for words in ("nuts AGAIN", "private")
+    ]
+    assert found == [1, 0]
+
+    server.post(f"{session}/turns", text="Hold")
+    refused = run("--continue", "Me too")
+    assert (refused.returncode, "A turn is running" in refused.stderr) == (2, True)

@@ -13,6 +13,8 @@ SECTIONS = {
         "run": "Give an agent one prompt, and print its answer.",
         "chat": "Talk with an agent.",
         "race": "Give several agents one task, and keep the work that passes.",
+        "undo": "Take back the last turn that changed files.",
+        "sessions": "List, search, read or delete past conversations.",
         "review": "Review a change.",
         "triage": "Triage an issue.",
         "plan": "Break a goal into tasks.",
@@ -56,7 +58,7 @@ class _Commands(click.Group):
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, section in SECTIONS.items():
             with formatter.section(title):
-                formatter.write_dl([(name.ljust(6), text) for name, text in section.items()])
+                formatter.write_dl([(name.ljust(8), text) for name, text in section.items()])
 
     def invoke(self, ctx: click.Context) -> Any:
         if isinstance(sys.stdout, io.TextIOWrapper):

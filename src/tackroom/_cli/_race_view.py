@@ -19,9 +19,9 @@ from .._session.race import Race
 from .._transcript import Failed
 from .._workspace.applying import listed
 from ..terminal import _lines
-from ..terminal._terminal import _console
+from ..terminal._terminal import console_on
 from ..terminal._text import one_line
-from .run import print_json
+from ._history import print_json
 
 _OUTCOMES = {"passed": ("✓", "green"), "failed": ("✗", "red"), "error": ("✗", "red"), "stopped": ("■", "dim")}
 
@@ -34,7 +34,7 @@ class RaceView:
         self._doing = [Text("Starting", "dim") for _ in names]
         self._ended: dict[int, tuple[RaceEntry[Any], float]] = {}
         self._began, self._spinner = time.monotonic(), Spinner("dots", style="cyan")
-        self._console = _console(2)
+        self._console = console_on(2)
         self._live = Live(
             console=self._console, get_renderable=self._now, transient=True, refresh_per_second=8, redirect_stdout=False
         )

@@ -68,6 +68,9 @@ class AgentSelection:
         self._with_permissions = permissions
         self._named = [name for names in self._flags.pop("agent", ()) for name in names.split(",")]
         self._configs = load(self.cwd)
+        self.names_a_folder = flags.get("cwd") is not None
+        #: The agent of the stored conversation that goes on, which beats those of the files.
+        self.continued: str | None = None
 
     @property
     def names(self) -> list[str]:
@@ -76,7 +79,8 @@ class AgentSelection:
             return self._named
         filed = next((c.settings["agent"] for c in reversed(self._configs) if "agent" in c.settings), [AUTO])
         owner, colon, _ = (self.options.get("resume") or self.options.get("fork") or "").partition(":")
-        return [owner] if colon and owner not in map(_id, filed) else list(map(_id, filed))
+        owner = owner if colon else self.continued or ""
+        return [owner] if owner and owner not in map(_id, filed) else list(map(_id, filed))
 
     def agent(
         self,
@@ -101,6 +105,7 @@ class AgentSelection:
             can = capabilities(self._program(id), transport=merged.get("transport"))
             policy, allow, deny = (merged.pop(key, None) for key in _PERMISSION_KEYS)
             merged.pop("command", None)
+            merged.pop("history", None)  # That is the whole conversation's: see `keeps_history`.
             if self._with_permissions:
                 allow = allow if allow_rules else []
                 policy = instead or policy or ("deny" if default == "ask" and not can.ask else default)
@@ -136,6 +141,9 @@ class AgentSelection:
         """The policy that the user set for the first agent."""
         return self._merged(_id(self.names[0]), "").get("permissions")
 
+    def keeps_history(self) -> bool:
+        return all(self._merged(_id(name), "").get("history", True) for name in self.names)
+
     def deny_rules(self) -> list[str]:
         """Those that hold whichever agent runs."""
         return list(self._merged("", "")["deny"])
@@ -157,9 +165,9 @@ class AgentSelection:
     def ids(self) -> list[str]:
         return list(dict.fromkeys([*registry.ids(), *(id for config in self._configs for id in config.agents)]))
 
-    def elsewhere(self, cwd: Path, resume: str | None) -> "AgentSelection":
+    def elsewhere(self, cwd: Path) -> "AgentSelection":
         """The same flags for another folder, with that project's file."""
-        return AgentSelection(self._given | {"cwd": cwd, "resume": resume}, permissions=self._with_permissions)
+        return AgentSelection(self._given | {"cwd": cwd}, permissions=self._with_permissions)
 
     def without(self, *flags: str) -> "AgentSelection":
         """A copy without flags that no longer apply, such as the model once the agent has changed."""

@@ -1,16 +1,12 @@
-"""What `run` and `chat` share of checks and undo: the flags of `until`, and when changes are tracked."""
+"""The flags of `until`."""
 
 import functools
-import subprocess
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import click
 
-from .._errors import InvalidInput
 from .._options import Until
-from .._workspace import git
 
 _USUAL = Until(())
 _FLAGS = [
@@ -57,13 +53,3 @@ def until_options(function: Callable[..., Any]) -> Callable[..., Any]:
     for flag in reversed(_FLAGS):
         flag(command)
     return command
-
-
-def tracks_by_default(cwd: Path) -> bool:
-    """In a git work tree. A home that is one has its dotfiles in it, and all else that the user owns beside them."""
-    try:
-        asking = git.command("rev-parse", "--path-format=absolute", "--is-inside-work-tree")
-        answer = subprocess.run(asking, cwd=cwd, env=git.environment(), stdin=subprocess.DEVNULL, capture_output=True)
-    except (InvalidInput, OSError):
-        return False
-    return answer.stdout.strip() == b"true" and cwd.resolve() != Path("~").expanduser().resolve()

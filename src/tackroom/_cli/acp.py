@@ -14,6 +14,9 @@ from .._errors import InvalidInput
 from .._session.api import session
 from .._session.chain import capabilities
 from .._session.session import Session
+from .._workspace.tracked import tracks_by_default
+from ..history._recorder import Recorder
+from ..history._store import Store
 from ._agent_options import AgentSelection, agent_options
 from ._interrupts import run_async
 
@@ -26,19 +29,18 @@ def command(selection: AgentSelection) -> None:
     An editor starts this command and talks to it on stdin and stdout. The editor is asked before the agent changes
     anything, unless --permissions says otherwise.
     """
-    import platformdirs
-
     from .._server.acp import serve
-    from .._server.store import Store
 
-    def open(cwd: Path, mcp_servers: dict[str, Any], resume: str | None) -> Session:
-        here = selection.elsewhere(cwd, resume)
-        return session(here.agent(default="ask", mcp_servers=mcp_servers), **here.options)
+    def open(cwd: Path, mcp_servers: dict[str, Any], recorder: Recorder) -> Session:
+        here = selection.elsewhere(cwd)
+        options: dict[str, Any] = here.options | {"history": recorder, "track_changes": tracks_by_default(cwd)}
+        return session(here.agent(default="ask", mcp_servers=mcp_servers), **options)
 
     chain = session(selection.agent(default="ask"), **selection.options).chain  # A mistake in the flags stops us here.
     images = all(link.id == AUTO or capabilities(link).images for link in chain)
     modes = [os.fstat(fd).st_mode for fd in (0, 1)]
     if sys.platform != "win32" and not all(stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode) for mode in modes):
         raise InvalidInput("An editor starts this command, with pipes for stdin and stdout. For you: `tackroom chat`.")
-    with contextlib.closing(Store(platformdirs.user_data_path("tackroom", appauthor=False) / "acp.db")) as store:
+    with contextlib.closing(Store.of(selection.keeps_history())) as store:
+        store.open()
         run_async(serve(", ".join(selection.names), open, store, images=images))

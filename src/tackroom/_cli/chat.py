@@ -11,35 +11,41 @@ import click
 
 from .._agents import registry
 from .._errors import InvalidInput, TackroomError, suggestion
-from .._events import Event, Result, Usage
+from .._events import Result, Usage
 from .._options import Command, Until
 from .._session.api import session
 from .._session.session import Session
-from .._transcript import Briefing, Prompted
 from .._workspace.applying import listed
+from ..history._recorder import Recorder
 from ..terminal import Terminal, _keyboard, _lines
+from ..terminal._replay import replay
 from ..terminal._stops import CUT_SHORT
 from ..terminal._text import one_line
 from ._agent_options import AgentSelection, agent_options
 from ._chat_input import COMMANDS, input_line
 from ._failures import complain
+from ._history import SHORT_ID, continue_option, id_to_resume, recorder_for, session_options
 from ._interrupts import first_ctrl_c, run_async
 from ._turns import agents_for, cancellable, report_refusals
-from ._until import tracks_by_default, until_options
+from ._until import until_options
+
+#: How many of a resumed conversation's turns are shown.
+SHOWN_TURNS = 20
 
 
 @click.command("chat")
 @click.argument("words", metavar="[PROMPT]", nargs=-1)
 @agent_options(every=True)
+@continue_option
 @until_options
-def command(words: tuple[str, ...], selection: AgentSelection, until: Until | None) -> None:
+def command(words: tuple[str, ...], selection: AgentSelection, latest: bool, until: Until | None) -> None:
     """Talk with an agent, starting with PROMPT if you give one.
 
     Enter sends, Alt-Enter starts a new line, and Ctrl-C cancels a turn. /help lists the commands.
     """
     if not (os.isatty(0) and os.isatty(1) and _keyboard.present()):
         raise InvalidInput("A chat needs a terminal. In a script or a pipe, use `tackroom run`.")
-    run_async(_Chat(selection, until).run(" ".join(words).strip()))
+    run_async(_Chat(*recorder_for(selection, "chat", latest=latest), until).run(" ".join(words).strip()))
 
 
 def _say(text: str) -> None:
@@ -51,27 +57,35 @@ class _Chat:
 
     _session: Session
 
-    def __init__(self, selection: AgentSelection, until: Until | None) -> None:
-        self._selection, self._until = selection, until
+    def __init__(self, selection: AgentSelection, recorder: Recorder, until: Until | None) -> None:
+        self._selection, self._recorder, self._until = selection, recorder, until
         self._terminal = Terminal(selection.cwd)
         self._names: Sequence[str] = selection.names
-        self._history = Briefing()
-        #: What the agent has yet to be told of the conversation before it took over.
-        self._briefing: list[str] = []
         self._spent: list[Usage] = []
-        self._resumable = bool(selection.options.get("resume"))
 
     async def run(self, opening: str) -> None:
-        self._session = await self._open(self._names)
+        self._session = await self._open(self._names, self._recorder)
         try:
+            self._show_earlier_turns()
             _say("/help lists the commands. Ctrl-D leaves.")
             await self._take(opening)
             await self._converse()
         finally:
             id = self._session.id
             await self._session.close()
-        if id and self._resumable:
+        if id := id_to_resume(self._recorder, id):
             _say(f"Continue with: tackroom chat --resume {shlex.quote(one_line(id))}")
+
+    def _show_earlier_turns(self) -> None:
+        conversation = self._recorder.conversation
+        if conversation.turns > SHOWN_TURNS:
+            earlier = conversation.turns - SHOWN_TURNS
+            _say(f"{earlier:,} earlier turns: tackroom sessions show {conversation.id[:SHORT_ID]}")
+        if conversation.turns:
+            click.echo()
+            entries = self._recorder.store.entries(conversation, slice(-SHOWN_TURNS, None))
+            replay(self._terminal._out, entries, self._selection.cwd)
+            click.echo()
 
     async def _converse(self) -> None:
         line = input_line(self._selection.ids, lambda: self._session.commands())
@@ -109,9 +123,9 @@ class _Chat:
         except TackroomError as error:
             complain(error)
 
-    async def _open(self, names: Sequence[str]) -> Session:
-        options = {"track_changes": tracks_by_default(self._selection.cwd), **self._selection.options}
-        opening = session(agents_for(self._selection, self._terminal, names), **options, on_event=self._note)
+    async def _open(self, names: Sequence[str], recorder: Recorder) -> Session:
+        options = session_options(self._selection, recorder)
+        opening = session(agents_for(self._selection, self._terminal, names), **options)
         err = self._terminal._err
         with err.status("Starting", spinner_style="cyan") if err.is_interactive else contextlib.nullcontext():
             await opening
@@ -123,31 +137,24 @@ class _Chat:
         )
         return opening
 
-    def _note(self, event: Event) -> None:
-        self._history.add(event)
-
-    async def _replace(self, names: Sequence[str], briefing: list[str]) -> None:
+    async def _replace(self, names: Sequence[str], recorder: Recorder) -> None:
         """The old agent stays until the new one has started, so that a failure loses nothing."""
-        old, self._session = self._session, await self._open(names)
-        self._names, self._briefing, self._resumable = names, briefing, False
+        old, self._session = self._session, await self._open(names, recorder)
+        self._names, self._recorder = names, recorder
         await old.close()
 
     async def _turn(self, text: str, command: Command | None = None) -> None:
-        turn = self._session.stream([*self._briefing, command or text], until=self._until)
-        self._history.add(Prompted(text))
+        turn = self._session.stream(command or text, until=self._until)
         result: Result[object] | None = None
         try:
             with cancellable(turn, self._terminal):
                 result = await self._terminal.show(turn)
-            if result.stop_reason != "cancelled":
-                self._briefing = []
             if result.stop_reason in CUT_SHORT:
                 complain(CUT_SHORT[result.stop_reason])
         except TackroomError as error:
             result = error.partial
             raise
         finally:
-            self._resumable = True
             self._spent.append(result.usage if result else Usage.ZERO)
             report_refusals(result, self._selection, self._terminal)
 
@@ -161,8 +168,7 @@ class _Chat:
                     click.echo(f"Yours and the project's: {one_line(' '.join(f'/{name}' for name in names))}")
                 _say("Alt-Enter, or \\ before Enter, starts a new line. Up recalls a message. Ctrl-C cancels a turn.")
             case "/new", _:
-                await self._replace(self._names, [])
-                self._history = Briefing()
+                await self._replace(self._names, Recorder(self._recorder.home, "chat"))
             case "/undo" | "/redo", None:
                 files = await (self._session.undo() if name == "/undo" else self._session.redo())
                 did = "Took back" if name == "/undo" else "Put back"
@@ -204,11 +210,11 @@ class _Chat:
         if registry.parse(name)[0] != self._session.agent:
             self._selection = kept.without("model", "effort", "binary", "transport")
         try:
-            await self._replace([name], list(filter(None, [self._history.text()])))
+            await self._replace([name], self._recorder)
         except TackroomError:
             self._selection = kept
             raise
-        if self._briefing:
+        if self._recorder.conversation.turns and self._session.id is None:
             _say("It will be told the conversation so far.")
 
 

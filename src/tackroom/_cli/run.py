@@ -1,7 +1,6 @@
 """`tackroom run`."""
 
 import json
-import re
 import sys
 from pathlib import Path
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 import click
 
 from .._errors import InvalidInput, TackroomError
-from .._events import Result, to_json
+from .._events import Result
 from .._options import Until
 from .._session.api import stream
 from .._session.turn import Turn
@@ -19,19 +18,19 @@ from ..terminal._stops import CUT_SHORT
 from ..terminal._text import one_line
 from ._agent_options import AgentSelection, agent_options
 from ._failures import INTERRUPTED
+from ._history import continue_option, errors_as_json, id_to_resume, print_json, recorder_for, session_options
 from ._interrupts import run_async
 from ._stdin import came_late, piped_text
 from ._turns import agents_for, cancellable, report_refusals
-from ._until import tracks_by_default, until_options
+from ._until import until_options
 
 LARGEST_SCHEMA = 2**20
-# JSON may hold these controls unescaped, and some terminals obey them.
-_C1 = re.compile(rb"\xc2[\x80-\x9f]")
 
 
 @click.command("run")
 @click.argument("words", metavar="[PROMPT]", nargs=-1)
 @agent_options(every=True)
+@continue_option
 @until_options
 @click.option(
     "--schema",
@@ -41,7 +40,12 @@ _C1 = re.compile(rb"\xc2[\x80-\x9f]")
 )
 @click.option("--json", "as_json", is_flag=True, help="Print each event as a line of JSON.")
 def command(
-    words: tuple[str, ...], selection: AgentSelection, until: Until | None, schema: Path | None, as_json: bool
+    words: tuple[str, ...],
+    selection: AgentSelection,
+    latest: bool,
+    until: Until | None,
+    schema: Path | None,
+    as_json: bool,
 ) -> None:
     """Give an agent one prompt, and print its answer.
 
@@ -53,11 +57,13 @@ def command(
       git diff | tackroom run "Review this"
       tackroom run --permissions edit --until 'pytest -q' "Fix the test"
     """
+    with errors_as_json(as_json):
+        selection, recorder = recorder_for(selection, "run", latest=latest)
     terminal = Terminal(selection.cwd)
     try:
         agents = agents_for(selection, terminal)
         output = _read_schema(schema) if schema else None
-        options = {"track_changes": tracks_by_default(selection.cwd), **selection.options}
+        options = session_options(selection, recorder)
         turn = stream(agents, read_prompt(words), output=output, until=until, **options)
         result = run_async(_take(turn, terminal, as_json=as_json, print_answer=schema is None))
     except TackroomError as error:
@@ -67,8 +73,8 @@ def command(
         raise
     if schema and not as_json and result.stop_reason != "cancelled":
         print_json(result.output)
-    if result.session_id and sys.stderr.isatty() and not as_json:
-        click.secho(f"Continue with --resume {one_line(result.session_id)}", dim=True, err=True)
+    if (id := id_to_resume(recorder, result.session_id)) and sys.stderr.isatty() and not as_json:
+        click.secho(f"Continue with --resume {one_line(id)}", dim=True, err=True)
     report_refusals(result, selection, terminal)
     if result.stop_reason == "cancelled":
         raise click.exceptions.Exit(INTERRUPTED)
@@ -110,8 +116,3 @@ def _read_schema(path: Path) -> dict[str, Any]:
     if not isinstance(schema, dict):
         raise InvalidInput(f'{path} must hold a JSON Schema, which is an object such as {{"type": "object"}}.')
     return schema
-
-
-def print_json(value: object) -> None:
-    sys.stdout.buffer.write(_C1.sub(lambda found: rb"\u%04x" % found[0][1], to_json(value)) + b"\n")
-    sys.stdout.buffer.flush()

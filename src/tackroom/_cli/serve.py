@@ -1,6 +1,5 @@
 """`tackroom serve`."""
 
-import hashlib
 import os
 import secrets
 import socket
@@ -39,7 +38,7 @@ _FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=
 @click.option(
     "--conversations",
     type=click.Path(dir_okay=False, path_type=Path),
-    help="The file that keeps them.  [default: one for this folder, in your data folder]",
+    help="The file that keeps them.  [default: the history that `run` and `chat` use]",
 )
 @click.option(
     "--pool", type=click.IntRange(0), default=1, show_default=True, help="Agents to keep started ahead of need."
@@ -67,8 +66,6 @@ def command(
     Every request needs the token: TACKROOM_TOKEN, or else a new one. Permissions default to ask, and no request can
     choose wider ones.
     """
-    import platformdirs
-
     from .._server.app import serve
     from .._server.settings import Settings
     from ..board._location import default_location
@@ -81,12 +78,10 @@ def command(
         return (selection if ours else others).agent(names, **how)
 
     token, home = _take_token(), selection.cwd.resolve()
-    digest = hashlib.sha256(os.fsencode(home)).hexdigest()[:16]
     given = Settings(
         token=token,
         roots=[home, *roots],
-        conversations=conversations
-        or platformdirs.user_data_path("tackroom", appauthor=False) / "conversations" / f"{digest}.db",
+        conversations=conversations or selection.keeps_history(),
         board=location or default_location(home),
         member=person(name),
         agent=",".join(selection.names),

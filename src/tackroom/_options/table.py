@@ -48,6 +48,7 @@ class SessionOptions(TypedDict, total=False):
     on_event: Callable[[Event], object] | None
     on_question: Answerer | Literal["ask"] | None
     track_changes: bool
+    history: bool | StrPath | None
     transport: str | None
     record: StrPath | None
     recipe: StrPath | None
@@ -115,6 +116,14 @@ def _servers(value: Any) -> dict[str, McpServer]:
     from .mcp import read_servers
 
     return read_servers(value)
+
+
+def _history(value: Any) -> object:
+    if isinstance(value, bool) or type(value).__module__ == "tackroom.history._recorder":
+        return value
+    if not isinstance(value, str | os.PathLike):
+        raise ValueError("True, False or the path of a file")
+    return checks.path(value)
 
 
 def _candidates(value: Any) -> tuple[AgentConfig, ...]:
@@ -350,6 +359,17 @@ class Options(Struct, frozen=True, kw_only=True):
             per_turn=True,
             form=forms.SWITCH,
             flag=Flag("Record each turn's changes, for undo.  [default: in a git work tree]"),
+        ),
+    ] = False
+    #: `True` is the user's store. Our own front ends pass the recorder of one conversation.
+    history: Annotated[
+        object,
+        Option(
+            _history,
+            per_turn=True,
+            form=forms.SWITCH,
+            key="anywhere",
+            flag=Flag("Keep the conversation, for `sessions`, `undo` and --continue.", variable="TACKROOM_HISTORY"),
         ),
     ] = False
     record: Annotated[

@@ -34,3 +34,12 @@ class Secrets:
         for value in self._values:
             text = text.replace(value, MASK)
         return text
+
+    def unfinished_at(self, text: str) -> int:
+        """From where the text's end could be the start of a value. That is its length if it could not."""
+        first = len(text)
+        for value in self._values:
+            at = max(0, len(text) - len(value) + 1)
+            while 0 <= (at := text.find(value[0], at)) < first:
+                first, at = at if value.startswith(text[at:]) else first, at + 1
+        return first

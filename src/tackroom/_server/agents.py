@@ -18,11 +18,12 @@ from .._session.api import session
 from .._session.chain import capabilities
 from .._session.pool import Pool
 from .._session.session import Session
+from .._workspace.tracked import tracks_by_default
+from ..history._recorder import Recorder
 from ..llm import AgentModel, model
 from .narrowing import has_sandbox, narrowed
 from .problems import Problem
 from .settings import Settings
-from .store import Conversation
 
 T = TypeVar("T")
 Future = TypeVar("Future", bound=asyncio.Future[Any])
@@ -115,22 +116,26 @@ class AgentSupply:
         finally:
             give_back()
 
-    async def open(self, conversation: Conversation, resume: str | None) -> Session:
+    def offers(self, agent: str) -> bool:
+        return all(registry.parse(name)[0] in (AUTO, *self._settings.ids) for name in agent.split(","))
+
+    async def open(self, recorder: Recorder, agent: str, permissions: str) -> Session:
         """A stored conversation is held to today's roots and permissions, which may be narrower than its own."""
-        settings = self._settings
-        cwd, preset = settings.folder(conversation.cwd), settings.preset(conversation.permissions)
+        settings, conversation = self._settings, recorder.conversation
+        cwd, preset = settings.folder(conversation.cwd), settings.preset(permissions)
         own: dict[str, Any] = {"instructions": conversation.instructions, "effort": conversation.effort}
         own = {name: value for name, value in own.items() if value}
-        is_usual = (conversation.agent, cwd, preset) == (settings.agent, settings.roots[0], settings.permissions)
-        if is_usual and not (own or resume or conversation.sandbox) and (pool := self._pools.get(True)):
-            return await pool.session()
+        kept: dict[str, Any] = {"history": recorder, "track_changes": await asyncio.to_thread(tracks_by_default, cwd)}
+        is_usual = (agent, cwd, preset) == (settings.agent, settings.roots[0], settings.permissions)
+        if is_usual and not (own or conversation.sandbox) and (pool := self._pools.get(True)):
+            return await pool.session(**kept)
         chain = [
             AgentConfig(link.id, **(link.options | own))  # type: ignore[arg-type]
-            for link in self.chain(conversation.agent, preset, attended=True)
+            for link in self.chain(agent, preset, attended=True)
         ]
         if choice := conversation.sandbox:
             chain = [narrowed(link, choice, cwd, preset, settings.permissions) for link in chain]
-        return await session(chain, cwd=cwd, resume=resume)
+        return await session(chain, cwd=cwd, **kept)
 
     async def model(self, name: str) -> Model:
         settings = self._settings

@@ -116,7 +116,7 @@ async def stream_board_events(
 ) -> Response:
     async def chunks(cursor: int) -> AsyncIterator[bytes]:
         silence = KEEPALIVE
-        while not state.hub.closed:
+        while not state.chats.closed:
             if events := await asyncio.to_thread(state.board.events, cursor, limit=500):
                 cursor = events[-1].id
                 yield frames((event.id, to_json(event)) for event in events)

@@ -11,13 +11,13 @@ from .._agents.status import Status
 from .._options import Image
 from .._permissions import Preset
 from .._transcript import Item
-from .problems import Problem
+from ..history import Conversation, SandboxChoice
 from .state import State
-from .store import Conversation, SandboxChoice
 from .wire import After, Body, Json, LastEventId, Limit, Offset, Text, event_stream, returns
 
 router = APIRouter(prefix="/api", tags=["sessions"])
 Name = Annotated[Text, Field(max_length=200)]
+Search = Annotated[str, Query(max_length=200, description="Only those that hold each of these words.")]
 
 
 class Support(Struct):
@@ -51,6 +51,10 @@ class NewSession(Body):
     sandbox: NewSandbox | None = Field(None, description="No wider than the server's own. `{}` is the narrowest.")
     effort: Name | None = None
     instructions: Text | None = None
+
+
+class SessionChanges(Body):
+    title: Name
 
 
 class Picture(Body):
@@ -90,27 +94,33 @@ async def get_capabilities(state: State, agent: str) -> Response:
 
 
 @router.get("/sessions", **returns(list[Conversation]))
-async def list_sessions(state: State, limit: Limit = 100, offset: Offset = 0) -> Response:
-    """The stored conversations, latest first."""
-    return Json(state.hub.store.latest(limit, offset))
+async def list_sessions(state: State, limit: Limit = 100, offset: Offset = 0, search: Search = "") -> Response:
+    """The stored conversations within the server's roots, latest first."""
+    return Json(state.chats.latest(limit, offset, search))
 
 
 @router.post("/sessions", **returns(Conversation, 201))
 async def create_session(state: State, new: NewSession) -> Response:
     """Start an agent. It is let go when idle, and resumed by the next turn."""
     sandbox = SandboxChoice(**new.sandbox.model_dump()) if new.sandbox else None
-    return Json(await state.hub.create(new.agent, new.cwd, new.permissions, new.effort, new.instructions, sandbox), 201)
+    own = {"effort": new.effort, "instructions": new.instructions, "sandbox": sandbox}
+    return Json(await state.chats.create(new.agent, new.cwd, new.permissions, **own), 201)
 
 
 @router.get("/sessions/{id}", **returns(Conversation))
 async def get_session(state: State, id: str) -> Response:
-    return Json(state.hub.get(id))
+    return Json(state.chats.get(id))
+
+
+@router.patch("/sessions/{id}", **returns(Conversation))
+async def rename_session(state: State, id: str, changes: SessionChanges) -> Response:
+    return Json(state.chats.rename(id, changes.title))
 
 
 @router.delete("/sessions/{id}", status_code=204)
 async def delete_session(state: State, id: str) -> None:
     """End the agent, and delete the stored conversation."""
-    await state.hub.delete(id)
+    await state.chats.delete(id)
 
 
 @router.get("/sessions/{id}/events", **returns(Item, media_type="text/event-stream"))
@@ -122,36 +132,29 @@ async def stream_events(
     last_event_id: LastEventId = None,
 ) -> Response:
     """The conversation so far, then its events as they come, until no turn is running."""
-    state.hub.get(id)
-    return event_stream(state.hub.events(id, after if last_event_id is None else last_event_id, follow))
+    state.chats.get(id)
+    return event_stream(state.chats.events(id, after if last_event_id is None else last_event_id, follow))
 
 
 @router.post("/sessions/{id}/turns", **returns(Started, 202))
 async def start_turn(state: State, id: str, turn: NewTurn) -> Response:
     """Send a prompt. The turn goes on whether or not anyone reads its events."""
-    live = await state.hub.wake(id)
-    started = Started(state.hub.store.last_event(id))
-    await live.start(turn.text, [Image(each.data, each.media_type) for each in turn.images], turn.output)
-    return Json(started, 202)
+    prompt: list[str | Image] = [turn.text, *(Image(each.data, each.media_type) for each in turn.images)]
+    return Json(Started(await state.chats.start_turn(id, prompt, turn.output)), 202)
 
 
 @router.post("/sessions/{id}/cancel", status_code=204)
 async def cancel_turn(state: State, id: str) -> None:
     """Stop the running turn, if there is one, and answer once it has stopped."""
-    if live := state.hub.live(id):
-        await live.cancel()
+    await state.chats.cancel(id)
 
 
 @router.post("/sessions/{id}/steer", status_code=204)
 async def steer_turn(state: State, id: str, steering: Steering) -> None:
-    if (live := state.hub.live(id)) is None:
-        raise Problem(409, "not_running", "No turn is running. Send the text as a new turn.")
-    await live.steer(steering.text)
+    await state.chats.steer(id, steering.text)
 
 
 @router.post("/sessions/{id}/answers", status_code=204)
 async def answer(state: State, id: str, answer: NewAnswer) -> None:
     """Answer a permission request or a question."""
-    if (live := state.hub.live(id)) is None:
-        raise Problem(409, "not_waiting", "That request is no longer waiting for an answer.")
-    live.answer(answer.id, answer.allow, answer.text)
+    state.chats.answer(id, answer.id, answer.allow, answer.text)

@@ -8,8 +8,8 @@ from pathlib import Path
 from .. import _hosts as hosts
 from .._options import AgentConfig, Sandbox, check_options
 from .._permissions import Preset
+from ..history import SandboxChoice
 from .problems import Problem
-from .store import SandboxChoice
 
 
 def has_sandbox(chain: list[AgentConfig]) -> bool:

@@ -78,7 +78,7 @@ async def new_chat_page(state: State) -> Response:
         state,
         "new_chat",
         section="chat",
-        conversations=state.hub.store.latest(50),
+        conversations=state.chats.latest(50),
         installed=[status for status in statuses or [] if status.installed],
         presets=WITHIN[state.settings.permissions],
         poll=statuses is None,
@@ -87,15 +87,15 @@ async def new_chat_page(state: State) -> Response:
 
 @router.get("/chat/{id}")
 async def chat_page(state: State, id: str) -> Response:
-    conversation, live = msgspec.structs.replace(state.hub.get(id)), state.hub.live(id)
-    rows = state.hub.store.entries(id)
+    conversation, agent, store = state.chats.get(id), state.chats.agent(id), state.chats.manager.store_of(id)
+    rows = store.entries(conversation)
     context = {
         "section": "chat",
         "conversation": conversation,
-        "conversations": state.hub.store.latest(50),
-        "waiting": set(live.waiting) if live else set(),
-        "steerable": bool(live and live.session.capabilities.steer),
-        "live": f"/api/sessions/{conversation.id}/events?follow=true&after={len(rows)}",
+        "conversations": state.chats.latest(50),
+        "waiting": set(state.chats.waiting(id)),
+        "steerable": bool(agent and agent.session and agent.session.capabilities.steer),
+        "live": f"/api/sessions/{conversation.id}/events?follow=true&after={rows[-1].number if rows else 0}",
     }
     return await asyncio.to_thread(
         lambda: render(state, "chat", 200, blocks=fold(markup.relative(rows, conversation.cwd)), **context)

@@ -15,8 +15,8 @@ from .. import _errors as errors
 from .._events import to_json
 from .._transcript import Failed
 from ..board import BoardError
+from ..history._store import Busy, NotSaved
 from ..terminal._stops import CUT_SHORT
-from .store import NotSaved
 
 #: The Retry-After of a 429 whose end nobody has named.
 RETRY_SECONDS = 30
@@ -33,6 +33,7 @@ _STATUS: dict[type[errors.TackroomError], int] = {
     errors.NotAuthenticated: 503,
     errors.AgentStalled: 504,
     errors.TurnTimeout: 504,
+    Busy: 409,
     NotSaved: 507,
 }
 _BOARD_STATUS = {"not_found": 404, "invalid": 422, "limit": 413, "unavailable": 503, "version": 503}

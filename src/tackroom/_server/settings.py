@@ -35,7 +35,8 @@ class Settings(Struct, frozen=True, kw_only=True):
     token: str
     #: Real paths. The first is the default working folder.
     roots: Sequence[Path]
-    conversations: Path
+    #: As the option `history`.
+    conversations: Path | bool
     board: str
     member: str
     #: The default agent. Commas separate the links of a failover chain.

@@ -7,30 +7,31 @@ from typing import Annotated
 from fastapi import Depends, Request
 
 from ..board import Board
+from ..history._store import Store
 from .agents import AgentSupply
-from .hub import Hub
+from .chats import Chats
 from .openai_retries import MOST_ABANDONED
 from .settings import Settings
-from .store import Store
 from .team import TeamRunner
 
 
 class ServerState:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
+        (store := Store.of(settings.conversations)).open()
         self.board = Board(settings.board)
         self.member = self.board.member(settings.member)
         self.agents = AgentSupply(settings)
-        self.hub = Hub(settings, Store(settings.conversations, exclusive=True), self.agents)
+        self.chats = Chats(settings, store, self.agents)
         self.team = TeamRunner(settings)
         self.abandoned = deque[bytes](maxlen=MOST_ABANDONED)
 
     async def stop(self) -> None:
         """End every agent and every stream, so that the open connections can finish."""
-        await asyncio.gather(self.agents.close(), self.hub.close(), self.team.close())
+        await asyncio.gather(self.agents.close(), self.chats.close(), self.team.close())
 
     def close(self) -> None:
-        self.hub.store.close()
+        self.chats.manager.store.close()
         self.board.close()
 
 

@@ -191,14 +191,14 @@ class Connection:
         if introduced:
             self._preamble = []
 
-    async def start_over(self, summary: str) -> None:
-        """End the process, so that `ready` starts a new conversation, which is told this before its first prompt."""
-        self._summarised = self.session_id
+    async def start_over(self, summary: str = "", *, resume: str | None = None) -> None:
+        """End the process, so that `ready` resumes that conversation, or starts one that is first told the summary."""
+        self._summarised = self.session_id if summary else None
         await self._stop()
         self.driver, self.prompted = None, False
-        self._options = replace(self._options, resume=None, fork=None)
+        self._options = replace(self._options, resume=resume, fork=None)
         self._equip()
-        self._summary = [f"<summary>\nThis is our conversation so far.\n{summary}\n</summary>"]
+        self._summary = [f"<summary>\nThis is our conversation so far.\n{summary}\n</summary>"] if summary else []
 
     def begin(self, driver: Driver, feed: Feed, parts: Parts, schema: Json | None, **limits: Any) -> Exchange:
         """Send a prompt, or with no `parts` ask for a compaction. `limits` are the `Exchange`'s."""

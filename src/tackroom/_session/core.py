@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
-from .._agents import quota
+from .._agents import quota, registry
 from .._capabilities import Capabilities, Capability
 from .._driver.driver import CLOSED
 from .._driver.recording import Recording
 from .._errors import AgentExited, BudgetExceeded, InvalidInput, TackroomError
 from .._events import Handoff, Usage
-from .._options import AgentChoice, Options
+from .._options import AgentChoice, AgentConfig, Options
 from .._process.secrets import Secrets
 from .._transcript import Briefing
 from .chain import Auto, Link, configs, fit
@@ -23,18 +23,24 @@ from .undo import UndoStack
 
 if TYPE_CHECKING:
     from .._workspace.snapshots import Snapshots
+    from .history import SessionHistory
 
 
 class SessionCore:
     """The state behind a `Session`, which its turns and its pool share."""
 
     def __init__(self, agent: AgentChoice, options: Mapping[str, Any]) -> None:
-        self.configs = configs(agent, options)
-        self.chain = [fit(config) for config in self.configs]
+        self.history: SessionHistory | None = None
+        if wanted := _history(agent, options):
+            from . import history
+
+            self.history = history.SessionHistory(wanted, agent, options)
+        self.configs: list[AgentConfig] = self.history.configs if self.history else configs(agent, options)
+        self.chain: list[Link | Auto] = [fit(config) for config in self.configs]
         self.connection: Connection | None = None
         self.briefing = Briefing()
         #: Whether the current agent has yet to be given that.
-        self.needs_briefing = False
+        self.needs_briefing = bool(self.history and self.history.needs_briefing)
         #: Handoffs that the next turn should report.
         self.handoffs: list[Handoff] = []
         self.undo_stack = UndoStack()
@@ -49,7 +55,7 @@ class SessionCore:
         self._left: list[int] = []
         self._tokens, self._cost = 0, 0.0
         self._lent: tuple[Sequence[Callable[..., Any]], str] = (), ""
-        self._secrets = Secrets()
+        self.secrets = Secrets()
         self._recordings: dict[Path, Recording] = {}
         self._snapshots: dict[Path, Snapshots] = {}
 
@@ -69,7 +75,7 @@ class SessionCore:
 
     def adopt(self, other: "SessionCore") -> None:
         """Take the options of a session that was never started, and that differ only in what belongs to a turn."""
-        self.configs = other.configs
+        self.configs, self.history, self.needs_briefing = other.configs, other.history, other.needs_briefing
         self.chain = [
             wanted if isinstance(own, Auto) else _narrowed(wanted, own)
             for own, wanted in zip(self.chain, other.chain, strict=True)
@@ -141,6 +147,8 @@ class SessionCore:
 
     async def move_on(self, error: TackroomError, errors: list[TackroomError], used: Usage) -> None:
         """Make the next agent the current one, or raise if this error or the chain's end rules that out."""
+        if self.history and await self.history.recovers(self, error):
+            return
         errors.append(self.publishable(error))
         if self.closed or not fails_over(error) or len(errors) >= len(self.chain):
             raise final_error(errors)
@@ -170,11 +178,11 @@ class SessionCore:
     def publishable(self, error: TackroomError) -> TackroomError:
         """Every error passes through here on its way to the caller."""
         error.agent = error.agent or self.link.id
-        error.args = (self._secrets.mask(str(error)),)
+        error.args = (self.secrets.mask(str(error)),)
         if isinstance(error, AgentExited):
-            error.stderr = self._secrets.mask(error.stderr)
+            error.stderr = self.secrets.mask(error.stderr)
         cause = error.__cause__ or error.__context__
-        if cause and self._secrets.mask(repr(cause)) != repr(cause):
+        if cause and self.secrets.mask(repr(cause)) != repr(cause):
             error.__cause__ = error.__context__ = None
         return error
 
@@ -189,6 +197,8 @@ class SessionCore:
             recording.close()
         for snapshots in self._snapshots.values():
             snapshots.close()
+        if self.history:
+            self.history.release()
         self.on_closed()
 
     def _spent_with(self, *more: Usage) -> tuple[int, float]:
@@ -199,8 +209,18 @@ class SessionCore:
         link = await self.pick()
         path = link.options.record
         if path and path not in self._recordings:
-            self._recordings[path] = Recording(path, self._secrets)
-        return Connection(link, self._secrets, self._recordings[path] if path else None)
+            self._recordings[path] = Recording(path, self.secrets)
+        return Connection(link, self.secrets, self._recordings[path] if path else None)
+
+
+def _history(agent: object, options: Mapping[str, Any]) -> object:
+    """A conversation is stored whole, if any agent that might have a part in it asks for that."""
+    for each in agent if isinstance(agent, list | tuple) else [agent]:
+        own = {**options, **registry.unpack(each)[1]}
+        candidates = own.pop("candidates", None)
+        if wanted := own.get("history") or (isinstance(candidates, list | tuple) and _history(candidates, own)):
+            return wanted
+    return None
 
 
 def _narrowed(offered: Link | Auto, picked: Link) -> Link:

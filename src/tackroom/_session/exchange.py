@@ -261,11 +261,11 @@ class Exchange(Sink):
             self._note(request, answer.result())
         else:
             answer.add_done_callback(lambda done: done.cancelled() or self._note(request, done.result()))  # type: ignore[func-returns-value]
+        if verdict is not ROUTINE:
+            self._feed.ask(request, answer)
         allowed = isinstance(verdict, Decision) and verdict.allowed
         if not (allowed or self._driver.gives_reasons or request.name.startswith(f"{TOOL_SERVER}/")):
             answer = _then(answer, lambda given: self._give_reason(request, given))
-        if verdict is not ROUTINE:
-            self._feed.put(request)
         return answer
 
     async def _give_reason(self, request: PermissionRequest, decision: Decision) -> Decision:
@@ -294,12 +294,13 @@ class Exchange(Sink):
 
     def question(self, question: Question) -> asyncio.Future[Sequence[str] | None]:
         question = _checked(question)
+        answerer = self._driver.options.on_question if self._phase is Phase.RUNNING else None
+        answer: asyncio.Future[Sequence[str] | None] = settled(None)
+        if answerer:
+            answer = self._answers.to_question(answerer, question)
         if self.running:
-            self._feed.put(question)
-        answerer = self._driver.options.on_question
-        if answerer is None or self._phase is not Phase.RUNNING:
-            return settled(None)
-        return self._answers.to_question(answerer, question)
+            self._feed.ask(question, answer)
+        return answer
 
     async def refusal_of(self, call: ToolCall, *, approve: bool) -> str | None:
         """Why a call of one of the caller's tools may not run. Without `approve`, only a deny rule stops it."""

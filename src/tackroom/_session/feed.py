@@ -4,20 +4,34 @@ import asyncio
 import inspect
 from collections import deque
 from collections.abc import Callable
+from typing import Any
 
-from .._events import Event
+from .._events import Event, PermissionRequest, Question
 
 #: Past this many unread bytes we stop reading, and the agent waits on its pipe.
 BACKLOG = 2**20
 
 Watcher = Callable[[Event], object] | None
+OnAsked = Callable[[PermissionRequest | Question, asyncio.Future[Any]], None]
+
+
+class _Tapped(deque[Event]):
+    """Shows each event to `tap` as it comes, whether or not anybody reads it later."""
+
+    tap: Callable[[Event], None] | None = None
+
+    def append(self, event: Event) -> None:
+        super().append(event)
+        if self.tap:
+            self.tap(event)
 
 
 class Feed:
     """A driver appends to `events` directly and wakes the reader once for each batch, which keeps events cheap."""
 
-    def __init__(self) -> None:
-        self.events: deque[Event] = deque()
+    def __init__(self, *, can_tap: bool = False) -> None:
+        self.events: deque[Event] = _Tapped() if can_tap else deque()
+        self._on_asked: OnAsked | None = None
         self.backlog = 0
         self.limit: float = BACKLOG
         #: Called when the reader has caught up.
@@ -45,6 +59,16 @@ class Feed:
     def put(self, event: Event) -> None:
         self.events.append(event)
         self.wake()
+
+    def ask(self, event: PermissionRequest | Question, answer: asyncio.Future[Any]) -> None:
+        self.put(event)
+        if self._on_asked:
+            self._on_asked(event, answer)
+
+    def tap(self, on_event: Callable[[Event], None] | None, on_asked: OnAsked | None) -> None:
+        """For the history, which gets each event at once, and the answer that is to come for a request or question."""
+        assert isinstance(self.events, _Tapped)
+        self.events.tap, self._on_asked = on_event, on_asked
 
     def wake(self) -> None:
         if self._waiter is not None and not self._waiter.done():

@@ -19,10 +19,10 @@ from .._errors import (
 )
 from .._events import Event, OutputT_co, Result, Usage
 from .._options import AgentChoice, Prompt, SessionOptions, Until, check_options
+from .._options.until import read_until
 from .._sandbox.probe import obstacle
 from .entrant import Entrant, RaceEntry, Task, Workspace
 from .portal import Portal
-from .until import read_until
 
 #: The errors of an agent that could not begin, and so says nothing about the task.
 _NEVER_BEGAN = (InvalidInput, Unsupported, NotInstalled, NotAuthenticated)

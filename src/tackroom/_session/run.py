@@ -68,7 +68,7 @@ class TurnRun:
         self, core: SessionCore, parts: list[str | Image], output: "OutputType | None", until: Until | None = None
     ) -> None:
         self.state = State.NEW
-        self.feed = Feed()
+        self.feed = Feed(can_tap=core.history is not None)
         self.task: asyncio.Task[Result[Any]] | None = None
         #: The tasks that entered the turn, and that began to read it.
         self.opener: asyncio.Task[Any] | None = None
@@ -123,6 +123,8 @@ class TurnRun:
         try:
             await connection.wait_for(driver, driver.steer(text))
             self._parts = [*self._parts, text]  # It is part of the task, should another agent take that over.
+            if core.history and not self.feed.ended:
+                core.history.recorder.add(Prompted(text, steer=True))
         except TackroomError as error:
             raise core.publishable(error) from error.__cause__
         finally:
@@ -141,12 +143,18 @@ class TurnRun:
             return await self._result("cancelled")
         try:
             self._began = time.monotonic()
+            if core.history:
+                return await core.history.keep(core, self.feed, self._parts, self._take, lambda: self.changes)
+            return await self._take()
+        finally:
+            core.lock.release()
+
+    async def _take(self) -> Result[Any]:
+        try:
             return await self._result(await self._converse())
         except TackroomError as error:
             error.partial = await self._result("cancelled", failed=True)
-            raise core.publishable(error) from error.__cause__
-        finally:
-            core.lock.release()
+            raise self._core.publishable(error) from error.__cause__
 
     async def _unless_cancelled(self, step: Callable[[], Awaitable[T]]) -> T | None:
         """The step's result, or `None` if the turn is cancelled first."""
@@ -176,7 +184,8 @@ class TurnRun:
                 return "cancelled"
             briefing = ""
             if core.needs_briefing:
-                briefing = core.briefing.text(await self._tracker.names(connection.link.options.cwd))
+                changed = await self._tracker.names(connection.link.options.cwd)
+                briefing = core.history.briefing(self.feed, changed) if core.history else core.briefing.text(changed)
             notes = core.undo_stack.untold if self._parts else []
             try:
                 try:
@@ -325,7 +334,7 @@ class TurnRun:
 
     def _remember(self, *items: Prompted | TextDelta | ToolCall | ToolResult) -> None:
         """For whichever agent of the chain takes over. A prompt counts only once something has come of it."""
-        if len(self._core.chain) == 1 or not items:
+        if len(self._core.chain) == 1 or self._core.history or not items:
             return
         if self._parts and not self._in_briefing:
             texts = [part for part in self._parts if isinstance(part, str)]
@@ -354,7 +363,7 @@ class TurnRun:
         diff = None
         if any(link.options.track_changes for each in self._core.chain for link in each.links):
             self.changes, diff = await self._tracker.finish(cwd, self.feed.put)
-        if self.changes:
+        if self.changes and not self._core.history:
             self._core.undo_stack.add(self.changes)
         return Result(
             text=last.answer() if last else "",

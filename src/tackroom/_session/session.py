@@ -9,6 +9,7 @@ from .._capabilities import Capabilities, Capability
 from .._errors import InvalidInput, TackroomError
 from .._events import Result
 from .._options import AgentConfig, Image, Prompt, UntilChoice, check_options, checks
+from .._options.until import read_until
 from .._permissions import unwrap
 from . import library
 from .chain import Auto
@@ -154,7 +155,10 @@ class Session:
     async def _move(self, *, backwards: bool) -> list[str]:
         core = self._core
         async with core.lock:
-            return await core.undo_stack.move(backwards=backwards, tracking=core.link.options.track_changes)
+            tracking = core.link.options.track_changes
+            if core.history:
+                return await core.history.move(redo=not backwards, tracking=tracking)
+            return await core.undo_stack.move(backwards=backwards, tracking=tracking)
 
     async def _between_turns(
         self, option: str, needs: Callable[[Capabilities], Capability], act: Callable[[Connection], Awaitable[T]]
@@ -179,8 +183,6 @@ class Session:
             output_type = OutputType(output)
             core.require("output", lambda can: can.output)
         if until is not None:
-            from .until import read_until
-
             until = read_until(until)
         return Turn(TurnRun(core, parts, output_type, until), self._start, then)
 

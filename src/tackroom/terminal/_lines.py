@@ -8,6 +8,7 @@ from rich.text import Text
 
 from .._agents.quota import in_words
 from .._events import Check, PermissionRequest, Plan, Quota, Result, ToolCall, ToolResult, Usage
+from .._transcript import Undone
 from ._text import one_line, printable, spelled_out
 
 MOST_DIFF_LINES, MOST_OUTPUT_LINES, MOST_CHECK_LINES = 40, 4, 10
@@ -61,6 +62,14 @@ def check(event: Check) -> list[Text]:
         line.append("  timed out" if event.exit_code is None else "  failed", mark[1])
     line.append(f"  {seconds(event.duration)}", "dim")
     return [line] if event.passed else [line, *output(event.output, MOST_CHECK_LINES)]
+
+
+def undone(entry: Undone) -> str:
+    if not entry.files:
+        return f"The files of turn {entry.turn} were like that already."
+    did = "Put back" if entry.redo else "Took back"
+    more = f" and {len(entry.files) - 10:,} more" if len(entry.files) > 10 else ""
+    return one_line(f"{did} the changes of turn {entry.turn} to {', '.join(entry.files[:10])}{more}.")
 
 
 def output(text: str, most: int = MOST_OUTPUT_LINES) -> list[Text]:

@@ -34,7 +34,7 @@ _ASKS = {
 _KEYS = "bold cyan"
 
 
-def _console(fd: int) -> Console:
+def console_on(fd: int) -> Console:
     # FORCE_COLOR must not turn a pipe into a terminal, or narration and a spinner would end up in it.
     return Console(stderr=fd == 2, force_terminal=os.isatty(fd), markup=False, emoji=False, highlight=False)
 
@@ -44,7 +44,7 @@ class Terminal:
 
     def __init__(self, cwd: str | os.PathLike[str] = ".") -> None:
         self._cwd = Path(os.path.abspath(cwd))
-        self._out, self._err = _console(1), _console(2)
+        self._out, self._err = console_on(1), console_on(2)
         self._standing = StandingApprovals(self._cwd)
         self._one_prompt = asyncio.Lock()
         self._view: TurnView | None = None
