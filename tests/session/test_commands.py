@@ -47,6 +47,13 @@ async def test_skills_may_be_grouped_and_arguments_may_have_defaults(tmp_path):
     assert (await sent(Command("groom"), tmp_path)).endswith("Brush ${1:-x}.")
 
 
+async def test_a_folder_that_a_variable_moves_is_followed(tmp_path, monkeypatch):
+    write(Path.home() / "elsewhere/skills/groom/SKILL.md", "Brush.")
+    write(Path.home() / ".codex/skills/groom/SKILL.md", "Stale.")
+    monkeypatch.setenv("CODEX_HOME", str(Path.home() / "elsewhere"))
+    assert (await sent(Command("groom"), tmp_path)).endswith("Brush.")
+
+
 async def test_a_link_that_leads_out_is_no_command_and_no_skill(tmp_path):
     write(Path.home() / "private/SKILL.md", "s3cret")
     (tmp_path / ".agents/skills").mkdir(parents=True)

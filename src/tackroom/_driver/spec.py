@@ -20,6 +20,8 @@ class Layout(Struct, frozen=True, kw_only=True):
     first_argument: int = 1
     #: Patterns for the files with a workspace's hooks, MCP servers and allow rules, which are off by default.
     code: Sequence[str] = ()
+    #: The variables that move a folder of HOME elsewhere, as in `{"MULE_HOME": "~/.mule"}`.
+    moved_by: Mapping[str, str] = {}
 
 
 class Transport(Struct, frozen=True):

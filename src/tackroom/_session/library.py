@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from msgspec import Struct
@@ -82,16 +82,23 @@ def _entries(layouts: Sequence[Layout], options: Options, *, commands: bool) -> 
         for file in [given / "SKILL.md"] if (given / "SKILL.md").is_file() else sorted(given.glob("*/SKILL.md")):
             yield Entry(file.parent.name, file, "", True)
     folders = repository_folders(options.cwd)
-    root, home = folders[0].resolve(), user_home(search_env(options))
+    root, env = folders[0].resolve(), search_env(options)
     for base in (*reversed(folders), None):
         for layout in layouts:
             for place in (*layout.skills, *(layout.commands if commands else ())):
                 if place.startswith("~/") == (base is None):
-                    found = _in_folder((base or home) / place.removeprefix("~/"), place, layout)
+                    found = _in_folder(base / place if base else _users_folder(place, layout, env), place, layout)
                     # A stranger's link must not bring one of the user's own files into the prompt.
                     yield from (
                         e for e in found if not (base and not options.project_config and leads_out(e.file, root))
                     )
+
+
+def _users_folder(place: str, layout: Layout, env: Mapping[str, str]) -> Path:
+    for variable, usual in layout.moved_by.items():
+        if place.startswith(f"{usual}/") and (moved := env.get(variable)):
+            return Path(os.path.abspath(os.path.expanduser(moved)), place.removeprefix(f"{usual}/"))
+    return user_home(env) / place.removeprefix("~/")
 
 
 def _in_folder(folder: Path, place: str, layout: Layout) -> Iterator[Entry]:

@@ -80,6 +80,7 @@ AGENT = AgentSpec(
     layout=Layout(
         skills=[".claude/skills", "~/.claude/skills"],
         commands=[".claude/commands", "~/.claude/commands"],
+        moved_by={"CLAUDE_CONFIG_DIR": "~/.claude"},
         first_argument=0,
         code=[".claude/settings.json", ".claude/settings.local.json", ".mcp.json"],
     ),

@@ -17,6 +17,7 @@ SKILL_FOLDERS = (".agents/skills", ".codex/skills")
 LAYOUT = Layout(
     skills=[*SKILL_FOLDERS, "~/.agents/skills", "~/.codex/skills", "~/.codex/skills/.system"],
     commands=["~/.codex/prompts"],
+    moved_by={"CODEX_HOME": "~/.codex"},
     code=[".codex/config.toml", ".codex/hooks.json", ".codex/rules/*.rules"],
 )
 

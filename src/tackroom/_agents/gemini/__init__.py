@@ -108,6 +108,7 @@ AGENT = AgentSpec(
     layout=Layout(
         skills=[f"{home}{place}" for home in ("", "~/") for place in reversed(SKILL_FOLDERS)],
         commands=[".gemini/commands", "~/.gemini/commands"],
+        moved_by={"GEMINI_CLI_HOME": "~"},
         code=[".gemini/settings.json", ".gemini/policies"],
     ),
     kit=KIT,

@@ -52,6 +52,7 @@ AGENT = AgentSpec(
     layout=Layout(
         skills=[*SKILL_FOLDERS, *(f"~/{place}" for place in SKILL_FOLDERS)],
         commands=[".qwen/commands", "~/.qwen/commands"],
+        moved_by={"QWEN_HOME": "~/.qwen"},
         code=[".qwen/settings.json", ".mcp.json"],
     ),
     hidden_paths=hidden_paths,
