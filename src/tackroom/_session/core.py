@@ -162,7 +162,7 @@ class SessionCore:
 
     def _next(self, tried: Sequence[int] = ()) -> int:
         """The chain goes round from the current agent, and comes last to those that are known to be spent."""
-        ahead = [*range(self._position, len(self.chain)), *range(self._position)]
+        ahead: list[int] = [*range(self._position, len(self.chain)), *range(self._position)]
         untried = [at for at in ahead if at not in tried]
         return next((at for at in untried if not self.chain[at].spent_until()), untried[0])
 
