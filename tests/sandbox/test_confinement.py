@@ -230,3 +230,11 @@ async def test_the_bubblewrap_of_the_codex_extra_serves_where_the_system_has_non
     assert "codex-resources" in bubblewrap.program()
     async with confined(repo) as run:
         assert await run("touch b && ! touch .git/b 2>/dev/null") == (0, "")
+
+
+async def test_no_repository_can_be_made_where_a_submodule_is_not_checked_out(repo, tmp_path):
+    for words in (f"submodule -q add {tmp_path / 'library'} library", "commit -qm More", "submodule -q deinit library"):
+        subprocess.run([*GIT, *words.split()], cwd=repo, check=True)
+    async with confined(repo) as run:
+        assert (await run("git init -q library"))[0] and (await run("rmdir library"))[0]
+        assert await run("git status --short") == (0, "")

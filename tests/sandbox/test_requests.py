@@ -4,12 +4,12 @@ import contextlib
 from pathlib import Path
 
 import pytest
+from tackroom._server.store import Conversation, SandboxChoice
 
 from tackroom import AgentConfig, Sandbox
 from tackroom._server.agents import AgentSupply
 from tackroom._server.problems import Problem
 from tackroom._server.settings import Settings
-from tackroom._server.store import Conversation, SandboxChoice
 from tackroom.testing import FakeAgent, Say, Shell
 from tests.server.conftest import Server
 

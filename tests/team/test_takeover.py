@@ -40,6 +40,7 @@ def stop_at(project, model, gate):
     settings["members"] = {
         "builder": {"role": "build", "agent": "claude", "permissions": "edit", "endpoint": model.url}
     }
+    settings["members"]["builder"]["sandbox"] = False  # The check waits at a gate outside its checkout.
     project.team(lease=8, **settings)
     project.team("worker.toml", lease=120, **settings)
 

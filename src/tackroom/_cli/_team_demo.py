@@ -1,5 +1,6 @@
 """`tackroom demo team`."""
 
+import asyncio
 import json
 import subprocess
 import sys
@@ -21,6 +22,7 @@ def command() -> None:
     """
     from codex_cli_bin import bundled_codex_path  # type: ignore[import-untyped]
 
+    from .._sandbox.probe import obstacle
     from .._team import demo
     from .._workspace import git
     from ..testing import ModelServer, Pause
@@ -33,6 +35,8 @@ def command() -> None:
         repository, file = folders.home / "units", folders.home / "team.toml"
         demo.make_project(repository)
         agent = f'agent = "codex"\nbinary = {_quoted(bundled_codex_path())}\nendpoint = "{model.url}"'
+        if asyncio.run(obstacle()):  # The checks run only what our own script wrote.
+            agent += "\nsandbox = false"
         tables = (f"[members.{name}]\n{settings}\n{agent}" for name, settings in _MEMBERS.items())
         file.write_text("\n".join([f"checks = [{_quoted(demo.CHECK)}]", *tables]), encoding="utf-8")
         code = take_part(file, repository, str(folders.home / "board.db"), as_json=False, lead=True, goal=demo.GOAL)

@@ -63,8 +63,9 @@ async def limits_for(
                 raise Unsupported(f"{problem} Work in the project's own folder.", options=["sandbox"])
     network = ["*"] if sandbox.network is True else [each.strip().lower() for each in sandbox.network or ()]
     unreadable = [pattern for _, kind, pattern in rules if kind != "edit" and pattern]
-    around, tools = await asyncio.gather(
+    around, vacant, tools = await asyncio.gather(
         repository.around(real, home),
+        repository.vacant_submodules(real),
         asyncio.to_thread(toolchains.readable, real, write, home, env, offline=not network),
     )
     if around.read:
@@ -79,7 +80,11 @@ async def limits_for(
         network=network,
         protected=list(dict.fromkeys(name.strip("/") for name in (*paths.PROTECTED, *protected))),
         unreadable=[paths.expression(real, pattern) for pattern in unreadable],
-        unwritable=[*(paths.resolve(real, place) for place in denied if place), *paths.own_files(real, sandbox.write)],
+        unwritable=[
+            *(paths.resolve(real, place) for place in denied if place),
+            *paths.own_files(real, sandbox.write),
+            *vacant,
+        ],
         links=around.links | ({cwd: real} if cwd != real and not cwd.is_relative_to(real) else {}),
         empty=around.empty,
     )

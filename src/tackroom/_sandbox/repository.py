@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import re
 import tempfile
 from pathlib import Path
 
@@ -61,3 +62,15 @@ async def _add_tracked(found: Around, top: Path, cwd: Path) -> None:
                 found.read.append(path)
             elif name not in closed:
                 waiting.append(path)
+
+
+async def vacant_submodules(folder: Path) -> list[Path]:
+    """Those that are not checked out. `git status` would enter a repository made there, and obey its config."""
+    vacant = []
+    with contextlib.suppress(GitError):
+        listed = await git(folder, "ls-files", "-z", "--stage")
+        for name in re.findall(r"(?:^|\0)160000 [^\t]*\t([^\0]+)", listed):
+            path = folder / name
+            checked_out = (path / ".git").is_file() or (path / ".git/HEAD").exists()
+            vacant += await vacant_submodules(path) if checked_out and name != "./" else [path]
+    return [path for path in vacant if path != folder]
