@@ -4,12 +4,13 @@ import contextlib
 from pathlib import Path
 
 import pytest
-from tackroom._server.store import Conversation, SandboxChoice
 
 from tackroom import AgentConfig, Sandbox
 from tackroom._server.agents import AgentSupply
 from tackroom._server.problems import Problem
 from tackroom._server.settings import Settings
+from tackroom.history._recorder import Recorder
+from tackroom.history._store import SandboxChoice, Store
 from tackroom.testing import FakeAgent, Say, Shell
 from tests.server.conftest import Server
 
@@ -26,9 +27,10 @@ async def commands_output(repo, server, own, preset, choice):
 
     unused = {"token": "", "conversations": repo, "board": "", "member": "", "pool": 0}
     settings = Settings(**unused, roots=[repo], agent="fake", ids=["fake"], configure=configure, permissions=server)
-    conversation = Conversation(id="1", agent="fake", cwd=str(repo), permissions=preset, sandbox=choice)
-    async with await AgentSupply(settings).open(conversation, None) as session:
-        await session.run("Go")
+    with contextlib.closing(Store(repo.parent / "history.db")) as store:
+        recorder = Recorder(store, "server", cwd=repo, sandbox=choice)
+        async with await AgentSupply(settings).open(recorder, "fake", preset) as session:
+            await session.run("Go")
     return fake.requests[-1].tool_results[0]
 
 

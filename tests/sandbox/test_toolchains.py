@@ -2,7 +2,6 @@
 
 import json
 import os
-import pwd
 import shutil
 import subprocess
 import sys
@@ -79,8 +78,8 @@ async def test_npm_test_on_a_node_from_nvm_even_in_a_login_shell(repo, monkeypat
 async def test_cargo_test(repo, monkeypatch):
     if not (cargo := shutil.which("cargo")):
         pytest.skip("Rust is not installed.")
-    rustup = Path(pwd.getpwuid(os.getuid()).pw_dir, ".rustup")
-    monkeypatch.setenv("RUSTUP_HOME", str(next(filter(Path.exists, [Path(cargo).parents[2] / "rustup"]), rustup)))
+    for rustup in Path(cargo).parents[2].glob("*rustup"):  # It lies beside cargo's own folder.
+        monkeypatch.setenv("RUSTUP_HOME", str(rustup))
     manifest = '[package]\nname = "stable"\nversion = "0.1.0"\nedition = "2021"\n[lib]\ndoctest = false\n'
     write(repo, {"Cargo.toml": manifest, "src/lib.rs": "#[test]\nfn adds() { assert_eq!(1 + 1, 2); }\n"})
     write(Path.home(), {".cargo/credentials.toml": 'token = "s3cret"'})

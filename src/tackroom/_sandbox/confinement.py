@@ -149,7 +149,7 @@ class Confinement:
         try:
             self._folder = Path(tempfile.mkdtemp(prefix="tackroom-")).resolve()
             self.shells = stand_ins.StandIns(self._folder)
-            self._stack.callback(shutil.rmtree, self._folder, ignore_errors=True)
+            self._stack.callback(self._remove)
             self._listen()
             await asyncio.to_thread(self._furnish)
             self._stack.push_async_callback(self._keeper.stop)
@@ -210,6 +210,12 @@ class Confinement:
             (folder / "nothing" / name).chmod(0)
         self._write_variables()
         (folder / "plan").write_bytes(marshal.dumps(self._plan(stand_ins.command("supervisor.py"))))
+
+    def _remove(self) -> None:
+        """The keeper has done this, if it started."""
+        with contextlib.suppress(OSError):
+            (self._folder / "nothing/folder").rmdir()  # Only root could look into it.
+        shutil.rmtree(self._folder, ignore_errors=True)
 
     def _plan(self, supervisor: list[str]) -> dict[str, object]:
         limits, folder = self.limits, self._folder
