@@ -152,6 +152,28 @@ def test_fetch_and_mcp_rules(allows):
     assert not allows(rules, "mcp", name="mail/send")
 
 
+@pytest.mark.parametrize(
+    ("tool", "reported"),
+    [
+        ("delete-page", "delete_page"),
+        ("delete-*", "delete_page"),
+        ("pages.drop-all", "pages_drop-all"),
+        ("drop.table", "drop_table_0z6teeb"),
+        ("wipe_all_of_the_pages_and_their_attachments_now", "wipe_all_of_the_pages_and_their_attachmen_ddca5df0"),
+        ("*_now", "wipe_all_of_the_pages_and_their_attachmen_1ajtv46"),
+    ],
+)
+def test_a_denied_mcp_tool_stays_denied_however_the_agent_spells_it(allows, tool, reported):
+    rules = Rules(deny=[f"mcp:my-wiki/{tool}"], otherwise="allow")
+    assert not allows(rules, "mcp", name=f"my-wiki/{reported}")
+    assert allows(rules, "mcp", name="my-wiki/drop_comment") and allows(rules, "mcp", name=f"other/{reported}")
+
+
+def test_an_allowed_mcp_tool_may_be_respelled_and_its_server_may_not(allows):
+    rules = Rules(allow=["mcp:my-docs/resolve-id"])
+    assert allows(rules, "mcp", name="my-docs/resolve_id") and not allows(rules, "mcp", name="my_docs/resolve-id")
+
+
 def test_otherwise_gets_the_rest(allows):
     assert allows(Rules(allow=["shell:ls"], otherwise="ask"), "shell", command="rm x") == "ask"
 

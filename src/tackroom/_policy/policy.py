@@ -1,5 +1,6 @@
 """The caller's `permissions`, applied to one request."""
 
+import re
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -96,6 +97,9 @@ class Policy:
             from . import shell
 
             return shell.allowed(request.command, patterns)
+        if request.kind == "mcp":  # Two servers are two parties, however alike their names.
+            halves = [pattern.partition("/") for pattern in patterns]
+            patterns = [server + slash + _respelled(tool) for server, slash, tool in halves]
         return request.kind != "shell" and any(_names(pattern, request) for pattern in patterns)
 
     def _allows_path(self, request: PermissionRequest, path: str, patterns: list[str]) -> bool:
@@ -121,6 +125,8 @@ class Policy:
             from . import shell
 
             return not request.command or shell.may_run(request.command, pattern)
+        if request.kind == "mcp":
+            return _names(_respelled(pattern), request) is not False or _may_abridge(request.name, pattern)
         return _names(pattern, request) is not False
 
 
@@ -128,6 +134,20 @@ def _patterns(rules: Iterable[str], request: PermissionRequest) -> list[str | No
     """The patterns of the rules for this kind of request. A rule about reading covers searching too."""
     kinds = _READS if request.kind == "search" else (request.kind,)
     return [pattern for kind, pattern in map(split_rule, rules) if kind in kinds]
+
+
+def _respelled(pattern: str) -> str:
+    """A pattern that also matches an MCP tool's name as agents write it for a model, with `_` for punctuation."""
+    return re.sub(r"(\[[^\]]+\])|[^A-Za-z0-9_*?/\]]", lambda found: found[1] or f"[_{found[0]}]", pattern)
+
+
+def _may_abridge(name: str, pattern: str) -> bool:
+    """Agents cut a tool's name that is too long or odd for a model, and end it with a hash. Only its start is known."""
+    if not (hashed := re.fullmatch(r"(.+)_(?:[0-9a-f]{8}|[01][0-9a-z]{6})", name)):
+        return False
+    fixed = re.split(r"[*?[]", pattern)[0]
+    known, wanted = (re.sub(r"[^A-Za-z0-9]", "_", text) for text in (hashed[1], fixed))
+    return wanted.startswith(known) or (fixed != pattern and known.startswith(wanted))
 
 
 def _names(pattern: str, request: PermissionRequest) -> bool | None:
