@@ -9,7 +9,7 @@ import pytest
 
 import tackroom
 from tackroom import Notice, Unsupported
-from tackroom.testing import Call, MaxTokens, Read, Say, Shell, Write
+from tackroom.testing import Call, MaxTokens, Parallel, Read, Say, Shell, Write
 
 
 def owner(path: str) -> str:
@@ -71,11 +71,13 @@ async def test_the_turn_goes_on_after_a_refusal_and_it_may_read_its_saved_output
     def read_saved(request):
         return Read(re.search(r"/\S+/\.qwen/tmp/\S+\.\w+", request.tool_results[-1])[0])
 
-    model_server.add(Shell("git status"), Write("fix.txt", "fixed\n"), Shell("seq 40000"), read_saved, Say("Fixed."))
+    fix = Write("fix.txt", "fixed\n")
+    skips_the_rest = Parallel([Shell("git log"), fix])
+    model_server.add(Shell("git status"), skips_the_rest, fix, Shell("seq 40000"), read_saved, Say("Fixed."))
     rules = tackroom.Rules(allow=["shell:seq *"], otherwise="edit")
     result = await tackroom.run(real_agent("qwen"), "Fix", cwd=cwd, endpoint=model_server.endpoint, permissions=rules)
     assert (result.text, (cwd / "fix.txt").exists()) == ("Fixed.", True)
-    assert [request.command for request in result.denied] == ["git status"]
+    assert [request.command for request in result.denied] == ["git status", "git log"]
 
 
 @pytest.mark.real

@@ -129,7 +129,8 @@ class Exchange(Sink):
         self._open: dict[str, ToolCall] = {}
         self._echoes: set[str] = set()
         self._refused: set[str] = set()
-        self._ended_on_refusal = False
+        #: The calls begun since the latest refusal, until one of them has run and so shown that the agent went on.
+        self._since_refusal: set[str] | None = None
         self._grace: asyncio.TimerHandle | None = None
 
     @property
@@ -328,7 +329,8 @@ class Exchange(Sink):
                 # Nobody asked for this. Qwen Code says it when its launcher dies, and then the exit is the real news.
                 self._loop.call_later(EXIT_NOTICE, lambda: None if process.dying else self._finish())
                 return
-            self.stop_reason = "denied" if reason == "done" and self._ended_on_refusal and not self._message else reason
+            at_refusal = reason == "done" and self._since_refusal is not None and not self._message
+            self.stop_reason = "denied" if at_refusal else reason
             self.output = output
         self._finish()
 
@@ -384,7 +386,8 @@ class Exchange(Sink):
         self._refused_logins = 0
         if call.parent_id is None:
             self.new_message()
-            self._ended_on_refusal = False
+            if self._since_refusal is not None:
+                self._since_refusal.add(call.id)
         if self._is_callers(call):
             self._echoes.add(call.id)  # The tool server reports this call itself, with the real arguments.
         else:
@@ -403,6 +406,8 @@ class Exchange(Sink):
                 result = replace(result, status="denied", diff=None)
             elif self.cancelling:
                 result = replace(result, status="cancelled")  # Several agents report a killed command as completed.
+            if result.status == "completed" and result.id in (self._since_refusal or ()):
+                self._since_refusal = None
             self._acted = True
             self._on_tool(call, result)
             self._append(replace(result, parent_id=call.parent_id))
@@ -420,7 +425,7 @@ class Exchange(Sink):
         if not decision.allowed and not decision.cancelled:
             self.denied.append(request)
             self._refused.add(request.tool_call_id)
-            self._ended_on_refusal, self.refusal = True, decision.reason
+            self._since_refusal, self.refusal = set(), decision.reason
 
     def _hopeless(self, retry: Retry) -> bool:
         if retry.status in (402, 429):
