@@ -29,6 +29,10 @@ async def failure(status, message):
         (400, "prompt is too long: 210000 tokens > 200000 maximum", "ContextOverflow"),
         (400, "Your input exceeds the context window of this model.", "ContextOverflow"),
         (400, "The input token count (9) exceeds the maximum number of tokens allowed (8).", "ContextOverflow"),
+        (400, "prompt token count of 140000 exceeds the limit of 128000", "ContextOverflow"),
+        (400, "prompt too long; exceeded max context length by 12 tokens", "ContextOverflow"),
+        (400, "This model's maximum prompt length is 131072", "ContextOverflow"),
+        (400, "Please reduce the length of the messages or completion", "ContextOverflow"),
         (429, "The prompt is too long for your rate limit", "RateLimited"),
     ],
 )

@@ -30,9 +30,11 @@ _NO_ACCESS = re.compile(
     re.IGNORECASE,
 )
 _OVERFLOW = re.compile(
-    r"(?:prompt|input) is too long|context[ _](?:length|limit|window|size)[ _](?:still |has been |was )?exceeded"
+    r"(?:prompt|input) (?:is )?too long|context[ _](?:length|limit|window|size)[ _](?:still |has been |was )?exceeded"
     r"|maximum context (?:length|window)|exceeds? (?:the |your )?(?:model's |available |maximum )?context"
-    r"|exceeds the maximum number of tokens|ran out of room in the model's context|context ?overflow",
+    r"|exceeds the maximum number of tokens|ran out of room in the model's context|context ?overflow"
+    r"|maximum (?:prompt|allowed input) length|reduce the length of the messages|token count of \d+ exceeds the limit"
+    r"|exceeded model token limit|(?:longer|greater) than the (?:model's )?context length|range of input length",
     re.IGNORECASE,
 )
 _OVERLOADED = re.compile(r"overloaded|(?:model|server) is at capacity|experiencing high demand", re.IGNORECASE)
