@@ -59,12 +59,12 @@ def worker(file: Path, location: str | None, as_json: bool) -> None:
 
 
 def take_part(file: Path, cwd: Path, location: str | None, as_json: bool, *, lead: bool, goal: str | None) -> int:
-    from .._team.config import load
+    from .._team.config import load, with_standing_denials
     from .._team.worker import work
     from ..board import Board
     from ._team_view import RunWatcher, figures
 
-    team = load(file)
+    team = with_standing_denials(load(file), cwd)
     with Board(location) as board:
         if not lead and not any(each.ended_at is None for each in board.runs()):
             click.echo("Waiting for `tackroom team run` to start a run on this board.", err=True)

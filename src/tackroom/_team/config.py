@@ -5,7 +5,9 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
+from .._agents import registry
 from .._config import files
 from .._config.settings import FOR_ALL, FOR_AN_AGENT, Check, listed
 from .._errors import InvalidInput, suggestion
@@ -113,6 +115,19 @@ def load(path: Path) -> Team:
     if not any(member.role == "build" for member in members):
         raise InvalidInput(f'{path}: The team has nobody to build. Add [members.builder], with role = "build".')
     return Team(members, **settings)
+
+
+def with_standing_denials(team: Team, cwd: Path) -> Team:
+    """The deny rules of the user's and the project's `tackroom.toml` bind each member too."""
+    configs = [config for path in (files.user_file(), files.project_file(cwd)) if path and (config := files.read(path))]
+
+    def bound(member: MemberConfig) -> MemberConfig:
+        ids = {name.id if isinstance(name, AcpAgent) else name for name, _ in map(registry.unpack, member.agents)}
+        tables = [config.settings for config in configs]
+        tables += [own for each in configs for id, own in each.agents.items() if ids & {id, id.lower(), registry.AUTO}]
+        return replace(member, deny=[*member.deny, *(rule for table in tables for rule in table.get("deny", ()))])
+
+    return replace(team, members=[*map(bound, team.members)])
 
 
 def _members(file: files.Config, name: str, table: dict[str, Any]) -> list[MemberConfig]:
