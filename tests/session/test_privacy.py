@@ -41,6 +41,23 @@ async def test_an_agent_keeps_its_own_login_variables_and_no_others(monkeypatch,
     assert result.text == "ANTHROPIC_API_KEY"
 
 
+CLOUDS = {
+    "BEDROCK": {"AWS_PROFILE"},
+    "VERTEX": {"CLOUD_ML_REGION", "GOOGLE_APPLICATION_CREDENTIALS"},
+    "FOUNDRY": {"AZURE_CLIENT_ID"},
+}
+
+
+@pytest.mark.parametrize("cloud", CLOUDS)
+async def test_an_agent_keeps_its_way_out_and_the_login_of_its_cloud_only(cloud, monkeypatch, tmp_path):
+    way_out = {"ALL_PROXY", "NODE_EXTRA_CA_CERTS", "CLAUDE_CODE_CLIENT_CERT"}
+    offered = way_out.union(*CLOUDS.values())
+    for name in (*offered, f"CLAUDE_CODE_USE_{cloud}"):
+        monkeypatch.setenv(name, "1")
+    result = await tackroom.run(puppet_agent("claude", tmp_path), "say(' '.join(os.environ)); end()", inherit_env=False)
+    assert offered.intersection(result.text.split()) == way_out | CLOUDS[cloud]
+
+
 async def test_an_agents_temporary_folder_is_private_and_goes_with_it():
     listing, folder = (await shell('touch "$TMPDIR/litter"; ls -ld "$TMPDIR/.."; echo "$TMPDIR"')).splitlines()
     assert listing.startswith("drwx------")
