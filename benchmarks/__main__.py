@@ -34,7 +34,9 @@ MEASURES = {
     "first-text": agents.first_text,
     "sandbox": sandbox.costs,
     "doctor": agents.doctor,
-    **{name: partial(standalone, name) for name in ("board", "changes", "team", "tools", "server", "copies")},
+    **{
+        name: partial(standalone, name) for name in ("board", "changes", "history", "team", "tools", "server", "copies")
+    },
 }
 
 

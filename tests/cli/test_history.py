@@ -32,6 +32,7 @@ def change(store, statement):
 def test_runs_are_listed_read_continued_and_deleted(fake, tackroom, project, tmp_path):
     agent = fake(lambda request: Say(f"\x1b[2JHeard {request.prompt}"))
     assert "no conversation to continue" in tackroom("run", "--continue", "Hi").stderr
+    assert "no stored conversation" in tackroom("run", "--resume", "3f2a", "Hi").stderr
     tackroom("run", "-a", "fake", "plum")
     tackroom("run", "-a", "fake", "-C", tmp_path, "elsewhere")
     tackroom("run", "--continue", "--no-history", "unrecorded")
@@ -114,7 +115,9 @@ def test_only_runs_expire_by_age_and_by_size(fake, tackroom, store, user_file):
 
 
 @pytest.mark.parametrize("flag", ["--history", "--no-history"])
-def test_a_resumed_chat_shows_what_came_before_and_undoes_it_after_a_handover(fake, tackroom, on_screen, repo, flag):
+def test_a_resumed_chat_shows_what_came_before_and_undoes_it_after_a_handover(
+    fake, tackroom, on_screen, repo, isolated, flag
+):
     fake([Write("a.txt", "walnut\n"), Say("I **wrote** it")])
     other = fake([Say("Taken over")], id="other")
     tackroom("run", "-a", "fake", "--permissions", "edit", "Write the note")
@@ -129,5 +132,15 @@ def test_a_resumed_chat_shows_what_came_before_and_undoes_it_after_a_handover(fa
     chat.type("\x04")
     assert chat.exit_code() == 0 and not (repo / "a.txt").exists()
     assert "User: Write the note" in other.prompts[0] and "took back" in other.prompts[0]
+    assert (isolated.home / ".local/state/tackroom/chat-history").exists() is (flag == "--history")
     [stored] = history.sessions()
     assert (stored.turns, stored.expires) == ((2, False) if flag == "--history" else (1, True))
+
+
+def test_a_conversation_with_no_session_goes_on_with_its_own_agent_from_a_briefing(fake, tackroom, store):
+    agent = fake([Say("Noted"), Say("Plum")])
+    tackroom("run", "-a", "fake", "The word is plum")
+    change(store, "UPDATE conversations SET session_id = NULL")
+    continued = tackroom("run", "--continue", "Which word?")
+    assert (continued.stdout, "told the conversation so far" in continued.stderr) == ("Plum\n", True)
+    assert "User: The word is plum" in agent.prompts[-1]

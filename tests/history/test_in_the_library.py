@@ -218,3 +218,22 @@ def test_the_files_of_format_1_move_in_whole_unless_they_are_in_use_or_damaged(s
     assert datetime(2026, 12, 25, 12, tzinfo=UTC) - stored.updated_at == timedelta(0)
     with pytest.raises(tackroom.InvalidInput, match="aa01, aa02"):
         history.read("aa")
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("name", ["claude", "codex", "gemini"])
+async def test_a_real_agent_resumes_from_the_history_and_is_briefed_once_its_session_is_gone(
+    name, model_server, repo, store
+):
+    model_server.play([Say("Noted"), Say("Resumed"), Say("Briefed")])
+    options = {"cwd": repo, "endpoint": model_server.endpoint, "history": True}
+    await tackroom.run(name, "The word is plum", **options)
+    [stored] = history.sessions()
+    await tackroom.run("auto", "Again", resume=stored.id, **options)
+    assert "plum" in model_server.requests[-1].text and "<history>" not in model_server.requests[-1].text
+
+    with contextlib.closing(sqlite3.connect(store)) as database, database:
+        database.execute("UPDATE conversations SET session_id = agent || ':5f0c1a52-0000-4000-8000-000000000000'")
+    result = await tackroom.run(name, "Which word?", resume=stored.id, **options)
+    assert result.text == "Briefed" and "User: Again\n\nAgent: Resumed" in model_server.requests[-1].text
+    assert [(each.turns, each.session_id) for each in history.sessions()] == [(3, result.session_id)]

@@ -46,7 +46,9 @@ def _history() -> History:
     return FileHistory(path)
 
 
-def input_line(agents: Callable[[], Sequence[str]], commands: Callable[[], Sequence[str]]) -> PromptSession[str]:
+def input_line(
+    agents: Callable[[], Sequence[str]], commands: Callable[[], Sequence[str]], *, keeps: bool
+) -> PromptSession[str]:
     keys = KeyBindings()
 
     @keys.add("enter")
@@ -67,7 +69,7 @@ def input_line(agents: Callable[[], Sequence[str]], commands: Callable[[], Seque
         multiline=True,
         prompt_continuation="  ",
         key_bindings=keys,
-        history=_history(),
+        history=_history() if keeps else InMemoryHistory(),
         completer=_Commands(agents, commands),
         complete_while_typing=False,
         reserve_space_for_menu=0,

@@ -43,8 +43,11 @@ def recorder_for(selection: AgentSelection, source: Source, *, latest: bool) -> 
     if latest and named:
         raise click.UsageError("Pass either --continue, or an id with --resume or --fork.")
     stored = _latest(store, selection.cwd) if latest else store.to_resume(named) if named else None
+    if named and not stored and ":" not in named and selection.names == [registry.AUTO]:
+        said = f"There is no stored conversation {named!r}. `tackroom sessions` lists them."
+        raise InvalidInput(f"{said} If that is an agent's own id, name the agent with -a.")
     forks = "fork" in selection.options
-    if stored and named != stored.session_id:  # It is an id of ours, which no agent knows.
+    if stored and (latest or named != stored.session_id):  # It is an id of ours, which no agent knows.
         if not selection.names_a_folder and stored.cwd != folder_key(selection.cwd) and os.path.isdir(stored.cwd):
             warn(f"That conversation works in {stored.cwd}.")
             selection = selection.elsewhere(Path(stored.cwd))

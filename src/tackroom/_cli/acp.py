@@ -42,5 +42,5 @@ def command(selection: AgentSelection) -> None:
     if sys.platform != "win32" and not all(stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode) for mode in modes):
         raise InvalidInput("An editor starts this command, with pipes for stdin and stdout. For you: `tackroom chat`.")
     with contextlib.closing(Store.of(selection.keeps_history())) as store:
-        store.open()
+        store.check()
         run_async(serve(", ".join(selection.names), open, store, images=images))

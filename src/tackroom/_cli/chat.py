@@ -88,7 +88,7 @@ class _Chat:
             click.echo()
 
     async def _converse(self) -> None:
-        line = input_line(self._selection.ids, lambda: self._session.commands())
+        line = input_line(self._selection.ids, lambda: self._session.commands(), keeps=self._selection.keeps_history())
         interrupted = False
         while True:
             click.echo()

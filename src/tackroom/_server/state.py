@@ -18,7 +18,7 @@ from .team import TeamRunner
 class ServerState:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        (store := Store.of(settings.conversations)).open()
+        (store := Store.of(settings.conversations)).check()
         self.board = Board(settings.board)
         self.member = self.board.member(settings.member)
         self.agents = AgentSupply(settings)

@@ -1,7 +1,7 @@
 """What outlasts a turn: the chain and which of its agents has the conversation, what was said, and what was spent."""
 
 import asyncio
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -164,7 +164,8 @@ class SessionCore:
         """The chain goes round from the current agent, and comes last to those that are known to be spent."""
         ahead: list[int] = [*range(self._position, len(self.chain)), *range(self._position)]
         untried = [at for at in ahead if at not in tried]
-        return next((at for at in untried if not self.chain[at].spent_until()), untried[0])
+        unspent: Iterator[int] = (at for at in untried if not self.chain[at].spent_until())
+        return next(unspent, untried[0])
 
     def _pass_over_spent(self) -> None:
         """Only the agent that made a conversation can continue it, so that one is tried all the same."""

@@ -118,6 +118,13 @@ class Store:
                 self._connection = _schema.connect(self.path, with_earlier_files=self._is_the_users)
         return self._connection
 
+    def check(self) -> None:
+        """For a server, which does not start without its store."""
+        try:
+            self.open()
+        except NotSaved as error:
+            raise InvalidInput(str(error)) from None
+
     def close(self) -> None:
         while self._locks:
             self._locks.popitem()[1].release()
