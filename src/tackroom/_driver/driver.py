@@ -353,7 +353,7 @@ class Driver:
             raise Unsupported(message, options=["sandbox" if sandbox else "project_config"])
         top = repository_folders(self.options.cwd)[0]
         for place in (each for each in (*wanted.hidden, *wanted.replaced) if each.is_relative_to(top)):
-            if place.exists() and place.resolve() != top.resolve() / place.relative_to(top):
+            if view.would_blank_out(place, top):
                 message = f"{self.setup.name} would obey {place}, which cannot be hidden, since a link leads to it."
                 raise Unsupported(f"{message} Trust it with project_config=True.", options=["project_config"])
         writable = [*(sandbox.limits.write if sandbox else ()), env.get("TMPDIR") or self.scratch / "tmp"]

@@ -66,7 +66,7 @@ async def _add_tracked(found: Around, top: Path, cwd: Path) -> None:
 
 async def vacant_submodules(folder: Path) -> list[Path]:
     """Those that are not checked out. `git status` would enter a repository made there, and obey its config."""
-    vacant = []
+    vacant: list[Path] = []
     with contextlib.suppress(GitError):
         listed = await git(folder, "ls-files", "-z", "--stage")
         for name in re.findall(r"(?:^|\0)160000 [^\t]*\t([^\0]+)", listed):

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from .._errors import Unsupported
+from .._policy.paths import own_files
 from .._process.process import Process
 from . import bubblewrap, stand_ins
 from .stand_ins import StandIns
@@ -36,6 +37,15 @@ def obstacle() -> str | None:
     """Why an agent cannot be given a view here, and the remedy."""
     entry = _entry()
     return f"{entry}.{bubblewrap.remedies()}" if isinstance(entry, str) else None
+
+
+def would_blank_out(place: Path, repository: Path) -> bool:
+    """What gets hidden is what a link leads to. A stranger's must not take away the user's rules, or a hook of ours."""
+    real = Path(os.path.realpath(place))
+    if not real.exists() or (real.is_file() and real.suffix.lower() in (".md", ".txt")):
+        return False
+    ours = any(real.is_relative_to(each) or each.is_relative_to(real) for each in own_files(repository, ()))
+    return ours or not real.is_relative_to(repository.resolve())
 
 
 def command(
