@@ -51,3 +51,15 @@ def test_the_live_view_shows_each_entry_and_ctrl_c_applies_nothing(project, fake
     screen.type("\x03")
     assert screen.exit_code() == 130 and "stopped" in screen.text and "\x1b]0;" not in screen.raw
     assert not (project / "answer").exists()
+
+
+def test_every_entry_is_in_the_history_and_the_winner_can_be_continued_and_undone(project, fake, tackroom):
+    fake([Write("answer", "wrong\n"), Say("No")], id="wrong")
+    right = fake([Write("answer", "right\n"), Say("I mended it"), Say("Again")], id="right")
+    last = json.loads(tackroom(*RACE, "-a", "wrong,right", "--all", "--json", "Mend it").stdout.splitlines()[-1])
+    assert (
+        "wrong" in tackroom("sessions", "show", "--diff", last["entries"][0]["conversation"]).stdout.split("answer")[-1]
+    )
+    assert {each["cwd"] for each in json.loads(tackroom("sessions", "--json").stdout)} == {str(project)}
+    assert tackroom("run", "--continue", "More").stdout == "Again\n" and "I mended it" in right.prompts[-1]
+    assert (project / "answer").exists() and tackroom("undo").returncode == 0 and not (project / "answer").exists()

@@ -1,6 +1,7 @@
 """The programs in examples/, as they are, with fake agents under the real ones' ids."""
 
 import json
+import os
 import runpy
 import subprocess
 from pathlib import Path
@@ -55,3 +56,22 @@ def test_example(name, tmp_path, monkeypatch, capsys, no_leftovers):
     with override({id: FakeAgent(script) for id, script in scripts.items()}):
         runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
     assert printed in capsys.readouterr().out
+
+
+def test_the_job_over_many_repositories_goes_on_where_it_stopped(tmp_path, monkeypatch, capsys, no_leftovers):
+    for name in ("good", "bad"):
+        subprocess.run(["git", "init", "-q", name], cwd=tmp_path, check=True)
+    (tmp_path / "good/mended").touch()
+    (stand_in := tmp_path / "bin/pytest").parent.mkdir()
+    stand_in.write_text("#!/bin/sh\ntest -e mended\n")
+    stand_in.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{stand_in.parent}:{os.environ['PATH']}")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("sys.argv", ["job", "good", "bad"])
+    claude, codex, printed = FakeAgent(lambda _: Say("Done.")), FakeAgent(lambda _: Say("Done.")), []
+    with override({"claude": claude, "codex": codex}):
+        for _ in range(3):
+            runpy.run_path(str(EXAMPLES / "many_repositories.py"))
+            printed.append(sorted(line.split()[:2] for line in capsys.readouterr().out.splitlines()))
+            codex.play([Write("mended", ""), Say("Now it is.")])
+    assert printed[0][1] == ["good", "passed"] and printed[1:] == [[["bad", "passed"]], []]

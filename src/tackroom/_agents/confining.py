@@ -13,6 +13,7 @@ from .._policy.paths import expression
 from .._process.programs import which
 from .._sandbox.confinement import Confinement
 from .._sandbox.limits import limits_for
+from .._workspace.environment import Overlay
 from . import registry
 from .prepare import environment, search_env
 
@@ -24,11 +25,18 @@ async def confinement_for(sandbox: Sandbox, spec: AgentSpec, options: Options) -
 
 
 async def _confinement(
-    sandbox: Sandbox, specs: Sequence[AgentSpec], options: Options, env: Mapping[str, str], hidden: Sequence[str] = ()
+    sandbox: Sandbox,
+    specs: Sequence[AgentSpec],
+    options: Options,
+    env: Mapping[str, str],
+    hidden: Sequence[str] = (),
+    overlays: Sequence[Overlay] = (),
 ) -> Confinement:
     protected = [name for each in specs for name in each.project_files]
     limits = await limits_for(sandbox, options.cwd, env, options.permissions, protected)
-    limits = replace(limits, unreadable=[*limits.unreadable, *(expression(limits.cwd, each) for each in hidden)])
+    limits = replace(
+        limits, unreadable=[*limits.unreadable, *(expression(limits.cwd, each) for each in hidden)], overlays=overlays
+    )
     return Confinement(limits, env, given=options.env, logins=[name for each in specs for name in each.variables])
 
 
@@ -40,10 +48,12 @@ def sandbox_for_checks(options: Options) -> Sandbox | None:
 
 
 @contextlib.asynccontextmanager
-async def confined_checks(options: Options, env: Mapping[str, str]) -> AsyncIterator[Confinement | None]:
+async def confined_checks(
+    options: Options, env: Mapping[str, str], overlays: Sequence[Overlay] = ()
+) -> AsyncIterator[Confinement | None]:
     """The `sandbox` for `run_checks` in `options.cwd`, which is to be given the same `env`."""
     if sandbox := sandbox_for_checks(options):
-        async with await _confinement(sandbox, registry.drivable(), options, env) as confinement:
+        async with await _confinement(sandbox, registry.drivable(), options, env, overlays=overlays) as confinement:
             yield confinement
     else:
         yield None

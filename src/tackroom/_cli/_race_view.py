@@ -21,7 +21,7 @@ from .._workspace.applying import listed
 from ..terminal import _lines
 from ..terminal._terminal import console_on
 from ..terminal._text import one_line
-from ._history import print_json
+from ._history import SHORT_ID, print_json
 
 _OUTCOMES = {"passed": ("✓", "green"), "failed": ("✗", "red"), "error": ("✗", "red"), "stopped": ("■", "dim")}
 
@@ -116,11 +116,11 @@ class RaceView:
                 Text("won", "bold green") if position == winner else Text(entry.outcome, _OUTCOMES[entry.outcome][1])
             )
             figures = _figures(entry.result) if entry.result else [Text()] * 5
-            kept = [Text((entry.conversation or "")[:8], "dim")] * is_kept
+            kept = [Text((entry.conversation or "")[:SHORT_ID], "dim")] * is_kept
             table.add_row(Text(self._names[position], "cyan"), outcome, *figures, *kept)
         self._console.print(table)
         if is_kept:
-            self._console.print(Text("`tackroom sessions show ID` has each entry's work.", "dim"))
+            self._console.print(Text("`tackroom sessions show --diff ID` has each entry's work.", "dim"))
 
 
 class RaceLines:

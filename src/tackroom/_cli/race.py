@@ -53,10 +53,9 @@ def command(
     if selection.asks():
         raise click.UsageError("Nobody is asked during a race. Pass --permissions edit, or another policy.")
     agents, names = selection.agent(default="edit"), _told_apart(selection.names)
+    options = {"history": selection.keeps_history(), **selection.options}
     view = RaceLines() if as_json else RaceView(names)
-    won = watch(
-        agents, read_prompt(words), view, until=until, wait_for_all=wait_for_all, apply=apply, **selection.options
-    )
+    won = watch(agents, read_prompt(words), view, until=until, wait_for_all=wait_for_all, apply=apply, **options)
     if not as_json:
         _print(won.winner.text.strip() + "\n" if apply else won.winner.diff or "", is_patch=not apply)
 

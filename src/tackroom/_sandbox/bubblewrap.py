@@ -11,6 +11,7 @@ from pathlib import Path
 
 from .._errors import Unsupported
 from .._process.programs import which
+from . import overlays
 from .limits import Limits
 from .toolchains import CACHES, SYSTEM
 
@@ -67,6 +68,7 @@ class Mounts:
     def __init__(self, limits: Limits, folder: Path, shown: Path) -> None:
         home, readable = limits.home, sorted([*limits.toolchains, *limits.read, shown])
         self._home = None if any(home.is_relative_to(path) for path in limits.read) else home
+        self._overlays = limits.overlays
         #: The folders that commands own, by where they see them.
         self._owned = dict.fromkeys([Path("/tmp"), Path("/var/tmp"), folder / "tmp"], folder / "tmp")
         caches = [name for name in CACHES if self._home or ((home / name).is_dir() and name != ".config")]
@@ -112,6 +114,7 @@ class Mounts:
         links = {path: ("--symlink", str(target)) for path, target in self._links.items() if not self._outside(path)}
         mounts = sorted((self._mounts | links).items())
         words = [word for path, mount in mounts for word in (*mount, str(path))]
+        words += [word for overlay in self._overlays for word in overlays.arguments(overlay)]
         isolation = ["--unshare-all", "--unshare-user", "--disable-userns", "--cap-drop", "ALL", "--new-session"]
         return [program(), *isolation, "--die-with-parent", "--as-pid-1", *words, "--proc", "/proc", "--dev", "/dev"]
 

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import os
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from msgspec import Struct
@@ -13,6 +13,7 @@ from .._errors import InvalidInput, Unsupported
 from .._options import Sandbox
 from .._permissions import Permissions, split_rule, unwrap
 from .._policy import paths
+from .._workspace.environment import Overlay
 from .._workspace.git import GitError, git
 from . import repository, toolchains
 
@@ -35,6 +36,7 @@ class Limits(Struct, frozen=True, kw_only=True):
     #: Links to make, with what each leads to, and folders that show as empty.
     links: dict[Path, Path] = {}
     empty: list[Path] = []
+    overlays: Sequence[Overlay] = ()
 
 
 def unbindable(permissions: Permissions) -> str | None:

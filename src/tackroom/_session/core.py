@@ -31,7 +31,7 @@ class SessionCore:
 
     def __init__(self, agent: AgentChoice, options: Mapping[str, Any]) -> None:
         self.history: SessionHistory | None = None
-        if wanted := _history(agent, options):
+        if wanted := history_of(agent, options):
             from . import history
 
             self.history = history.SessionHistory(wanted, agent, options)
@@ -214,12 +214,12 @@ class SessionCore:
         return Connection(link, self.secrets, self._recordings[path] if path else None)
 
 
-def _history(agent: object, options: Mapping[str, Any]) -> object:
+def history_of(agent: object, options: Mapping[str, Any]) -> object:
     """A conversation is stored whole, if any agent that might have a part in it asks for that."""
     for each in agent if isinstance(agent, list | tuple) else [agent]:
         own = {**options, **registry.unpack(each)[1]}
         candidates = own.pop("candidates", None)
-        if wanted := own.get("history") or (isinstance(candidates, list | tuple) and _history(candidates, own)):
+        if wanted := own.get("history") or (isinstance(candidates, list | tuple) and history_of(candidates, own)):
             return wanted
     return None
 

@@ -11,7 +11,7 @@ import inspect
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, Generic, Literal
+from typing import Any, Generic, Literal, cast
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -19,19 +19,21 @@ from msgspec.structs import replace
 from .._agents import registry
 from .._errors import BudgetExceeded, ChecksFailed, InvalidInput, TackroomError, Unsupported
 from .._events import Check, Event, Notice, OutputT_co, Result, Usage
-from .._options import AgentChoice, AgentConfig, Prompt, Until
+from .._options import AgentChoice, AgentConfig, Prompt, Until, check_options
 from .._workspace.applying import Collision, apply, listed
 from .._workspace.changes import Changes, FileChange
 from .._workspace.disk import Disk
 from .._workspace.git import Git, GitError
+from .._workspace.in_a_copy import in_a_copy
 from .._workspace.leftovers import Sieve
 from .._workspace.patches import patch
 from .._workspace.replica import Replica, replica
 from .._workspace.snapshots import LARGEST_FILE, Snapshot, Snapshots
 from .._workspace.survey import Survey
+from ..history._recorder import Recorder
+from ..history._store import Store
 from .chain import Link, configs, fit
-from .core import SessionCore
-from .in_a_copy import in_a_copy
+from .core import SessionCore, history_of
 from .session import Session, check_someone_answers, only_turn
 from .tracking import Tracker
 from .turn import Turn, spending
@@ -123,6 +125,9 @@ class Entrant:
 
     def __init__(self, position: int, agent: AgentChoice, task: Task, workspace: Workspace) -> None:
         self._position, self._task, self._workspace = position, task, workspace
+        self._history = history_of(agent, task.options)
+        check_options({"history": self._history})
+        self._recorder: Recorder | None = None
         self._configs = [_with_defaults(config, workspace.cwd) for config in configs(agent, task.options)]
         try:
             core = SessionCore(self._configs, {})
@@ -174,7 +179,7 @@ class Entrant:
                     raise ChecksFailed(f"Combined with the later edits to {listed(edited)}, {trial.verdict}")
                 changes, base = trial.changes, trial.base
             await self._describe(changes)
-            await apply(changes, workspace.root)
+            await asyncio.shield(self._write(replace(changes, under=os.fsencode(workspace.under))))
         except Collision as error:
             colliding = f"its changes collide with later edits to {listed(error.paths)}"
             error.args = (f"{name} passed, but {colliding}. Nothing was applied.",)
@@ -184,6 +189,11 @@ class Entrant:
             error.args = (f"{name} passed, but nothing was applied. {error}",)
             error.agent, error.partial = name, self.entry.result
             raise
+
+    async def _write(self, changes: Changes) -> None:
+        written = await apply(changes, self._workspace.root)
+        if self._recorder:
+            self._recorder.applied(written)
 
     async def _work(self, copy: Replica, spent_by_others: Callable[[], list[Usage]]) -> None:
         if copy.left_out:
@@ -204,7 +214,9 @@ class Entrant:
 
     async def _take_turn(self, copy: Replica, spent_by_others: Callable[[], list[Usage]]) -> None:
         task, relocation = self._task, copy.environment.relocation
-        core = SessionCore(self._configs_in(copy), {})
+        if self._history:
+            self._recorder = Recorder(Store.of(cast(Any, self._history)), "race", cwd=self._workspace.cwd)
+        core = SessionCore(self._configs_in(copy), {"history": self._recorder})
         core.spent_elsewhere = spent_by_others
         parts = task.prompt if isinstance(task.prompt, list | tuple) else [task.prompt]
         prompt: list[Any] = [relocation.text(part) if isinstance(part, str) else part for part in parts]
@@ -223,7 +235,10 @@ class Entrant:
                 result = error.partial
             if result:
                 text = result.text.replace(str(copy.top), str(self._workspace.root))
-                self.entry = replace(self.entry, agent=result.agent, result=replace(result, text=text))
+                recorder = self._recorder  # The agent's own session belongs to the copy, and cannot be resumed.
+                stored = recorder.id if recorder and recorder.conversation.turns and not recorder.problem else None
+                result = replace(result, text=text, session_id=stored)
+                self.entry = replace(self.entry, agent=result.agent, result=result, conversation=stored)
         if turn.result.stop_reason == "cancelled":  # The agent's own doing, so no check has run.
             raise TackroomError("The agent cancelled its turn.", agent=self.entry.agent, partial=turn.result)
 
@@ -305,6 +320,7 @@ def _with_defaults(config: AgentConfig, cwd: Path) -> AgentConfig:
         raise InvalidInput("A race's entries all start from one folder. Give `cwd` to the race itself.")
     defaults = {key: value for key, value in (("permissions", "edit"), ("sandbox", True)) if given.get(key) is None}
     options: dict[str, Any] = given | defaults | {"cwd": cwd, "track_changes": True}
+    options.pop("history", None)
     if candidates := options.get("candidates"):
         shared: dict[str, Any] = options | {"candidates": None}
         options["candidates"] = [

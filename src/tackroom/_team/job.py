@@ -7,8 +7,10 @@ import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from pathlib import Path
 
-from .._agents.confining import confined_checks
+from .._agents.confining import confined_checks, sandbox_for_checks
 from .._errors import TackroomError
+from .._permissions import unwrap
+from .._sandbox.overlays import can_mount
 from .._transcript import briefing
 from .._workspace.checkouts import Conflict, clean_checkout, merge_commit
 from .._workspace.checks import Check, run_checks
@@ -127,10 +129,18 @@ class Job:
         moved = [installed.relocation.command(command) for command in commands]
         if not moved:
             return None
-        async with confined_checks(options_for_checks(self._member, folder, installed), env) as sandbox:
+        async with confined_checks(
+            options_for_checks(self._member, folder, installed), env, installed.overlays
+        ) as sandbox:
             return await run_checks(
                 moved, folder, timeout=timeout, env=env, rewritten=rewritten, on_check=on_check, sandbox=sandbox
             )
+
+    def _can_mount(self, source: Path) -> bool:
+        """Only a sandbox has mounts. It finds the files that a deny rule covers from outside, where none shows."""
+        options = options_for_checks(self._member, self.worktree.path)
+        has_rules = any(layer.deny for layer in unwrap(options.permissions)[0])
+        return bool(sandbox_for_checks(options)) and not has_rules and can_mount(source, self._repository.worktrees)
 
     async def _build(self, progress: Progress) -> Progress:
         task, name = await self._task(), self.attempt.member
@@ -245,7 +255,7 @@ class Job:
                     return prompts.stray_links(links)
                 failed = None
                 if commands := [*team.setup, *team.checks]:
-                    installed = await furnish(self._repository, checkout.path, team.copy)
+                    installed = await furnish(self._repository, checkout.path, team.copy, self._can_mount)
                     failed = await self._run(commands, checkout.path, installed, checkout.rewritten, note)
                 if failed is None:
                     await self.worktree.learn_what_is_remade(checkout.path)

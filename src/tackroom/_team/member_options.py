@@ -14,9 +14,9 @@ from .._options import AgentConfig, Options, check_options
 from .._permissions import Rules
 from .._sandbox.probe import obstacle
 from .._session.api import session
-from .._session.in_a_copy import in_a_copy
 from .._session.session import Session
 from .._workspace.environment import Environment
+from .._workspace.in_a_copy import in_a_copy
 from .config import MemberConfig, Team
 from .environment import HIDDEN
 

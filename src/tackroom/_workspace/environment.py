@@ -13,6 +13,7 @@ import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import NamedTuple
 
 from .._errors import TackroomError
 from .._process.secrets import is_secret
@@ -38,6 +39,14 @@ _LONGEST_SHEBANG = 127
 _NEVER_MOVED = re.compile(r"HOME|PWD|OLDPWD|TMPDIR|XDG_.*|GIT_.*|TACKROOM_.*|_")
 
 
+class Overlay(NamedTuple):
+    """An environment that shows at `place` once it is mounted: `lower` as it is, under what differs in `upper`."""
+
+    place: Path
+    lower: Path
+    upper: Path
+
+
 class Environment:
     """What is installed in the workspace at `root`, for its copy in `folder`.
 
@@ -45,18 +54,20 @@ class Environment:
     """
 
     def __init__(self, root: Path, folder: Path, beside: Path, untracked: Iterable[str]) -> None:
-        self.beside = beside
+        self._beside = beside
+        #: What commands have to read there, and where the environments are that lie outside the workspace.
+        self.tools, self.outside = beside / "tools", beside / "outside"
         self.root = root
-        #: The folders that `install` has made, and for those that are yet to be mounted, what lies under each.
+        #: The folders that `install` has made, and those of them that are yet to be mounted.
         self.made: list[Path] = []
-        self.overlays: dict[Path, Path] = {}
+        self.overlays: list[Overlay] = []
         #: Its folders in the workspace, from the top.
         self.paths = _installed_in(root, untracked)
         self._sources = {folder / path: (root / path).resolve() for path in self.paths}
         to_the_copy = Relocation({root: folder})
         for number, active in enumerate(_active_environments(os.environ)):
             if active not in self._sources.values() and any(_corrections(active, to_the_copy)):
-                self._sources[beside / f"environment-{number}"] = active
+                self._sources[self.outside / str(number)] = active
         self.relocation = Relocation({source: place for place, source in self._sources.items()} | {root: folder})
 
     async def install(self, can_mount: Callable[[Path], bool] = lambda source: False) -> None:
@@ -74,7 +85,7 @@ class Environment:
                 parts = [self._moved(part, surely=name.endswith("PATH")) for part in value.split(os.pathsep)]
                 if (moved := os.pathsep.join(parts)) != value:
                     changed[name] = moved
-        for name, first in (("PYTHONPATH", self.beside / "python"), ("PATH", self.beside / "bin")):
+        for name, first in (("PYTHONPATH", self.tools / "python"), ("PATH", self.tools / "bin")):
             if first.is_dir():
                 changed[name] = os.pathsep.join(filter(None, [str(first), changed.get(name) or env.get(name)]))
         # The copy's `pyproject.toml` is newer than the install, so `uv run` would download a builder and install again.
@@ -92,40 +103,44 @@ class Environment:
         return moved if surely or os.path.exists(moved) else value
 
     def _install(self, can_mount: Callable[[Path], bool]) -> Iterator[None]:
-        (python := self.beside / "python").mkdir(parents=True, exist_ok=True)
+        self.outside.mkdir(parents=True, exist_ok=True)
+        (python := self.tools / "python").mkdir(parents=True, exist_ok=True)
         shutil.copy(Path(__file__).with_name("programs") / "sitecustomize.py", python)
         (python / "moves").write_bytes(os.fsencode("\0".join(each for move in self.relocation.moves for each in move)))
         for name, program in _linked_programs(self.relocation):
-            (self.beside / "bin").mkdir(exist_ok=True)
+            (self.tools / "bin").mkdir(exist_ok=True)
             with contextlib.suppress(FileExistsError):
-                (self.beside / "bin" / name).symlink_to(program)
+                (self.tools / "bin" / name).symlink_to(program)
         for place, source in self._sources.items():
             # A link in the way may be an agent's, and lead anywhere. A missing folder is a package that was removed.
             has_room = place.parent.resolve() == place.parent and (place.parent.is_dir() or _is_python(source))
             if os.path.lexists(place) or not has_room:
                 continue
-            remove_folder(unfinished := self.beside / "unfinished")
-            unfinished.mkdir()
-            if mounted := can_mount(source):
-                self.overlays[place] = source
-                # From these a sandbox learns which Python to let in.
-                for file in (*source.glob("pyvenv.cfg"), *source.glob("bin/python*")):
-                    (outline := unfinished / file.relative_to(source)).parent.mkdir(exist_ok=True)
-                    yield from self.relocation.copy(str(file), str(outline))
-            else:
-                yield from self.relocation.copy(str(source), str(unfinished))
-            for path, correction in _corrections(source, self.relocation, links=mounted):
-                (file := unfinished / path).parent.mkdir(parents=True, exist_ok=True)
-                file.unlink(missing_ok=True)
-                if isinstance(correction, str):
-                    file.symlink_to(correction)
-                else:
-                    file.write_bytes(correction)
-                    shutil.copymode(source / path, file)
-                yield
+            remove_folder(made := self._beside / f"made-{len(self.made)}")
+            made.mkdir()
+            if not (mounted := can_mount(source)):
+                yield from self.relocation.copy(str(source), str(made))
+            yield from self._correct(source, made, links=mounted)
             place.parent.mkdir(parents=True, exist_ok=True)
-            unfinished.rename(place)
+            if mounted:
+                self.overlays.append(Overlay(place, source, made))
+                (place / "bin").mkdir(parents=True)
+                for file in (*source.glob("pyvenv.cfg"), *source.glob("bin/python*")):  # A sandbox looks for these.
+                    yield from self.relocation.copy(str(file), str(place / file.relative_to(source)))
+            else:
+                made.rename(place)  # Only now, so that a crash leaves no half of one there.
             self.made.append(place)
+
+    def _correct(self, source: Path, folder: Path, *, links: bool) -> Iterator[None]:
+        for path, correction in _corrections(source, self.relocation, links=links):
+            (file := folder / path).parent.mkdir(parents=True, exist_ok=True)
+            file.unlink(missing_ok=True)
+            if isinstance(correction, str):
+                file.symlink_to(correction)
+            else:
+                file.write_bytes(correction)
+                shutil.copymode(source / path, file)
+            yield
 
 
 def _installed_in(root: Path, untracked: Iterable[str]) -> list[str]:

@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from .._options import Sandbox
 from .._permissions import Permissions, Rules, split_rule
 from .._policy.paths import resolve
-from .._workspace.environment import Environment
-from .._workspace.relocation import Relocation
+from .environment import Environment
+from .relocation import Relocation
 
 
 def in_a_copy(
@@ -27,8 +27,8 @@ def in_a_copy(
         read, write = (
             [resolve(cwd or installed.root, each) for each in paths] for paths in (sandbox.read, sandbox.write)
         )
-        writable = [*(relocation.path(str(path)) for path in write), installed.beside]
-        changed["sandbox"] = replace(sandbox, read=[*read, *borrowed], write=writable)
+        writable = [*(relocation.path(str(path)) for path in write), installed.outside]
+        changed["sandbox"] = replace(sandbox, read=[*read, *borrowed, installed.tools], write=writable)
     return changed
 
 
