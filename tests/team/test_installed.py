@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from tackroom._sandbox.overlays import can_mount
 from tests.team.project import git
 from tests.workspace.installed import (
     SHOW_NODE,
@@ -19,8 +20,8 @@ from tests.workspace.installed import (
 pytestmark = pytest.mark.slow
 
 
-@pytest.mark.parametrize("place", ["repo/.venv", "elsewhere"])
-def test_a_check_tests_the_commit_though_the_users_checkout_is_installed(project, monkeypatch, place):
+@pytest.mark.parametrize(("place", "options"), [("repo/.venv", {"sandbox": False}), ("elsewhere", {})])
+def test_a_check_tests_the_commit_though_the_users_checkout_is_installed(project, monkeypatch, place, options):
     environment = project.folder / place
     commit_project(project.repo)
     install_python(project.repo, environment)
@@ -32,7 +33,7 @@ def test_a_check_tests_the_commit_though_the_users_checkout_is_installed(project
             if once $(basename $file); then echo 'def (' >$file; exit; fi
         done
     """
-    project.team(checks=["show"], members={"builder": project.member("build", script)})
+    project.team(checks=["show"], members={"builder": project.member("build", script, **options)})
 
     project.run()
 
@@ -60,6 +61,7 @@ def test_setup_and_copy_furnish_each_copy_and_nothing_of_theirs_is_merged_or_cha
         f'test "$({repo}/venv/bin/show) $({SHOW_NODE})" = "new new new new new new"',
         "test work -a -e generated -a ! -e README.md && grep mine data/a.csv packages/lib/local.ini",
         "rm -r node_modules/dependency; echo spoilt >venv/pyvenv.cfg",
+        "test ! -e node_modules/dependency && stat -f -c %T node_modules",
     ]
     members = {"builder": project.member("build", script)}
     copy = [".env", "data/*.csv", "packages"]
@@ -73,6 +75,7 @@ def test_setup_and_copy_furnish_each_copy_and_nothing_of_theirs_is_merged_or_cha
     assert contents(repo / "venv") | contents(repo / "node_modules") | contents(repo / "data") == before
     data = Path.home() / ".local/share/tackroom"
     assert [path.name for path in contents(data / "kept")] == ["a.csv"] and not contents(data / "worktrees")
+    assert ("overlay" in project.board.checks(1)[-1].output) >= can_mount(repo / "node_modules", project.folder)
     assert not any("node_modules" in comment.text for comment in project.board.comments(1))
 
 
