@@ -320,6 +320,8 @@ async def test_the_users_hooks_stay_outside_the_sandbox_and_what_they_deny_stays
         await session.run("Go")
         told = model_server.requests[-1]
         assert "Only the default shell" in json.dumps(told.body) and "hooves" in json.dumps(told.body)
+        # A sandbox of its own would keep commands from reaching ours, and the model from trying to write.
+        assert re.findall(r"`sandbox_mode` is `([\w-]+)`", json.dumps(told.body)) == ["danger-full-access"]
         model_server.play([Say("Again.")])
         await session.run("Go on")
     assert [path.name for path in isolated.home.glob("by-*")] == ["by-hook"]

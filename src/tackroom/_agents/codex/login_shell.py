@@ -48,9 +48,11 @@ class LoginShell:
             "allow_login_shell": False,  # The system's profile would replace PATH.
             "features.shell_snapshot": False,  # It would start the real shell, to read a file with Codex's key in it.
         }
+        network = "enabled" if sandbox.limits.network else "restricted"
+        #: What a turn may be started with, so that Codex adds no sandbox of its own.
         self.policies: list[Json] = [
-            {"type": "externalSandbox", "networkAccess": "enabled" if sandbox.limits.network else "restricted"},
-            {"type": "dangerFullAccess"},
+            {"sandboxPolicy": {"type": "externalSandbox", "networkAccess": network}},
+            {"sandboxPolicy": {"type": "dangerFullAccess"}},
         ]
 
     def objection(self, command: str) -> str | None:
