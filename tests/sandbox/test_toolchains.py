@@ -95,6 +95,16 @@ async def test_make_and_a_compiler(repo):
         assert await run("make -s -j2 test") == (0, "ok")
 
 
+async def test_a_makefile_may_include_an_absent_env_file(repo):
+    write(repo, {"Makefile": "-include .env .envrc\nall:\n\t@echo built\n", ".gitignore": ".env*\n"})
+    needed(shutil.which("make"))
+    async with confined(repo) as run:
+        assert await run("make; git status --short | grep env") == (1, "built")
+        assert (await run("echo X=1 > .env || rm .env"))[0]
+        (repo / ".envrc").write_text("The user's own")
+    assert not (repo / ".env").exists() and (repo / ".envrc").read_text() == "The user's own"
+
+
 async def test_git_below_the_top_tells_the_truth_and_shows_nothing_untracked(repo, tmp_path):
     tracked = {"web/app.js": "1\n", "api/src/main.py": "1\n", ".gitignore": ".env\nnode_modules\n*.log\n"}
     write(repo, tracked | {".env": "s3cret", "api/.env": "s3cret", "node_modules/left/index.js": "shared"})

@@ -59,6 +59,6 @@ def _sandbox(sandbox: Sandbox) -> list[str]:
             if paths
         ),
         f"Through the proxy that is set, they can reach {reach}." if hosts else "They have no network.",
-        ".git, .env and the settings of agents and editors are read-only, and those that are absent show as empty "
-        "folders. So git can show status, diffs and logs, but add, commit and stash fail: leave changes uncommitted.",
+        ".git, .env and the settings of agents and editors are read-only, and those that are absent show as empty. "
+        "So git can show status, diffs and logs, but add, commit and stash fail: leave changes uncommitted.",
     ]

@@ -229,10 +229,11 @@ class Confinement:
         shown = [str(path) for path in (*limits.read, *limits.write)]
         unwritable = [*map(str, limits.unwritable)]
         searched = shown if limits.unreadable else []
+        unreadable, files = "|".join(limits.unreadable), [*map(str, limits.files)]
         return {
             "before guards": mounts.before_guards(),
             "after guards": [*mounts.after_guards(), *supervisor],
-            "guards": (str(limits.cwd), limits.protected, "|".join(limits.unreadable), unwritable, searched),
+            "guards": (str(limits.cwd), limits.protected, unreadable, unwritable, searched, files),
             "writable": [*map(str, limits.write)],
             "visible": [*shown, *map(str, limits.toolchains), *toolchains.SYSTEM],
             "nothing": str(folder / "nothing"),

@@ -30,6 +30,8 @@ class Limits(Struct, frozen=True, kw_only=True):
     network: list[str]
     #: Names, at any depth of `cwd`, that cannot be written.
     protected: list[str]
+    #: Those that show as an empty file when they are absent. The others show as an empty folder.
+    files: list[Path] = []
     #: From deny rules: expressions for the paths that cannot be read, and the paths that cannot be written.
     unreadable: list[str] = []
     unwritable: list[Path] = []
@@ -65,9 +67,10 @@ async def limits_for(
                 raise Unsupported(f"{problem} Work in the project's own folder.", options=["sandbox"])
     network = ["*"] if sandbox.network is True else [each.strip().lower() for each in sandbox.network or ()]
     unreadable = [pattern for _, kind, pattern in rules if kind != "edit" and pattern]
-    around, vacant, tools = await asyncio.gather(
+    around, vacant, files, tools = await asyncio.gather(
         repository.around(real, home),
         repository.vacant_submodules(real),
+        repository.unseen_files(real),
         asyncio.to_thread(toolchains.readable, real, write, home, env, offline=not network),
     )
     if around.read:
@@ -81,6 +84,7 @@ async def limits_for(
         toolchains=tools,
         network=network,
         protected=list(dict.fromkeys(name.strip("/") for name in (*paths.PROTECTED, *protected))),
+        files=files,
         unreadable=[paths.expression(real, pattern) for pattern in unreadable],
         unwritable=[
             *(paths.resolve(real, place) for place in denied if place),

@@ -13,6 +13,8 @@ from .._workspace.git import Git, GitError, git
 
 #: Git does not track these, but they hold what was installed or built, and no secret.
 _INSTALLED = {"node_modules", ".venv", "venv", "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", "target"}
+#: Makefiles and scripts include these if they are there, and stop at a folder.
+_INCLUDED = (".env", ".envrc")
 #: bubblewrap takes at most 9,000 arguments, and is slow long before that.
 MOST_MOUNTS = 500
 
@@ -62,6 +64,15 @@ async def _add_tracked(found: Around, top: Path, cwd: Path) -> None:
                 found.read.append(path)
             elif name not in closed:
                 waiting.append(path)
+
+
+async def unseen_files(cwd: Path) -> list[Path]:
+    """Those of the included files that can be made without git showing them."""
+    try:
+        names = (await git(cwd, "check-ignore", *_INCLUDED)).split()
+    except GitError as error:
+        names = [] if error.exit_code == 1 else [*_INCLUDED]  # Any other code means that there is no repository.
+    return [cwd / name for name in names]
 
 
 async def vacant_submodules(folder: Path) -> list[Path]:

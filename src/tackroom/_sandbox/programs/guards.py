@@ -1,6 +1,7 @@
 """The mounts that keep commands from protected and denied files, as the workspace is at this moment.
 
 A mount needs something to stand on, so a protected name that is absent gets an empty folder, which git does not see.
+One that tools read if it is there, as `make` does `.env`, gets an empty file, provided that git ignores it.
 Sessions that share a workspace share these placeholders: each holds a lock on them, and the last one removes them.
 """
 
@@ -11,8 +12,8 @@ import re
 import stat
 from collections.abc import Iterator
 
-#: No person makes an empty folder with this mode, so one that a crash has left is known for ours.
-PLACEHOLDER = 0o1755
+#: No person makes an empty folder or file with these modes, so one that a crash has left is known for ours.
+PLACEHOLDER, FILE_PLACEHOLDER = 0o1755, 0o1600
 #: What is installed in these is not opened as a workspace, and they are most of the files.
 NOT_SEARCHED = {"node_modules", "__pycache__", "site-packages", ".git"}
 
@@ -30,15 +31,15 @@ def walk(folder: str, skipped: set[str]) -> Iterator[os.DirEntry[str]]:
 class Guards:
     """`protected` are names such as `.git` or `.github/hooks`. `unreadable` is an expression for whole paths.
 
-    `roots` are the other folders that are searched for denied files.
+    `roots` are the other folders that are searched for denied files. The placeholders of `files` are files.
     """
 
     def __init__(
-        self, cwd: str, protected: list[str], unreadable: str, unwritable: list[str], roots: list[str]
+        self, cwd: str, protected: list[str], unreadable: str, unwritable: list[str], roots: list[str], files: list[str]
     ) -> None:
         self.cwd, self.protected, self.roots = cwd, protected, roots
         self.unreadable = re.compile(unreadable, re.IGNORECASE | re.DOTALL) if unreadable else None
-        self.unwritable = unwritable
+        self.unwritable, self.files = unwritable, files
         self._last_names = {name.rpartition("/")[2].casefold() for name in protected}
         self._endings = tuple(f"/{name.casefold()}" for name in protected)
         self._held: dict[str, int] = {}
@@ -74,10 +75,14 @@ class Guards:
             fd = self._held.pop(path)
             with contextlib.suppress(OSError):
                 fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                try:
-                    os.rmdir(path)
-                except OSError:  # Something has been put in it, so it is an ordinary folder now.
-                    os.fchmod(fd, PLACEHOLDER & ~stat.S_ISVTX)
+                held = os.fstat(fd)
+                if stat.S_ISDIR(held.st_mode):
+                    with contextlib.suppress(OSError):
+                        os.rmdir(path)
+                elif is_placeholder(path) and os.path.samestat(held, os.lstat(path)):
+                    os.unlink(path)
+                # If something has been put in it, it is the user's now.
+                os.fchmod(fd, stat.S_IMODE(held.st_mode) & ~stat.S_ISVTX)
             os.close(fd)
 
     def _search(self) -> set[str]:
@@ -104,10 +109,13 @@ class Guards:
             while folder not in self._held and within(os.path.realpath(folder), writable):
                 try:
                     with contextlib.suppress(FileExistsError):
-                        os.mkdir(folder, PLACEHOLDER)
+                        if folder in self.files:
+                            os.close(os.open(folder, os.O_CREAT | os.O_EXCL, FILE_PLACEHOLDER))
+                        else:
+                            os.mkdir(folder, PLACEHOLDER)
                     if not is_placeholder(folder):
                         break
-                    fd = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+                    fd = os.open(folder, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
                 except FileNotFoundError:
                     if not os.path.isdir(os.path.dirname(folder)):
                         return
@@ -122,8 +130,10 @@ class Guards:
 
 
 def is_placeholder(path: str) -> bool:
-    mode = os.lstat(path).st_mode
-    return stat.S_ISDIR(mode) and bool(mode & stat.S_ISVTX) and not mode & stat.S_IWOTH
+    found = os.lstat(path)
+    mode = found.st_mode
+    fits = stat.S_ISDIR(mode) or (stat.S_ISREG(mode) and not found.st_size)
+    return fits and bool(mode & stat.S_ISVTX) and not mode & stat.S_IWOTH
 
 
 def within(path: str, folders: list[str]) -> bool:
