@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..._driver import homes, instruction_files
+from ..._driver import front_matter, homes, instruction_files
 from ..._driver.driver import Json, View
 from ..._options import Options
 from .home import agent_file
@@ -118,12 +118,11 @@ def _agent(file: Path) -> tuple[Json, str]:
 
     try:
         with file.open(encoding="utf-8-sig", errors="replace") as stream:
-            text = stream.read(instruction_files.LONGEST)
-        found = re.match(r"\s*---[ \t]*\n(.*?)^---[ \t]*$", text, re.DOTALL | re.MULTILINE)
-        head = yaml.safe_load(found[1]) if found else None
+            written, prompt = front_matter.cut(stream.read(instruction_files.LONGEST))
+        head = yaml.safe_load(written)
     except (OSError, ValueError, RecursionError, yaml.YAMLError):
         return {}, ""
-    return head if isinstance(head, dict) else {}, text[found.end() if found else 0 :].strip()
+    return head if isinstance(head, dict) else {}, prompt
 
 
 def _matching(folder: Path, pattern: str) -> list[str]:

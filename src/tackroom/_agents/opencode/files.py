@@ -7,13 +7,12 @@ from pathlib import Path
 
 import msgspec
 
-from ..._driver import homes, instruction_files
+from ..._driver import front_matter, homes, instruction_files
 from ..._driver.driver import Json
 from ..._errors import InvalidInput
 
 _STRING = r'"(?:[^"\\]|\\.)*"'
 _PLACEHOLDER = r"\{(env|file):([^}]+)\}"
-_FRONT_MATTER = re.compile(r"---[ \t]*\n(.*?)^---[ \t]*$", re.DOTALL | re.MULTILINE)
 
 
 class Files:
@@ -70,14 +69,15 @@ class Files:
 
 
 def _agent(text: str) -> Json | None:
-    if not (found := _FRONT_MATTER.match(text)):
-        return {"prompt": text.strip()} if text else None
+    written, prompt = front_matter.cut(text)
+    if not written:
+        return {"prompt": prompt} if text else None
     import yaml  # type: ignore[import-untyped]
 
     # OpenCode takes a colon in a plain value, which YAML does not.
-    lenient = re.sub(r"^(\w+):[ \t]*([^\s\"'|>].*:.*)$", r"\1: |-\n  \2", found[1], flags=re.MULTILINE)
-    for head in (found[1], lenient):
+    lenient = re.sub(r"^(\w+):[ \t]*([^\s\"'|>].*:.*)$", r"\1: |-\n  \2", written, flags=re.MULTILINE)
+    for head in (written, lenient):
         with contextlib.suppress(yaml.YAMLError, RecursionError, ValueError):
             about = yaml.safe_load(head)
-            return (about if isinstance(about, dict) else {}) | {"prompt": text[found.end() :].strip()}
+            return (about if isinstance(about, dict) else {}) | {"prompt": prompt}
     return None
