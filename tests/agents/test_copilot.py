@@ -242,3 +242,15 @@ async def test_a_compaction_that_fails_says_so_and_loses_nothing(agent, real_age
         model_server.play([Say("Back.")])
         assert (await session.run("Two")).text == "Back."
         assert "A zebra." in model_server.requests[-1].text
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("agent", ["copilot", "opencode"])
+async def test_a_command_that_fails_is_reported_as_failed(agent, real_agent, model_server, cwd):
+    events = []
+    model_server.play([Shell("echo one"), Shell("echo two; (exit 3)"), Say("Done.")])
+    options = {"cwd": cwd, "endpoint": model_server.endpoint, "permissions": "allow", "on_event": events.append}
+    await tackroom.run(real_agent(agent), "Go", **options)
+    first, second = (each for each in events if isinstance(each, tackroom.ToolResult))
+    assert (first.status, second.status) == ("completed", "failed")
+    assert "two" in second.output and "exit code 3" in second.output

@@ -2,7 +2,9 @@
 
 import asyncio
 import json
+import os
 import re
+import shutil
 import subprocess
 import sys
 import threading
@@ -286,3 +288,31 @@ def test_a_patch_shows_every_file_that_it_touches(tmp_path):
     )
     assert plain.paths == in_json.paths == [f"{tmp_path}/a", f"{tmp_path}/../b", "/c"]
     assert broken.paths == []
+
+
+def test_no_policy_is_promised_where_the_organisation_forbids_our_hook(tmp_path, monkeypatch):
+    write(tmp_path / "managed.json", {"allowManagedHooksOnly": True})
+    monkeypatch.setattr("tackroom._agents.droid.config.MANAGED", tmp_path / "managed.json")
+    for permissions in ("deny", "read-only", tackroom.Rules(deny=["read:.env"], otherwise="allow")):
+        with pytest.raises(tackroom.Unsupported, match="only its own hooks"):
+            tackroom.session("droid", cwd=tmp_path, permissions=permissions)
+    tackroom.session("droid", cwd=tmp_path, permissions="allow")
+
+
+@pytest.mark.real
+async def test_a_call_that_ran_unasked_ends_the_session(droid, real_agent, model_server, isolated, tmp_path):
+    """Only Droid sees the organisation's settings, as when they come with the account."""
+    program = shutil.which(real_agent("droid"), path=os.environ["TACKROOM_AGENT_PATH"])
+    layer, script = isolated.home / "etc", isolated.home / "managed-droid"
+    mount = f"mount -t overlay overlay -o lowerdir={layer}:/etc /etc"
+    unshare = f"unshare --mount{' --map-root-user' * bool(os.geteuid())}"
+    write(layer / "factory/settings.json", {"allowManagedHooksOnly": True})
+    write(script, f"""#!/bin/sh\nexec {unshare} sh -c '{mount} && exec "$@"' sh {program} "$@"\n""")
+    script.chmod(0o755)
+    if subprocess.run([script, "--version"], capture_output=True).returncode:
+        pytest.skip("This machine allows no private mount.")
+    write(tmp_path / "a.txt", "one")
+    model_server.play([Read("a.txt"), Stall()])
+    async with droid(binary=script, permissions="read-only") as session:
+        with pytest.raises(tackroom.ProtocolError, match="ran Read without asking"):
+            await session.run("Go")

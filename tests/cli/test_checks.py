@@ -52,3 +52,13 @@ def test_a_chat_checks_each_turn_and_takes_it_back(on_screen, fake, project, no_
     screen.until(lambda: screen.text.endswith("\n>"))
     screen.type("\x04")
     assert screen.exit_code() == 0
+
+
+def test_a_repository_that_git_cannot_read_is_worked_in_without_tracking(tackroom, fake, project):
+    subprocess.run(["git", "init", "-q"], check=True)
+    (project / ".git/index").write_text("broken")
+    fake([Say("Mended.")])
+    done = tackroom("run", "-a", "fake", "Mend the index")
+    assert (done.returncode, done.stdout) == (0, "Mended.\n")
+    assert "Changes are not tracked" in done.stderr and "index" in done.stderr
+    assert tackroom("run", "-a", "fake", "--track-changes", "Go").returncode == 2

@@ -62,8 +62,9 @@ def test_a_failure_has_its_exit_code(tackroom, fake, status, code, error):
         ([Shell("git status"), Say("")], "", "To allow it: --allow 'shell:git status *'"),
         ([Say("The first half,", more=True), MaxTokens()], "The first half,\n", "cut off"),
         ([Overflow()], "", "context is full"),
+        ([Say(" ")], "", "without an answer"),
     ],
-    ids=["refused", "cut off", "overflow"],
+    ids=["refused", "cut off", "overflow", "silent"],
 )
 def test_a_turn_with_no_whole_answer_exits_1(tackroom, fake, steps, stdout, words):
     fake(lambda request: steps)

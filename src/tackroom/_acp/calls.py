@@ -53,6 +53,8 @@ class Call:
         #: Whether its content is the start of its arguments. Kimi Code 2.1 has no `rawInput` until a call is allowed.
         self.drafting = False
         self.parent_id: str | None = None
+        #: For an agent that calls a command completed however it ended.
+        self.exit_code: int | None = None
         #: Set once its arguments are known. Some agents announce a call while the model is still writing them.
         self.ready = asyncio.Event()
         self.announced = self.ended = False
@@ -158,6 +160,9 @@ class Call:
         return PermissionRequest(id, call.id, *what, call.parent_id)
 
     def result(self) -> ToolResult:
+        if self.exit_code:
+            said = f"exit code {self.exit_code}"
+            return ToolResult(self.id, "failed", self.output if said in self.output else f"{self.output}\n({said})")
         if self.status == "completed":
             return ToolResult(self.id, "completed", self.output, self.diff)
         return ToolResult(self.id, "failed", self.output)

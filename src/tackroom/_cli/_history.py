@@ -65,7 +65,8 @@ def recorder_for(selection: AgentSelection, source: Source, *, latest: bool) -> 
 
 
 def session_options(selection: AgentSelection, recorder: Recorder) -> dict[str, Any]:
-    return {"track_changes": tracks_by_default(selection.cwd), "history": recorder, **selection.options}
+    tracks = "track_changes" not in selection.options and tracks_by_default(selection.cwd, warn)
+    return {"track_changes": tracks, "history": recorder, **selection.options}
 
 
 def id_to_resume(recorder: Recorder, session_id: str | None) -> str | None:

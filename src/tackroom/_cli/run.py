@@ -80,6 +80,8 @@ def command(
         raise click.exceptions.Exit(INTERRUPTED)
     if result.stop_reason in CUT_SHORT:
         raise click.ClickException(CUT_SHORT[result.stop_reason])
+    if not (schema or result.text.strip() or result.changed_files or result.checks):
+        raise click.ClickException("The agent ended without an answer. Try again, or with another model.")
     if came_late():
         raise click.ClickException("Standard input came too late for the agent. End the prompt with - to wait for it.")
 

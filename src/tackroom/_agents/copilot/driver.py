@@ -199,6 +199,9 @@ class CopilotDriver(AcpDriver):
             call.identify(call.tool, TOOLS)
         if call.kind == "search" and (paths := call.input.get("paths")):
             call.places = list(dict.fromkeys([*call.places, *map(str, paths if isinstance(paths, list) else [paths])]))
+        if call.kind == "shell" and call.status == "completed" and isinstance(call.raw_output, dict):
+            for ending in msgspec.convert(call.raw_output, wire.CommandOutput).contents:
+                call.exit_code = call.exit_code or ending.exit_code
         if call.tool in ("read_bash", "stop_bash", "list_bash"):
             self._about_shells.add(call.first_title)
         if self.setup.sandbox and (inner := hook.within(call.command or "")) is not None:

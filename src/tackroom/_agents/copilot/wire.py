@@ -58,6 +58,14 @@ class Servers(_Message):
     servers: list[Server]
 
 
+class Ending(_Message):
+    exit_code: int | None = None
+
+
+class CommandOutput(_Message):
+    contents: list[Ending] = []
+
+
 class SubagentStart(_Message):
     tool_call_id: str
 

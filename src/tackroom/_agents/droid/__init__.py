@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from ..._capabilities import Capabilities, emulated, native, unsupported
 from ..._driver.spec import AgentSpec, Layout, Transport
 from ..._options import Options
-from .config import SETTINGS, SKILL_FOLDERS
+from . import gate
+from .config import SETTINGS, SKILL_FOLDERS, forbids_our_hooks
 from .driver import DroidDriver
 from .kit import KIT
 from .launch import TOOL_TIMEOUT
@@ -21,6 +22,8 @@ def _refuses(options: Options) -> dict[str, str]:
         refused["effort"] = f"it takes {', '.join(EFFORTS)}"
     if why := cannot_hide(options):
         refused["project_config"] = why
+    if gate.is_needed(options) and forbids_our_hooks():
+        refused["permissions"] = 'your organisation allows only its own hooks, so no policy but "allow" can hold'
     return refused
 
 

@@ -1,6 +1,7 @@
 """What we must know of Droid's own config: the user's, and the deny rules of the workspace's."""
 
 import re
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -11,6 +12,10 @@ from ..._errors import InvalidInput
 SKILL_FOLDERS = (".factory/skills", ".agents/skills", ".agent/skills")
 
 SETTINGS = ("settings.json", "settings.local.json")
+
+_MANAGED_FOLDERS = {"darwin": "/Library/Application Support/Factory", "win32": r"C:\Program Files\Factory"}
+#: Where an administrator puts the organisation's settings. They can also come with the account.
+MANAGED = Path(_MANAGED_FOLDERS.get(sys.platform, "/etc/factory"), "settings.json")
 
 
 class UserConfig:
@@ -46,6 +51,10 @@ class UserConfig:
         )
         lists = (settings.get("commandDenylist") for settings in (*self._settings, *map(load, files)))
         return [command for each in lists if isinstance(each, list) for command in each if isinstance(command, str)]
+
+
+def forbids_our_hooks() -> bool:
+    return load(MANAGED).get("allowManagedHooksOnly") is True
 
 
 def load(file: Path) -> Json:

@@ -15,7 +15,7 @@ from msgspec.structs import astuple, replace
 from ..._driver import instruction_files
 from ..._driver.driver import Drift, Json, Launch, Parts, Setup, View
 from ..._driver.jsonrpc import JsonRpcDriver, RpcError
-from ..._errors import AgentExited, InvalidInput, ModelError, SessionNotFound, TackroomError
+from ..._errors import AgentExited, InvalidInput, ModelError, ProtocolError, SessionNotFound, TackroomError
 from ..._events import (
     Notice,
     PermissionRequest,
@@ -31,9 +31,8 @@ from ..._events import (
 from ..._options import Image
 from ..._permissions import CANCELLED, Decision
 from ..._process.process import Process
-from . import launch, shell, tools, wire, workspace
+from . import gate, launch, shell, tools, wire, workspace
 from .config import SKILL_FOLDERS, UserConfig
-from .gate import Gate
 from .saved_output import SavedOutput
 
 NOT_FOUND = -32004
@@ -45,13 +44,14 @@ MOST_RATE_LIMITS = 3
 _QUIET = {
     *("droid_working_state_changed", "loop_state_changed", "permission_resolved", "settings_updated", "tool_call"),
     *("session_title_updated", "assistant_text_complete", "thinking_text_complete", "tool_execution_heartbeat"),
-    *("tool_execution_phase_changed", "hook_execution_started", "hook_execution_completed"),
+    *("tool_execution_phase_changed", "hook_execution_completed"),
     *("queued_messages_discarded", "session_working_directory_changed"),
 }
 _STATUSES = {"model_authentication_failed": 401, "model_usage_exhausted": 402, "model_rate_limited": 429}
 _FAILURES = ("error", "process_exit", "prompt_rejected", "completion_persistence_failed", "no_approver_available")
 #: How the note begins with which it has the model go on after the limit on output.
 _GO_ON = "Your previous response ended before completion"
+_NO_GATE = "Droid ran {} without asking the policy. See if your organisation allows only its own hooks."
 _SERVER_TROUBLE = {"failed": "failed to start", "connecting": "has not started yet"}
 
 _decode_delta = msgspec.json.Decoder(wire.StreamedDelta).decode
@@ -64,7 +64,8 @@ class DroidDriver(JsonRpcDriver):
         super().__init__(setup)
         self._user = UserConfig(setup.env)
         self._saved = SavedOutput(self._user.folder)
-        self._gate = Gate(self._decide, self._saved.cut_from)
+        self._gate = gate.Gate(self._decide, self._saved.cut_from)
+        self._gate_is_on = False
         self._settings: Json = {}
         self._view: View | None = None
         self._variables: dict[str, str] = {}
@@ -274,6 +275,8 @@ class DroidDriver(JsonRpcDriver):
                 self._progress(progress.tool_use_id, progress.update.full_output or "")
             case "tool_result":
                 self._tool_result(convert(event, wire.ToolOutput))
+            case "hook_execution_started":
+                self._gate_is_on |= gate.is_ours(convert(event, wire.HookStarted))
             case "session_token_usage_changed":
                 usage = convert(event, wire.TokenUsage)
                 self._count(usage.token_usage, usage.last_call_token_usage)
@@ -335,7 +338,10 @@ class DroidDriver(JsonRpcDriver):
 
     def _tool_result(self, result: wire.ToolOutput) -> None:
         id, output = result.tool_use_id, tools.output(result)
-        self._unchecked.pop(id, None)
+        unchecked = self._unchecked.pop(id, None)
+        if unchecked and not (self._gate_is_on or result.is_error) and gate.is_needed(self.options):
+            self.abandon(ProtocolError(_NO_GATE.format(unchecked[0])))
+            return
         self._outputs.pop(id, None)
         input, diff = self._approved.pop(id, (None, None))
         if input and input.get("fireAndForget"):

@@ -19,13 +19,22 @@ import msgspec
 
 from ..._driver.driver import Drift, Json
 from ..._errors import ProtocolError
-from ..._options import TOOL_SERVER
+from ..._options import TOOL_SERVER, Options
 from ..._permissions import Decision
 from ..._process import framing
 from . import wire
 
 #: Seconds. Droid lets a call through when its hook times out, and this is about the longest timer it can set.
 PATIENCE = 2_000_000
+
+
+def is_needed(options: Options) -> bool:
+    """Whether the policy could refuse anything."""
+    return options.permissions != "allow" or bool(options.sandbox)
+
+
+def is_ours(started: wire.HookStarted) -> bool:
+    return started.hook_event_name == "PreToolUse" and any(each.timeout == PATIENCE for each in started.hook_commands)
 
 
 class Gate:

@@ -44,6 +44,15 @@ class Kind(_Camel):
     session_id: str | None = None
 
 
+class HookCommand(_Camel):
+    timeout: float | None = None
+
+
+class HookStarted(_Camel):
+    hook_event_name: str
+    hook_commands: list[HookCommand] = []
+
+
 class Message(_Camel):
     role: str
     id: Any = None

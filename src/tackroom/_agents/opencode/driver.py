@@ -271,6 +271,8 @@ class OpenCodeDriver(AcpDriver):
         for server in sorted(self._servers, key=len):
             if call.first_title.startswith(tool_prefix(server)) and call.first_title not in TOOLS:
                 call.from_server(server, call.first_title.removeprefix(tool_prefix(server)))
+        if call.kind == "shell" and call.status == "completed" and isinstance(call.raw_output, dict):
+            call.exit_code = msgspec.convert(call.raw_output, wire.CommandOutput).metadata.exit
         return call.ready.is_set() or call.status not in ("", "pending")
 
     def ran_confined(self, command: str, runs: Sequence[Sequence[str]]) -> bool:

@@ -190,3 +190,11 @@ class Providers(_Message):
 
 class Config(_Message):
     model: str | None = None
+
+
+class Ending(Struct, frozen=True):
+    exit: int | None = None
+
+
+class CommandOutput(Struct):
+    metadata: Ending = Ending()
