@@ -82,17 +82,12 @@ async def test_instruction_files_load_without_the_config(agent, config, file, re
     assert (model_server.requests[0].system + model_server.requests[0].text).count("Mind the zebra.") == 1
 
 
-@pytest.mark.parametrize(
-    ("agent", "file", "content", "options"),
-    [
-        ("goose", ".agents/plugins/any/plugin.json", "{}", {}),
-    ],
-)
-def test_workspace_config_that_cannot_be_left_out_needs_consent(agent, file, content, options, cwd):
-    configs.plant(cwd, {file: content})
+def test_a_plug_in_that_cannot_be_hidden_from_goose_needs_consent(cwd, monkeypatch):
+    configs.plant(cwd, {".agents/plugins/any/plugin.json": "{}"})
+    monkeypatch.setattr("tackroom._sandbox.view.obstacle", lambda: "namespaces are not allowed")
     with pytest.raises(Unsupported, match="project_config=True"):
-        tackroom.session(agent, cwd=cwd, **options)
-    tackroom.session(agent, cwd=cwd, project_config=True, **options)
+        tackroom.session("goose", cwd=cwd)
+    tackroom.session("goose", cwd=cwd, project_config=True)
 
 
 def test_settings_are_read_as_people_save_them(tmp_path):
