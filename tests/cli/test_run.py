@@ -29,6 +29,8 @@ def test_a_refusal_names_the_flags_that_allow_it(tackroom, fake, project):
     assert "edit `a.txt`. To allow it: --permissions edit" in refused.stderr
     assert "To allow it: --allow 'shell:touch *'" in refused.stderr
     assert "ruled out by the deny rule 'shell:echo *'" in refused.stderr
+    agent.play([Shell("echo > c.txt"), Say("Done")])
+    assert "To allow it: --permissions edit --sandbox, or" in tackroom("run", "-a", "fake", "Go").stderr
     assert not list(project.iterdir())
 
     agent.play(steps)

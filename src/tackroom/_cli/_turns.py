@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import shlex
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import click
@@ -41,8 +40,10 @@ def cancellable(turn: Turn[Any], terminal: Terminal) -> Iterator[None]:
         yield
 
 
-def _flags_for(request: PermissionRequest, cwd: Path) -> str:
-    rules = _standing.rules_for(request, cwd) or [request.kind]
+def _flags_for(request: PermissionRequest, selection: AgentSelection) -> str:
+    rules = _standing.rules_for(request, selection.cwd) or [request.kind]
+    if rules == ["shell"] and not selection.options.get("sandbox"):
+        return "--permissions edit --sandbox, or --allow shell for any command, unconfined"
     if rules == [_standing.ALL_EDITS]:
         return "--permissions edit"
     return shlex.join(word for rule in rules for word in ("--allow", rule))
@@ -59,7 +60,7 @@ def report_refusals(result: Result[Any] | None, selection: AgentSelection, termi
         if rule := selection.forbidding(request, result.agent if result else ""):
             remedy = f"It is ruled out by {rule}."
         else:
-            remedy = f"To allow it: {_flags_for(request, selection.cwd)}"
+            remedy = f"To allow it: {_flags_for(request, selection)}"
         lines.append(f"{request.kind} `{what}`. {one_line(remedy)}")
     for line in dict.fromkeys(lines):
         click.echo(f"{click.style('Refused:', fg='yellow', bold=True)} {line}", err=True)
