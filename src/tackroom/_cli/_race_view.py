@@ -79,7 +79,7 @@ class RaceView:
             what = "It passed without changing anything."
         elif applied:
             what = f"Applied its changes to {one_line(listed(files))}."
-            what += " `tackroom undo` takes them back." * bool(race.entries[position].conversation)
+            what += "\n`tackroom undo` takes them back." * bool(race.entries[position].conversation)
         else:
             what = "Nothing was applied."
         self._console.print(Text.assemble((f"{self._names[position]} won.", "bold green"), f" {what}"), end="\n\n")
