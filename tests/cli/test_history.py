@@ -85,6 +85,22 @@ def test_undo_goes_back_through_the_runs_of_a_work_tree(fake, tackroom, repo, tm
     assert "took back" in agent.prompts[-1] and "put back" in agent.prompts[-1]
 
 
+def test_undo_does_not_take_an_earlier_run_for_one_that_was_killed(fake, tackroom, repo):
+    agent = fake([Write("a", "1\n"), Say("One"), Write("b", "2\n"), Hold()])
+    run = ["run", "-a", "fake", "--permissions", "allow", "Go"]
+    tackroom(*run)
+    [first] = history.sessions()
+    with subprocess.Popen([*TACKROOM, *run], stdin=-3, stderr=-3) as held:
+        assert agent.holding.wait(120)
+        held.kill()
+    agent.play([Write("c", "3\n"), Say("Three")])
+    tackroom(*run)
+    assert "to c." in tackroom("undo").stdout
+    assert f"tackroom undo {first.id[:8]}" in tackroom("undo").stderr and (repo / "a").exists()
+    tackroom("undo", first.id[:8])
+    assert sorted(os.listdir(repo)) == [".git", "b"]
+
+
 def test_many_runs_share_a_new_store_and_a_killed_one_is_marked(fake, tackroom, store):
     agent = fake(lambda request: [Say("Begun", more=True), Hold()] if request.prompt == "Hold" else Say("Done"))
     prompts = ["Hold", *"abcde"]

@@ -60,6 +60,11 @@ async def _move(store: Store, id: str | None, cwd: str | None, redo: bool) -> tu
         await repair(root)
         found, where = store.next_to_move(redo=redo, root=os.fsencode(root)), f"in {root}"
         id = found[0] if found else None
+        if found and not redo and (killed := store.killed_since(*found, root)):
+            raise InvalidInput(
+                f"A turn of {killed[:SHORT_ID]} was killed, so what it changed is not known, and nothing was done. "
+                f"To take back an earlier turn all the same: tackroom undo {found[0][:SHORT_ID]}"
+            )
     if id is not None:
         conversation = store.require(id)
         recorder = Recorder(store, "library", conversation)

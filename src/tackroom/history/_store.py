@@ -308,6 +308,18 @@ class Store:
         query = f"SELECT conversation, turn FROM changes WHERE {'conversation' if id else 'root'} = ? AND {which} DESC"
         return next(iter(self._read(f"{query} LIMIT 1", id or root)), None)
 
+    def killed_since(self, id: str, turn: int, root: Path) -> str | None:
+        """A conversation in that work tree that lost its process, and so its changes, in a later turn than this."""
+        self._recover()
+        query = """
+            SELECT id FROM changes, conversations JOIN entries AS ending ON ending.conversation = id
+            WHERE changes.conversation = ?1 AND changes.turn = ?2 AND updated_at > made_at AND source != 'race'
+            AND instr(cwd || ?3, ?4) = 1 AND ending.data = ?5
+            AND (SELECT min(at) FROM entries WHERE conversation = id AND turn = ending.turn) > made_at LIMIT 1
+        """
+        found = self._read(query, id, turn, os.sep, os.path.join(folder_key(root), ""), to_json(INTERRUPTED))
+        return str(found[0][0]) if found else None
+
     def changes(self, id: str, turn: int) -> bytes:
         return bytes(self._read("SELECT data FROM changes WHERE conversation = ? AND turn = ?", id, turn)[0][0])
 
