@@ -9,6 +9,7 @@ import pytest
 
 from tackroom import history
 from tackroom.testing import Call, Fail, Hold, Say, Shell, Stall, Write
+from tackroom.testing._request import OUR_NOTES
 
 pytestmark = pytest.mark.slow
 
@@ -135,14 +136,15 @@ def test_limits_on_live_sessions_and_idle_time(serve):
 
 def test_an_idle_agent_makes_room_and_its_chat_goes_on(serve):
     server = serve("--max-sessions", "2", "--pool", "0")
-    server.fake.play(lambda request: Say(request.text))
+    server.fake.play(lambda request: Say("Noted"))
     sessions = []
     for word in ("plum", "pear", "fig"):
         sessions.append(server.session())
         server.turn(sessions[-1], word)
     assert len(server.descendants()) == 2 * 2  # Each agent has a guardian.
     server.post("/v1/chat/completions", model="fake", messages=[{"role": "user", "content": "Hi"}])
-    assert text_of(server.turn(sessions[0], "Which?")) == "plum\nplum\nWhich?"
+    server.turn(sessions[0], "Which?")
+    assert OUR_NOTES.sub("", server.fake.requests[-1].text) == "plum\nNoted\nWhich?"
 
 
 def forget_sessions(server, *flags):
