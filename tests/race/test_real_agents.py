@@ -2,14 +2,16 @@
 
 import asyncio
 import contextlib
+import json
 import os
+from pathlib import Path
 
 import pytest
 
 import tackroom
 from tackroom import AgentConfig, RaceEntry, Until
-from tackroom.testing import ModelServer, Pause, Say, Shell
-from tests.workspace.installed import commit_project, contents, install_python, sh
+from tackroom.testing import ModelServer, Pause, Read, Say, Shell
+from tests.workspace.installed import commit_project, contents, install_python, sh, write
 
 pytestmark = pytest.mark.real
 
@@ -44,3 +46,12 @@ async def test_the_one_that_passes_wins(winner, tmp_path, monkeypatch):
     assert [fared[agent].outcome for agent in (winner, wrong, slow)] == ["passed", "failed", "stopped"]
     assert race.winner.agent == winner and "new new new" in race.winner.text and "+half" in fared[slow].result.diff
     assert contents(repo / ".venv") == installed and sh("show", repo) == "new new new" and not (repo / "done").exists()
+
+
+async def test_a_file_that_the_agents_own_rule_names_in_full_is_not_in_its_copy(tmp_path, model_server):
+    commit_project(repo := tmp_path / "repo")
+    write(repo / ".env", "s3cret")
+    write(Path.home() / ".claude/settings.json", json.dumps({"permissions": {"deny": [f"Read(/{repo}/.env)"]}}))
+    model_server.play([Read(".env"), Shell("cat .e*; touch work"), lambda request: Say(str(request.tool_results))])
+    race = await tackroom.race(["claude"], "Look", until="true", cwd=repo, endpoint=model_server.endpoint)
+    assert "s3cret" not in race.winner.text and race.winner.changed_files == ["work"] and (repo / ".env").exists()

@@ -9,6 +9,7 @@ import asyncio
 import contextlib
 import inspect
 import os
+import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Generic, Literal, cast
@@ -17,9 +18,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from .._agents import registry
+from .._agents.prepare import environment
 from .._errors import BudgetExceeded, ChecksFailed, InvalidInput, TackroomError, Unsupported
 from .._events import Check, Event, Notice, OutputT_co, Result, Usage
 from .._options import AgentChoice, AgentConfig, Prompt, Until, check_options
+from .._policy.paths import expression
 from .._workspace.applying import Collision, apply, listed
 from .._workspace.changes import Changes, FileChange
 from .._workspace.disk import Disk
@@ -198,6 +201,7 @@ class Entrant:
     async def _work(self, copy: Replica, spent_by_others: Callable[[], list[Usage]]) -> None:
         if copy.left_out:
             await self._report(Notice(f"The copy lacks {listed(copy.left_out)}: ignored, and too large.", "warning"))
+        await self._take_out_what_it_denies(copy)
         with contextlib.closing(Snapshots(copy.top)) as snapshots:
             before, ignored = await snapshots.take(), await copy.ignored_files()
             await self._take_turn(copy, spent_by_others)
@@ -211,6 +215,27 @@ class Entrant:
             with contextlib.suppress(Collision):  # That is for the winner's `apply` to say.
                 await self._confirm(changes, touched, await asyncio.to_thread(_new_files, copy.top, new))
         await self._describe(self._passed[0])
+
+    async def _take_out_what_it_denies(self, copy: Replica) -> None:
+        """An agent's own rule that names a secret by its full path would not cover the copy of it."""
+
+        def denied(cwd: Path) -> re.Pattern[str]:
+            patterns: list[str] = []
+            for link in self.links:
+                if hidden := link.spec.hidden_paths:
+                    options = replace(link.options, cwd=cwd)
+                    named = hidden(options, environment(link.spec, options))
+                    patterns += (expression(cwd.resolve(), each) for each in named)
+            return re.compile("|".join(patterns), re.IGNORECASE | re.DOTALL)
+
+        root = self._workspace.root
+        there = await asyncio.to_thread(denied, self._workspace.cwd)
+        if there.pattern:
+            here = await asyncio.to_thread(denied, copy.top / self._workspace.under)
+            for path in {*await copy.ignored_files(), *self._workspace.survey.outside_git()}:
+                file = copy.top / path
+                if there.fullmatch(f"{root}/{path}") and not here.fullmatch(str(file)) and file.is_file():
+                    file.unlink()
 
     async def _take_turn(self, copy: Replica, spent_by_others: Callable[[], list[Usage]]) -> None:
         task, relocation = self._task, copy.environment.relocation
