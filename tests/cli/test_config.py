@@ -11,7 +11,7 @@ import tackroom as library
 from tackroom._cli import main
 from tackroom._cli._agent_options import agent_options
 from tackroom._session.chain import configs, fit
-from tackroom.testing import Say
+from tackroom.testing import Say, Shell
 
 
 @pytest.fixture
@@ -126,3 +126,17 @@ def test_the_library_looks_up_an_id_in_the_users_file_and_takes_no_defaults(fake
     agent = fake([Say("Hi")], id="mine")
     assert library.run_sync("mine", "Hello").text == "Hi"
     assert agent.prompts == ["Hello"]
+
+
+@pytest.mark.real
+def test_a_sandbox_comes_from_the_flag_and_its_paths_from_a_file(
+    tackroom, real_agent, model_server, user_file, project, tmp_path
+):
+    (extra := tmp_path / "extra").mkdir()
+    flags = ("-a", real_agent("codex"), "--endpoint", model_server.url, "--permissions", "edit", "--sandbox")
+    for settings in ("", f'sandbox = {{write = ["{extra}"]}}'):
+        user_file.write_text(settings)
+        model_server.play([Shell(f"touch inside {extra}/given {tmp_path}/outside"), Say("Done")])
+        tackroom("run", *flags, "Go", env={"TACKROOM_API_KEY": "sk-made-up"})
+        made = [path.exists() for path in (project / "inside", extra / "given", tmp_path / "outside")]
+        assert made == [True, bool(settings), False]

@@ -157,6 +157,7 @@ def test_doctor_shows_each_fix_and_runs_with_a_broken_file(tackroom, install, us
     assert page.returncode == 0
     for words in ("claude auth login", "npm install -g @google/gemini-cli", "line 1, `agnet`", "run -a codex"):
         assert words in page.stdout
+    assert "A sandbox starts here" in page.stdout
 
     found = {each["id"]: each for each in json.loads(tackroom("doctor", "--json").stdout)}
     assert [found["codex"][key] for key in ("path", "version", "login")] == [str(moved), "99.1.2", "ready"]

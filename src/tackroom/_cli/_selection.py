@@ -196,5 +196,7 @@ class AgentSelection:
             allow = [*([] if "permissions" in layer else merged.get("allow", [])), *layer.get("allow", [])]
             deny = [*merged.get("deny", []), *layer.get("deny", [])]
             env = {"env": merged.get("env", {}) | layer["env"]} if "env" in layer else {}
+            if layer is self._flags and layer.get("sandbox") and merged.get("sandbox"):
+                layer = layer | {"sandbox": merged["sandbox"]}  # The flag cannot say what a file's table does.
             merged |= layer | env | {"allow": allow, "deny": deny}
         return merged
