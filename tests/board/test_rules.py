@@ -159,8 +159,9 @@ def test_messages_requests_attachments_and_spend(board):
     with refused(board, "answered"):
         lead.allow(request)
 
-    work_log.record_spend(None, 10, 0.5)
-    work_log.record_spend(None, 5, None)
+    row = work_log.record_spend(None, 4, 0.2, None, final=False)
+    work_log.record_spend(None, 10, 0.5, row, final=True)
+    work_log.record_spend(None, 5, None, None, final=True)
     assert [(spend.turns, spend.tokens, spend.cost_usd) for spend in board.spend()] == [(2, 15, None)]
 
 

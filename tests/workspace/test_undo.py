@@ -183,6 +183,17 @@ async def test_a_file_in_lfs_comes_back_from_its_store(repo):
     assert files(repo) == before
 
 
+async def test_the_config_of_a_repository_that_an_agent_made_runs_nothing(repo):
+    plant = f"""git init -q deep; cd deep; echo '* filter=x diff=x' > .gitattributes; echo 1 > a; {COMMIT}
+    for key in filter.x.clean diff.x.textconv core.fsmonitor; do git config $key 'touch ../../ran; cat'; done
+    echo 2 > a"""
+    async with session(agent(plant, "echo 3 > deep/a"), repo) as working:
+        await working.run("Plant it")
+        assert (await working.run("Change it")).changed_files == ["deep/a"]
+        await working.undo()
+    assert (repo / "deep/a").read_text() == "2\n" and not (repo.parent / "ran").exists()
+
+
 async def test_submodules_and_commits(repo):
     sh(f"git init -q origin; cd origin; echo 1 > a; echo 1 > b; {COMMIT}", repo.parent)
     sh(f"{GIT} submodule add -q ../origin one; {GIT} submodule add -q ../origin two; echo 1 > top; {COMMIT}", repo)
