@@ -318,7 +318,9 @@ class Droid(JsonRpc):
         return {"type": "tool_use", "id": "t1", "name": "Execute", "input": {"command": command}}
 
     def tool(self, command):
-        return self.note("create_message", message={"role": "assistant", "content": [self.use(command)]})
+        announced = self.note("create_message", message={"role": "assistant", "content": [self.use(command)]})
+        hooks = [{"type": "command", "timeout": 2_000_000}]
+        return announced + self.note("hook_execution_started", hookEventName="PreToolUse", hookCommands=hooks)
 
     def tool_end(self):
         return self.note("tool_result", toolUseId="t1", content="")

@@ -19,8 +19,14 @@ EXTRAS = PROJECT["optional-dependencies"]
 
 #: The extra that each package may import from. The rest have only what every install has.
 NEEDS = {"llm": "llm", "board": "team", "_team": "team", "_server": "server", "_cli": "all", "_agents": "codex"}
-#: The fake agent's process imports the files beside it, and only pytest loads the pytest plug-in.
-EXEMPT = {"testing/_fake/program.py": {"acp", "tools"}, "testing/_pytest.py": {"pytest"}}
+#: Programs that run as scripts import the files beside them, and only pytest loads the pytest plug-in.
+EXEMPT = {
+    "_sandbox/programs/keeper.py": {"guards", "supervisor"},
+    "_sandbox/programs/passage.py": {"supervisor"},
+    "_sandbox/programs/supervisor.py": {"links"},
+    "testing/_fake/program.py": {"acp", "tools"},
+    "testing/_pytest.py": {"pytest"},
+}
 
 
 def declared(extra):
