@@ -2,6 +2,7 @@
 
 import json
 import re
+import socket
 
 import click
 import pytest
@@ -140,3 +141,18 @@ def test_a_sandbox_comes_from_the_flag_and_its_paths_from_a_file(
         tackroom("run", *flags, "Go", env={"TACKROOM_API_KEY": "sk-made-up"})
         made = [path.exists() for path in (project / "inside", extra / "given", tmp_path / "outside")]
         assert made == [True, bool(settings), False]
+
+
+@pytest.mark.real
+def test_the_network_flag_adds_a_host_to_those_of_a_file(tackroom, real_agent, model_server, user_file, project):
+    flags = ("-a", real_agent("codex"), "--endpoint", model_server.url, "--permissions", "edit")
+    with socket.create_server(("127.0.0.1", 0)) as one, socket.create_server(("127.0.0.1", 0)) as two:
+        filed, given = (each.getsockname()[1] for each in (one, two))
+        user_file.write_text(f'sandbox = {{network = ["localhost:{filed}"]}}')
+        reach = "; ".join(f"(: > /dev/tcp/127.0.0.1/{port}) && touch {port}" for port in (filed, given))
+        for more, reached in (((), [True, False]), (("--network", f"localhost:{given}"), [True, True])):
+            model_server.play([Shell(reach), Say("Done")])
+            tackroom("run", *flags, *more, "Go", env={"TACKROOM_API_KEY": "sk-made-up"})
+            assert [(project / str(port)).exists() for port in (filed, given)] == reached
+    refused = tackroom("run", *flags, "--no-sandbox", "--network", "example.test", "Go")
+    assert refused.returncode == 2 and "--network" in refused.stderr

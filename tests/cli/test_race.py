@@ -62,4 +62,6 @@ def test_every_entry_is_in_the_history_and_the_winner_can_be_continued_and_undon
     )
     assert {each["cwd"] for each in json.loads(tackroom("sessions", "--json").stdout)} == {str(project)}
     assert tackroom("run", "--continue", "More").stdout == "Again\n" and "I mended it" in right.prompts[-1]
+    assert "tackroom/copies" not in tackroom("sessions", "show", "--json", last["entries"][1]["conversation"]).stdout
+    assert "answer" in right.prompts[-1] and "tackroom/copies" not in right.prompts[-1]
     assert (project / "answer").exists() and tackroom("undo").returncode == 0 and not (project / "answer").exists()

@@ -128,6 +128,13 @@ async def test_a_round_that_changed_a_protected_file_fails(here, repo):
     assert "tests/a, tests/b" in fake.prompts[1] and "-strict\n" in fake.prompts[1] and result.diff is None
 
 
+async def test_a_misspelt_protection_is_pointed_out(here, repo):
+    events, until = [], Until("true", protect=["tests/**", "test/**", "**/conftest.py"])
+    await tackroom.run(FakeAgent([Say("Done.")]), "Go", until=until, on_event=events.append, **here)
+    [warning] = (each.text for each in events if isinstance(each, tackroom.Notice) and each.level == "warning")
+    assert "with test/**." in warning
+
+
 async def test_files_that_a_check_rewrote_are_checked_again(here, repo):
     with pytest.raises(ChecksFailed) as caught:
         await tackroom.run(tries(42), "Go", until=Until([FIXED, "echo 43 > answer"], rounds=1), **here)

@@ -64,8 +64,15 @@ _FLAGS: dict[str, dict[str, Any]] = {
     },
     "allow": {"names": "--allow", **_RULE, "help": "Allow this too, such as 'shell:pytest *'. Repeatable."},
     "deny": {"names": "--deny", **_RULE, "help": "Never allow this, such as 'edit:tests/**'. Repeatable."},
+    "network": {
+        "names": "--network",
+        "metavar": "HOST",
+        "multiple": True,
+        "help": "Use a sandbox, and let its commands reach this host, such as '*.example.com'. Repeatable.",
+    },
     **_flags(),
 }
+_POLICY = ["permissions", "allow", "deny", "sandbox", "network"]
 _COMMON = ["agent", *(name for name, option in OPTIONS.items() if option.flag and option.flag.common)]
 
 
@@ -81,7 +88,7 @@ def agent_options(
 
     `permissions` adds those of the policy, `deny` only `--deny`, and `every` all that there are but those `without`.
     """
-    policy = ["permissions", "allow", "deny", "sandbox"] if permissions or every else ["deny"] if deny else []
+    policy = _POLICY if permissions or every else ["deny"] if deny else []
     names = [name for name in dict.fromkeys([*_COMMON, *policy, *(_FLAGS if every else ())]) if name not in without]
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -6,12 +6,14 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
+from msgspec.structs import replace
+
 from .._agents import registry
 from .._agents.registry import AUTO
 from .._config import files, trust
 from .._errors import InvalidInput, suggestion
 from .._events import PermissionRequest
-from .._options import OPTIONS, AcpAgent, AgentConfig, Endpoint, Options, check_options
+from .._options import OPTIONS, AcpAgent, AgentConfig, Endpoint, Options, Sandbox, check_options
 from .._options.mcp import read_servers
 from .._permissions import Approver, Decision, Preset, Rules
 from .._policy.policy import Policy
@@ -199,4 +201,10 @@ class AgentSelection:
             if layer is self._flags and layer.get("sandbox") and merged.get("sandbox"):
                 layer = layer | {"sandbox": merged["sandbox"]}  # The flag cannot say what a file's table does.
             merged |= layer | env | {"allow": allow, "deny": deny}
+        if hosts := merged.pop("network", None):
+            if self._flags.get("sandbox") is False:
+                raise InvalidInput("--network lists the hosts of a sandbox. Leave it out, or --no-sandbox.")
+            sandbox = merged["sandbox"] if isinstance(merged.get("sandbox"), Sandbox) else Sandbox()
+            network = sandbox.network is True or [*(sandbox.network or ()), *hosts]
+            merged["sandbox"] = replace(sandbox, network=network)
         return merged

@@ -93,6 +93,11 @@ def fixed_place(pattern: str) -> str | None:
     return (base or ".") if rest == "/**" else None
 
 
+def base_of(pattern: str) -> str:
+    """The part of a pattern before its first wildcard."""
+    return _split(pattern)[0]
+
+
 def expression(cwd: Path, pattern: str) -> str:
     """A regular expression for the resolved paths that a pattern covers."""
     base, rest = _split(pattern)

@@ -59,7 +59,7 @@ class Proxy:
     async def _connect(self, host: str, port: int, tunnel: bool) -> tuple[Streams, SplitResult | None]:
         """The connection, and the user's proxy if it is to that."""
         if not hosts.listed(self._patterns, host, port):
-            raise Refused(f"The sandbox refused a connection to {host}:{port}. To allow it, list it in `network`.")
+            raise Refused(f"The sandbox refused a connection to {host}:{port}. List it in `network` or --network.")
         via, addresses = self._upstream(host, tunnel), []
         try:
             found = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)

@@ -241,6 +241,7 @@ class Entrant:
         task, relocation = self._task, copy.environment.relocation
         if self._history:
             self._recorder = Recorder(Store.of(cast(Any, self._history)), "race", cwd=self._workspace.cwd)
+            self._recorder.moved[str(copy.top)] = str(self._workspace.root)
         core = SessionCore(self._configs_in(copy), {"history": self._recorder})
         core.spent_elsewhere = spent_by_others
         parts = task.prompt if isinstance(task.prompt, list | tuple) else [task.prompt]

@@ -11,7 +11,7 @@ from .._agents.prepare import environment
 from .._errors import InvalidInput
 from .._events import Check, Event, Notice
 from .._options import Until
-from .._policy.paths import expression
+from .._policy.paths import base_of, expression, resolve
 from .._workspace import checks as running
 from .._workspace.applying import listed
 from .._workspace.changes import Changes, FileChange
@@ -74,6 +74,8 @@ class Checker:
         self._report(Notice(f"Running the checks, round {number} of {self.until.rounds}."))
         try:
             failed = await self._protected(link)
+            if not (failed or self.checks):
+                self._warn_of_absent(link)
             if not failed:
                 failed, rewritten = await self._run(run, link, snapshots)
                 # Only the files as they end up count. One that every run rewrites is the checks' output.
@@ -91,6 +93,11 @@ class Checker:
         if failed.exit_code is None:
             return f"`{failed.command}` did not end within {self.until.timeout:g} s."
         return f"`{failed.command}` failed with exit code {failed.exit_code}."
+
+    def _warn_of_absent(self, link: Link) -> None:
+        """It may be meant, to keep a file from being made, but `test/**` for `tests/**` protects nothing."""
+        if absent := [each for each in self.until.protect if not resolve(link.options.cwd, base_of(each)).exists()]:
+            self._report(Notice(f"`protect` matches no file with {listed(absent)}. Check the spelling.", "warning"))
 
     def _note(self, check: Check) -> None:
         self.checks.append(check)

@@ -1,6 +1,6 @@
 """From a turn's items to the rows that are stored, with no secret in them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
 from itertools import groupby
 from typing import Any
@@ -21,12 +21,16 @@ _OURS = ("type", "kind", "status", "stop_reason", "level")
 class Masker:
     """A secret may come in several deltas, so an end that could be the start of one waits for what follows it."""
 
-    def __init__(self, secrets: Secrets) -> None:
+    def __init__(self, secrets: Secrets, moved: Mapping[str, str] = {}) -> None:
         self._secrets = secrets
+        self._moved = {to_json(old)[1:-1]: to_json(new)[1:-1] for old, new in moved.items()}
         self._held: dict[tuple[object, ...], tuple[Item, str]] = {}
 
     def rows(self, items: Iterable[Item], at: datetime) -> list[Row]:
-        return [self._row(item, at) for item in self._whole(items)]
+        rows = [self._row(item, at) for item in self._whole(items)]
+        for old, new in self._moved.items():
+            rows = [replace(row, data=row.data.replace(old, new)) for row in rows]
+        return rows
 
     def _whole(self, items: Iterable[Item]) -> Iterator[Item]:
         for stream, group in groupby(items, _stream):

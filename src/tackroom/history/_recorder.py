@@ -57,6 +57,8 @@ class Recorder:
         self.waiting: dict[str, PermissionRequest | Question] = {}
         #: Called after each write. With it, entries are written as they come.
         self.on_written: Callable[[], object] | None = None
+        #: A folder that will be gone, such as a race's copy, and the one to name in its place.
+        self.moved: dict[str, str] = {}
         self.is_served = source in ("server", "editor")
         self._claimed = False
         #: How many entries the file had when we last could write to it.
@@ -96,7 +98,7 @@ class Recorder:
         """Start a turn. `session_id` gives the agent's, once there is a new one that is worth resuming."""
         self.conversation = replace(self.conversation, cwd=self.conversation.cwd or folder_key(cwd))
         self.claim()
-        self._masker, was = Masker(known), self.conversation
+        self._masker, was = Masker(known, self.moved), self.conversation
         if self.source != "race":  # Its agent's session belongs to a copy that will be gone.
             self._session_id = session_id
         title = was.title or " ".join(known.mask(prompt.text[:10_000]).split())[:LONGEST_TITLE]
