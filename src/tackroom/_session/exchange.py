@@ -69,6 +69,9 @@ class Phase(Enum):
 class Exchange(Sink):
     """What a driver reports to. It keeps the promises that `Sink` lists, and puts the events in the turn's feed."""
 
+    # These are read for each delta, and an object with as many attributes as this one is slow to find them otherwise.
+    __slots__ = ("_events", "_message", "_muted", "_unrepeated")
+
     def __init__(
         self,
         driver: Driver,
@@ -109,7 +112,7 @@ class Exchange(Sink):
         self._can_fail_over, self._check_budget = can_fail_over, check_budget
         self._loop = asyncio.get_running_loop()
         self._began = self._loop.time()
-        self._append = feed.events.append
+        self._events = feed.events
         self._answers = Answers(self.watchdog, self.context)
         self._message: list[str] = []
         self._narration: list[str] = []
@@ -155,11 +158,11 @@ class Exchange(Sink):
             text = self._repeat(text)
         if text and not self._muted:
             self._message.append(text)
-            self._append(TextDelta(text))
+            self._events.append(TextDelta(text))
 
     def thinking(self, text: str) -> None:
         if text and not self._muted:
-            self._append(ThinkingDelta(text))
+            self._events.append(ThinkingDelta(text))
 
     def new_message(self) -> None:
         if self.running:
@@ -190,7 +193,7 @@ class Exchange(Sink):
 
     def _discard(self) -> None:
         if self._unrepeated and not self._muted:
-            self._append(Retry("The reply broke off, and the model began it anew.", discarded=self._unrepeated))
+            self._events.append(Retry("The reply broke off, and the model began it anew.", discarded=self._unrepeated))
         self._unrepeated = ""
 
     def emit(self, event: Event) -> None:
@@ -203,15 +206,15 @@ class Exchange(Sink):
             case ToolResult():
                 self._tool_result(event)
             case Notice() if not self._muted:
-                self._append(replace(event, text=self._driver.setup.secrets.mask(event.text)))
+                self._events.append(replace(event, text=self._driver.setup.secrets.mask(event.text)))
             case Retry() if not self._muted:
-                self._append(replace(event, reason=self._driver.setup.secrets.mask(event.reason)))
+                self._events.append(replace(event, reason=self._driver.setup.secrets.mask(event.reason)))
             case TextDelta(text, None):
                 self.text(text)
             case ToolUpdate() if event.id not in self._open:
                 pass
             case _ if not self._muted:
-                self._append(event)
+                self._events.append(event)
         self._feed.wake()
         if isinstance(event, Retry) and self._hopeless(event):
             reset_at = failures.reset_in(event.reason) or (failures.after(event.delay) if event.delay else None)
@@ -392,7 +395,7 @@ class Exchange(Sink):
             self._echoes.add(call.id)  # The tool server reports this call itself, with the real arguments.
         else:
             self._open[call.id] = call
-            self._append(call)
+            self._events.append(call)
             self.calls += 1
             if self._calls_left is not None and self.calls > self._calls_left:
                 self._surplus.add(call.id)
@@ -410,7 +413,7 @@ class Exchange(Sink):
                 self._since_refusal = None
             self._acted = True
             self._on_tool(call, result)
-            self._append(replace(result, parent_id=call.parent_id))
+            self._events.append(replace(result, parent_id=call.parent_id))
             self._stop_if_spent()
             if self._audit and not self.error:
                 self._audit.ended(call, result)
