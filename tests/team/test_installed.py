@@ -5,8 +5,9 @@ from pathlib import Path
 
 import pytest
 
+from tackroom._config.files import user_file
 from tackroom._sandbox.overlays import can_mount
-from tests.team.project import git
+from tests.team.project import git, toml
 from tests.workspace.installed import (
     SHOW_NODE,
     SOURCES,
@@ -85,3 +86,19 @@ def test_the_builder_hears_of_a_setup_that_fails_and_can_mend_it(project):
     project.team(setup=["sh install.sh"], members={"builder": project.member("build", script)})
     project.run()
     assert "install.sh" in project.files()
+
+
+def test_an_agent_with_variables_of_its_own_still_works_on_the_copy(project, monkeypatch):
+    environment = project.repo / ".venv"
+    commit_project(project.repo)
+    install_python(project.repo, environment)
+    monkeypatch.setenv("PATH", f"{environment}/bin{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setenv("TACKROOM_MEMBER", "lead")
+    project.lead.add("Renew")
+    script = f'sed -i s/old/new/ {" ".join(SOURCES)}; echo "$(show) $OWN ${{TACKROOM_MEMBER:-hidden}}" >seen'
+    write(user_file(), f"[agents.mine]\ncommand = {toml(project.member('build', script)['command'])}\n")
+    project.team(members={"builder": {"role": "build", "agent": [{"id": "mine", "env": {"OWN": "own"}}]}})
+
+    project.run()
+
+    assert git(project.repo, "show", "tackroom/team:seen") == "new new new own hidden"

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from .._agents import registry
 from .._agents.confining import sandbox_for_checks
 from .._errors import TackroomError, Unsupported
-from .._options import AgentConfig, Options, check_options
+from .._options import AcpAgent, AgentConfig, Options, check_options
 from .._permissions import Rules
 from .._sandbox.probe import obstacle
 from .._session.api import session
@@ -31,6 +31,19 @@ def session_options(
         "permissions": Rules(member.allow, member.deny, policy) if member.allow or member.deny else policy,
     }
     return options | in_a_copy(options, installed) if installed else options
+
+
+def agents_of(member: MemberConfig, installed: Environment | None = None) -> list[AgentConfig]:
+    """An agent's own `env` or `sandbox` replaces the member's, so it needs the same additions."""
+
+    def adapted(name: str | AcpAgent, own: dict[str, Any]) -> AgentConfig:
+        if "env" in own:
+            own["env"] = dict.fromkeys(HIDDEN) | own["env"]
+        if installed:
+            own |= {key: value for key, value in in_a_copy(member.options | own, installed).items() if key in own}
+        return AgentConfig(name, **own)
+
+    return [adapted(*registry.unpack(agent)) for agent in member.agents]
 
 
 def all_can(member: MemberConfig, options: dict[str, Any], feature: str) -> bool:

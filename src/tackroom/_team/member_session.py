@@ -21,7 +21,7 @@ from ..board._tools import board_tools
 from . import prompts
 from .config import MemberConfig
 from .context import WorkerContext, tokens
-from .member_options import all_can, session_options
+from .member_options import agents_of, all_can, session_options
 from .transcript import as_rows
 
 #: How often one prompt is followed up, because messages came meanwhile.
@@ -65,6 +65,7 @@ class MemberSession:
         self._unwritten: list[Item] = []
         self._session: Session | None = None
         self._noted_id: str | None = None
+        self._agents = agents_of(member, installed)
         self._options = session_options(member, cwd, self._ask_permission, installed)
         if all_can(member, self._options, "questions"):
             self._options["on_question"] = self._ask_question
@@ -98,12 +99,12 @@ class MemberSession:
             self.resume = None
             # InvalidInput: the session is of an agent that is no longer this member's.
             with contextlib.suppress(SessionNotFound, Unsupported, InvalidInput):
-                self._session = await session(self._member.agents, **self._options, resume=resume)
+                self._session = await session(self._agents, **self._options, resume=resume)
                 result = await self._turn(self._session, f"{prompts.RESUMED}\n\n{prompt}", output)
                 self.briefing = ""
                 return result
             await self.aclose()
-        self._session = self._session or await session(self._member.agents, **self._options)
+        self._session = self._session or await session(self._agents, **self._options)
         briefing, self.briefing = self.briefing, ""
         return await self._turn(self._session, prompt, output, briefing)
 
