@@ -133,10 +133,11 @@ async def test_codex_reads_agents_md_and_saves_no_trust(real, model_server, tmp_
 @pytest.mark.real
 async def test_gemini_attaches_no_file_that_a_prompt_mentions(real, model_server, tmp_path):
     (tmp_path / "secret.txt").write_text("swordfish")
-    model_server.play([Say("Done.")])
-    async with real("gemini", allowed_tools=[], model="gemini-2.5-pro") as session:
-        await session.run("Look at @secret.txt.")
-    assert "swordfish" not in model_server.requests[0].text
+    model_server.play([Say("Done."), Say("Done.")])
+    async with real("gemini", permissions="read-only", model="gemini-2.5-pro") as session:
+        await session.run("Look at @secret.txt. Or at @secr")
+        await session.run("And without a mention")
+    assert "Or at @secr" in model_server.requests[-1].text and "swordfish" not in model_server.requests[-1].text
 
 
 RECIPE = """

@@ -1,5 +1,6 @@
 """Qwen Code in a user's own home and a stranger's repository, beyond what the conformance suite covers."""
 
+import base64
 import json
 import re
 from pathlib import Path
@@ -10,6 +11,8 @@ import pytest
 import tackroom
 from tackroom import Notice, Unsupported
 from tackroom.testing import Call, MaxTokens, Parallel, Read, Say, Shell, Write
+
+PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
 
 
 def owner(path: str) -> str:
@@ -157,3 +160,13 @@ async def test_a_sandbox_holds_for_what_it_does_in_its_own_process_and_leaves_th
     assert "1 file changed" in model_server.requests[-1].tool_results[4]
     assert "swordfish" not in str(model_server.requests[-1].body)
     assert [path.name for path in tmp_path.glob("by-*")] == ["by-hook"]
+
+
+@pytest.mark.real
+async def test_it_attaches_no_image_that_a_prompt_mentions(real_agent, model_server, cwd):
+    (cwd / "private scan.png").write_bytes(base64.b64decode(PIXEL))
+    model_server.play([Say("Done.")])
+    prompt = rf'See @{cwd}/private\ scan.png. Then import "@/lib/util"'
+    await tackroom.run(real_agent("qwen"), prompt, cwd=cwd, endpoint=model_server.endpoint, model="qwen3-vl-plus")
+    sent = json.dumps(model_server.requests[0].body)
+    assert "image_url" not in sent and '"@/lib/util"' in model_server.requests[0].prompt

@@ -11,11 +11,14 @@ JOINER = "\u2060"
 def defuse(text: str, cwd: Path, mention: re.Pattern[str]) -> str:
     """Spoil only the mentions of what exists in `cwd`. `mention` matches the `@`, and captures the path ahead."""
 
+    def is_inside(written: str) -> bool:
+        path = os.path.normpath(cwd / written)
+        return os.path.lexists(path) and (
+            Path(path).is_relative_to(cwd) or Path(os.path.realpath(path)).is_relative_to(cwd.resolve())
+        )
+
     def spoil(found: re.Match[str]) -> str:
-        path = os.path.normpath(cwd / "".join(found.groups("")))
-        if not os.path.lexists(path):
-            return "@"
-        inside = Path(path).is_relative_to(cwd) or Path(os.path.realpath(path)).is_relative_to(cwd.resolve())
-        return f"@{JOINER}" if inside else "@"
+        written = "".join(found.groups(""))
+        return f"@{JOINER}" if is_inside(written) or is_inside(re.sub(r"\\(.)", r"\1", written)) else "@"
 
     return mention.sub(spoil, text)

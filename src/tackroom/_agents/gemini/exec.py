@@ -20,6 +20,8 @@ from .launch import Start
 
 NOT_LOGGED_IN = 41
 _RETRY = re.compile(r"^Attempt (\d{1,6}) failed\b(.*)", re.MULTILINE)
+#: For a mention of nothing, such as a decorator, Gemini would attach the first file whose name holds that word.
+_NO_LOOKALIKES = {"context": {"fileFiltering": {"enableRecursiveFileSearch": False}}}
 _MENTION = re.compile(r"""(?<!\\)@(?="([^"\n]{1,4096})"|([^\s,;!?()\[\]{}"'`]{0,4096}[^\s,;!?()\[\]{}"'`.]))""")
 
 
@@ -97,13 +99,13 @@ class GeminiExec(OneShotDriver):
         if not self._warned and (notice := workspace.notice()):
             self._warned = True
             self.turn.emit(notice)
-        self._start = Start(self, workspace, policy.unasked)
+        preface = "" if self.session_id else workspace.instructions()
+        text = mentions.defuse(text_of([preface, *parts] if preface else parts), options.cwd, _MENTION)
+        self._start = Start(self, workspace, policy.unasked, _NO_LOOKALIKES if "@" in text else None)
         args = ["--output-format", "stream-json", *self._start.launch.args]
         args += ["--approval-mode", "yolo" if options.permissions == "allow" else "default"]
         args += [f"--model={self.model}"] if self.model else []
         args += [f"--resume={self.session_id}"] if self.session_id else []
-        preface = "" if self.session_id else workspace.instructions()
-        text = mentions.defuse(text_of([preface, *parts] if preface else parts), options.cwd, _MENTION)
         return Run(replace(self._start.launch, args=args), f" {text}" if text.startswith("/") else text)
 
     async def spawn(self, launch: Launch) -> None:

@@ -134,7 +134,13 @@ def _escaping(cwd: Path, names: list[str]) -> list[Path]:
 class Start:
     """One start of Gemini. Settings of ours go in a stand-in for the user's folder, the one place for them."""
 
-    def __init__(self, driver: Driver, workspace: Workspace, policy: Callable[[Options, OwnRules], list[str]]) -> None:
+    def __init__(
+        self,
+        driver: Driver,
+        workspace: Workspace,
+        policy: Callable[[Options, OwnRules], list[str]],
+        more_settings: Json | None = None,
+    ) -> None:
         self._driver, self._workspace = driver, workspace
         options = driver.options
         self._stand_in = driver.scratch / "home/.gemini"
@@ -168,7 +174,7 @@ class Start:
             "GEMINI_CLI_NO_RELAUNCH": "true",
             "NO_BROWSER": "true",
         }
-        if ours := self._settings(login):
+        if ours := merged(self._settings(login), more_settings or {}):
             servers = dict.fromkeys(ours.get("mcpServers", ()))  # Ours replace their namesakes.
             settings = merged(merged(workspace.settings, {"mcpServers": servers}), ours)
             driver.write_file("home/.gemini/settings.json", settings)

@@ -11,7 +11,7 @@ from msgspec import Struct, field
 from ..._acp import wire
 from ..._acp.calls import Call
 from ..._acp.driver import AcpDriver
-from ..._driver import shell_switch
+from ..._driver import mentions, shell_switch
 from ..._driver.driver import Drift, Json, Launch, Parts, Setup
 from ..._driver.sink import Sink, settled
 from ..._events import Notice, Question
@@ -22,6 +22,8 @@ from .replies import KEPT, Replies
 from .retries import report_retries
 
 _NO_MESSAGE = "[no response text]"
+#: Qwen attaches, unasked, an image in `cwd` that is mentioned by its full path.
+_MENTION = re.compile(r"(?<!\\)@(?=((?:/|[A-Za-z]:)(?:\\.|[^\\,\s;!?()\[\]{}.]|\.(?=\S)){1,4096}))")
 
 
 class _Tokens(Struct, rename="camel"):
@@ -67,6 +69,12 @@ class Qwen(AcpDriver):
         super().__init__(setup)
         self._notice: Notice | None = None
         self._replies: Replies | None = None
+
+    def blocks(self, parts: Parts) -> list[Json]:
+        cwd = self.options.cwd
+        return super().blocks(
+            [mentions.defuse(each, cwd, _MENTION) if isinstance(each, str) else each for each in parts]
+        )
 
     async def open(self) -> None:
         with settings_put_back(self.options.cwd):
