@@ -218,6 +218,18 @@ async def test_what_was_ignored_or_too_large_is_never_deleted(repo, monkeypatch)
     assert any("leave out large, out/a." in event.text for event in events if isinstance(event, tackroom.Notice))
 
 
+async def test_an_ignored_file_that_was_moved_outlasts_an_undo(repo):
+    sh(f"printf '.env\\ndata/\\n' > .gitignore; echo 1 > a; {COMMIT}; mkdir data; echo key > .env", repo)
+    sh("echo rows > data/set; echo packed > ../old; touch -t 202001010000 ../old; sleep 0.05", repo)
+    if sh("stat -c %W .env", repo).strip() == b"0":
+        pytest.skip("This file system does not know when a file was made.")
+    async with session(agent("mv .env config; mv data/set .; mv a b; cp -p ../old ."), repo) as working:
+        result = await working.run("Tidy up")
+        assert result.changed_files == ["a", "b", "config", "old", "set"] and "key" not in result.diff
+        await working.undo()
+    assert files(repo, folders=False).keys() == {".gitignore", "a", "config", "set"}
+
+
 @pytest.mark.parametrize(
     ("turn", "later", "named"),
     [

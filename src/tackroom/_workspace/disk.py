@@ -2,8 +2,13 @@
 
 import os
 import stat
+import struct
+import sys
 
 from .changes import Version
+
+# From <linux/stat.h> and <fcntl.h>. Python has no `statx`.
+_AT_FDCWD, _AT_SYMLINK_NOFOLLOW, _STATX_BTIME, _STATX_SIZE, _BTIME_OFFSET = -100, 0x100, 0x800, 256, 80
 
 
 class Disk:
@@ -23,6 +28,19 @@ class Disk:
             return os.lstat(self.place(path))
         except (FileNotFoundError, NotADirectoryError):
             return None
+
+    def born(self, path: bytes) -> int | None:
+        """When the file was made, in nanoseconds, which a rename does not change. Not every file system knows."""
+        if sys.platform != "linux":
+            seconds = getattr(self.stat(path), "st_birthtime", None)
+            return int(seconds * 10**9) if seconds else None
+        import ctypes
+
+        statx, found = getattr(ctypes.CDLL(None), "statx", None), ctypes.create_string_buffer(_STATX_SIZE)
+        if not statx or statx(_AT_FDCWD, self.place(path), _AT_SYMLINK_NOFOLLOW, _STATX_BTIME, found):
+            return None
+        seconds, nanoseconds = struct.unpack_from("qI", found, _BTIME_OFFSET)
+        return seconds * 10**9 + nanoseconds if struct.unpack_from("I", found)[0] & _STATX_BTIME else None
 
     def is_folder(self, path: bytes) -> bool:
         if path not in self._folders:

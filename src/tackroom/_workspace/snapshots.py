@@ -30,6 +30,8 @@ from .git import Git, GitError
 #: The most bytes that are kept of one file, and of one snapshot or one side of a turn's changes.
 LARGEST_FILE = 50 * 2**20
 LARGEST_TOTAL = 500 * 2**20
+#: Nanoseconds by which the times of files may lag behind the clock.
+_CLOCK_TICK = 2 * 10**7
 
 
 class _Shelf:
@@ -120,6 +122,7 @@ class Snapshots:
         with _as_git_error():
             for part in snapshot.parts:
                 await _Comparison(snapshot, part, changes).add()
+            await asyncio.to_thread(_set_aside_what_was_moved_in, changes, snapshot.taken)
         changes.files.sort(key=lambda file: file.path)
         disk, leading = Disk(changes.root), {folder for file in changes.files for folder in parents(file.path)}
         were = {part.prefix + folder for part in snapshot.parts for folder in part.survey.folders}
@@ -268,6 +271,21 @@ async def _survey(baseline: Baseline, is_a_repository: Callable[[bytes], Awaitab
     return survey
 
 
+def _set_aside_what_was_moved_in(changes: Changes, taken: int) -> None:
+    """After `mv .env config`, taking `config` for a new file would have an undo delete the only copy."""
+    disk, known = Disk(changes.root), {file.before.data for file in changes.files if file.before}
+
+    def was_moved_in(file: FileChange) -> bool:
+        found = _file(disk, file.path) if file.after and not file.before else None
+        if not (found and file.after) or found.st_mtime_ns >= taken or file.after.data in known:
+            return False
+        return (disk.born(file.path) or taken) < taken - _CLOCK_TICK  # What an archive unpacks only looks old.
+
+    moved = {file.path for file in changes.files if was_moved_in(file)}
+    changes.files[:] = [file for file in changes.files if file.path not in moved]
+    changes.unsaved.extend(sorted(moved))
+
+
 def _file(disk: Disk, path: bytes) -> os.stat_result | None:
     with contextlib.suppress(OSError):
         if (found := disk.stat(path)) and (stat.S_ISREG(found.st_mode) or stat.S_ISLNK(found.st_mode)):
@@ -282,7 +300,7 @@ def _stamp(found: os.stat_result) -> tuple[int, ...]:
 def _is_settled(found: os.stat_result) -> bool:
     """A file system's clock moves in ticks, which on some are two seconds long."""
     newest = max(found.st_mtime_ns, found.st_ctime_ns)
-    return time.time_ns() - newest > (2 * 10**7 if newest % 10**7 else 2 * 10**9)
+    return time.time_ns() - newest > (_CLOCK_TICK if newest % 10**7 else 2 * 10**9)
 
 
 def _size(seen: _Seen | None) -> int:
