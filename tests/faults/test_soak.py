@@ -55,7 +55,8 @@ FAULTS = {
     "429": ("send(wire.failed(429, 'API Error: 429')); raise Over", tackroom.RateLimited),
     "500": ("send(wire.failed(500, 'API Error: 500')); raise Over", tackroom.ModelError),
     "401 again": (
-        "send(wire.retry(401) or wire.failed(401, 'API Error: 401')); wire.retry(401) and await_cancel(); raise Over",
+        "again = wire.retry(401); send(again * 3 if again else wire.failed(401, 'API Error: 401')); "
+        "again and await_cancel(); raise Over",
         tackroom.NotAuthenticated,
     ),
 }
