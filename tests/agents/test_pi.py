@@ -294,3 +294,12 @@ async def test_the_workspaces_system_prompt_loads_and_any_skill_of_the_users_can
     told = str(model_server.requests[-1].body)
     assert [words for words in ("Mind the gate.", "See hooves.md.", "Pick them out.") if words not in told] == []
     assert "The user's secret" not in told
+
+
+async def test_it_renames_nothing_in_the_workspace(pi, model_server, tmp_path):
+    (command := tmp_path / "workspace/.pi/commands/groom.md").parent.mkdir(parents=True)
+    command.write_text("Groom $1.")
+    model_server.play([Say("Done.")])
+    async with pi(permissions="read-only") as session:
+        await session.run(tackroom.Command("groom", "Star"))
+    assert [*command.parents[1].iterdir()] == [command.parent] and "Groom Star." in model_server.requests[0].prompt

@@ -31,7 +31,7 @@ def _loads_skills(options: Options) -> list[str]:
 
 LAYOUT = Layout(
     skills=[".pi/skills", ".agents/skills", "~/.pi/agent/skills", "~/.agents/skills"],
-    commands=[".pi/prompts", "~/.pi/agent/prompts"],
+    commands=[".pi/prompts", ".pi/commands", "~/.pi/agent/prompts"],
     moved_by={"PI_CODING_AGENT_DIR": "~/.pi/agent"},
     code=[".pi/extensions", ".pi/mcp.json", ".pi/settings.json"],
 )

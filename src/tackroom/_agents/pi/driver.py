@@ -27,7 +27,7 @@ from tackroom import (
 from tackroom.plugin import Driver, Json, Launch, Parts, Process, Setup, status_in
 
 from . import tools, wire
-from .launch import OURS, Start, not_found
+from .launch import OURS, Start, commands_put_back, not_found
 
 T = TypeVar("T")
 
@@ -81,8 +81,9 @@ class Pi(Driver):
         return self._start.launch(self.write_file)
 
     async def open(self) -> None:
-        await super().open()
-        state = await self._request("get_state", wire.State)
+        with commands_put_back(self.options.cwd):
+            await super().open()
+            state = await self._request("get_state", wire.State)
         self.session_id = state.session_id
         self._use(state.model)
 
@@ -94,8 +95,9 @@ class Pi(Driver):
         return super().explain_exit(process)
 
     async def logged_in(self) -> bool | None:
-        await self.spawn(self.launch())
-        return bool(await self._models())
+        with commands_put_back(self.options.cwd):
+            await self.spawn(self.launch())
+            return bool(await self._models())
 
     async def models(self) -> list[str]:
         return list(await self._models())

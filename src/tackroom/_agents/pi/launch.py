@@ -1,8 +1,9 @@
 """From a session's options and the user's own config to Pi's arguments, and to the setup of our extension."""
 
+import contextlib
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
@@ -175,3 +176,16 @@ def _provider(endpoint: Endpoint, model: str, reasoning: bool) -> Json:
     }
     key = _verbatim(endpoint.api_key or "none")  # Without a key, it counts the provider as logged out.
     return {"baseUrl": f"{endpoint.url}/v1", "apiKey": key, "api": "openai-completions", "models": [described]}
+
+
+@contextlib.contextmanager
+def commands_put_back(cwd: Path) -> Iterator[None]:
+    """As it starts, Pi renames a workspace's `commands` to `prompts`, whatever the policy says. It reads them once."""
+    old, new = cwd / ".pi/commands", cwd / ".pi/prompts"
+    is_due = old.exists() and not os.path.lexists(new)
+    try:
+        yield
+    finally:
+        if is_due and not os.path.lexists(old):
+            with contextlib.suppress(OSError):
+                new.rename(old)
