@@ -47,16 +47,19 @@ def cursor(tmp_path, no_leftovers):
 
 async def test_cursor_gets_exactly_these_arguments(cursor, tmp_path):
     async with cursor([INIT, RESULT], model="one") as session:
-        await session.run("--help me")
+        await session.run("Go on.")
         await session.set_model("two")
         await session.run("logout")
     async with cursor([INIT, RESULT], permissions="allow") as session:
-        await session.run("Go on.")
+        await session.run("--help me")
     start = ["--print", "--output-format", "stream-json", "--stream-partial-output", "--trust", "--workspace"]
-    assert [json.loads(line) for line in (tmp_path / "calls").read_text().splitlines()] == [
-        [*start, str(tmp_path), "--mode", "ask", "--model", "one", "--", "--help me"],
+    calls = [json.loads(line) for line in (tmp_path / "calls").read_text().splitlines()]
+    limits = calls[0][-1].removesuffix("Go on.")
+    assert limits.startswith("<session-note>") and limits.endswith("will be refused.\n</session-note>\n\n")
+    assert calls == [
+        [*start, str(tmp_path), "--mode", "ask", "--model", "one", "--", f"{limits}Go on."],
         [*start, str(tmp_path), "--mode", "ask", "--model", "two", "--resume", "chat-1", "--", "logout "],
-        [*start, str(tmp_path), "--force", "--", "Go on."],
+        [*start, str(tmp_path), "--force", "--", "--help me"],
     ]
 
 
