@@ -2,6 +2,7 @@
 
 import functools
 import json
+import subprocess
 import sys
 
 import pytest
@@ -163,6 +164,18 @@ def test_doctor_shows_each_fix_and_runs_with_a_broken_file(tackroom, install, us
     assert [found["codex"][key] for key in ("path", "version", "login")] == [str(moved), "99.1.2", "ready"]
     assert "tackroom verify codex" in found["codex"]["note"]
     assert (found["claude"]["login"], found["mine"]["installed"]) == ("missing", False)
+
+
+def test_doctor_shows_a_row_while_another_agent_has_yet_to_answer(install, project, tmp_path):
+    waits = f"import os, time\nwhile not os.path.exists({str(tmp_path / 'go')!r}): time.sleep(0.02)\nLOGGED_IN"
+    (claude := install("claude", True)).write_text(claude.read_text().replace("LOGGED_IN", waits, 1))
+    install("codex", True)
+    with subprocess.Popen([sys.executable, "-m", "tackroom", "doctor"], stdout=subprocess.PIPE, text=True) as doctor:
+        first = doctor.stdout.readline()
+        (tmp_path / "go").touch()
+        rest = doctor.stdout.read()
+    assert first.split()[1:3] == ["codex", "ready"]
+    assert "claude    ready" in rest and "run -a claude" in rest
 
 
 @pytest.mark.real

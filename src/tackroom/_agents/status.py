@@ -3,7 +3,9 @@
 import asyncio
 import contextlib
 import logging
+import os
 import re
+from collections.abc import Callable, Mapping
 from datetime import datetime
 from pathlib import Path
 from typing import Any, Literal
@@ -18,8 +20,10 @@ from .._options import AcpAgent, Options
 from . import discovery, quota, registry
 from .prepare import prepare, search_env
 
-#: Seconds that one probe may take. All of them run side by side, and some agents need seconds of CPU to start.
+#: Seconds that one probe may take. Some agents need seconds of CPU to start.
 PROBE_LIMIT = 30.0
+#: Seconds after which a probe no longer holds back the next, since it may be waiting for the network.
+PROBE_SHARE = 2.0
 
 Login = Literal["ready", "missing", "unknown"]
 
@@ -49,11 +53,37 @@ class _Package(Struct):
 
 async def detect() -> list[Status]:
     """Every agent's path, version and login. It calls no model and opens no browser."""
+    return await survey(lambda found: None)
+
+
+def known_ids() -> list[str]:
     try:
-        ids = registry.ids()
+        return registry.ids()
     except InvalidInput:  # A broken config file hides only the agents that it names.
-        ids = list(registry.BUILT_IN)
-    return list(await asyncio.gather(*map(status, ids)))
+        return list(registry.BUILT_IN)
+
+
+async def survey(
+    on_status: Callable[[Status], object], tables: Mapping[str, Mapping[str, Any]] | None = None
+) -> list[Status]:
+    """As `detect`, and `on_status` gets each as soon as it is known. `tables` are the agents' settings, by id.
+
+    A probe is mostly CPU, so there is one to a core at a time. All at once, the quick ones would end with the slow.
+    """
+    cores = asyncio.Semaphore(os.cpu_count() or 1)
+
+    async def one(id: str, table: Mapping[str, Any]) -> Status:
+        agent = AcpAgent(table["command"], id=id) if "command" in table else id
+        await cores.acquire()
+        with contextlib.ExitStack() as core:
+            core.callback(cores.release)
+            core.callback(asyncio.get_running_loop().call_later(PROBE_SHARE, core.close).cancel)
+            found = await status(agent, table.get("binary"), table.get("env"))
+        on_status(found)
+        return found
+
+    tables = {id: {} for id in known_ids()} if tables is None else tables
+    return list(await asyncio.gather(*(one(id, table) for id, table in tables.items())))
 
 
 async def status(agent: str | AcpAgent, binary: str | None = None, env: dict[str, str | None] | None = None) -> Status:

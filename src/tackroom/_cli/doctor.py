@@ -1,22 +1,19 @@
 """`tackroom doctor`."""
 
-import asyncio
 import contextlib
 import os
 import sys
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Literal
 
 import click
 import msgspec
 
-from .._agents import registry
 from .._agents.quota import in_words
-from .._agents.status import Status, status
+from .._agents.status import Status, known_ids, survey
 from .._config import files, trust
 from .._errors import InvalidInput
-from .._options import AcpAgent
-from .._sandbox.probe import obstacle
 from ..terminal._text import one_line
 from ._failures import complain
 from ._interrupts import run_async
@@ -44,17 +41,28 @@ def command(as_json: bool) -> None:
     It calls no model and opens no browser.
     """
     configs = _config_files()
-    with _waiting():
-        agents = run_async(_statuses(configs))
-        no_sandbox = None if as_json else run_async(obstacle())
+    tables = _tables(configs)
     if as_json:
+        with _waiting():
+            agents = run_async(survey(lambda agent: None, tables))
         click.echo(msgspec.json.format(msgspec.json.encode(agents)))
         for config in configs:
             if config.state == "broken":
                 complain(config.problem)
         return
-    _show_agents(agents)
-    _show_sandbox(no_sandbox)
+    width = max(map(len, tables))
+    with _waiting() as aside:
+
+        def show(agent: Status) -> None:
+            if agent.installed:
+                with aside():
+                    _show_agent(agent, width)
+
+        agents = run_async(survey(show, tables))
+    for agent in agents:
+        if not agent.installed:
+            _show_agent(agent, width)
+    _show_sandbox()
     _show_files(configs)
     click.echo()
     if usable := [a for login in ("ready", "unknown") for a in agents if a.installed and a.login == login]:
@@ -64,27 +72,30 @@ def command(as_json: bool) -> None:
         click.echo("No agent is ready. Run one of the commands above, or see one at work with `tackroom demo`.")
 
 
-async def _statuses(configs: list[_File]) -> list[Status]:
-    """As `detect`, but each agent as the config files set it up."""
-    try:
-        tables: dict[str, dict[str, Any]] = {id: {} for id in registry.ids()}
-    except InvalidInput:  # The broken file is reported below the agents.
-        tables = {id: {} for id in registry.BUILT_IN}
+def _tables(configs: list[_File]) -> dict[str, dict[str, Any]]:
+    """Each agent as the config files set it up."""
+    tables: dict[str, dict[str, Any]] = {id: {} for id in known_ids()}
     for id, table in (each for config in configs for each in config.agents.items() if each[0] != "auto"):
         tables[id] = tables.get(id, {}) | table
-    probes = (
-        status(AcpAgent(table["command"], id=id) if "command" in table else id, table.get("binary"), table.get("env"))
-        for id, table in tables.items()
-    )
-    return list(await asyncio.gather(*probes))
+    return tables
 
 
-def _waiting() -> contextlib.AbstractContextManager[object]:
+@contextlib.contextmanager
+def _waiting() -> Iterator[Callable[[], contextlib.AbstractContextManager[None]]]:
+    """Shows a spinner on a terminal, and gives a way to take it away while something is printed."""
     if not sys.stderr.isatty():
-        return contextlib.nullcontext()
+        yield contextlib.nullcontext
+        return
     from rich.console import Console
 
-    return Console(stderr=True).status("Asking each agent", spinner_style="cyan")
+    @contextlib.contextmanager
+    def aside() -> Iterator[None]:
+        spinner.stop()
+        yield
+        spinner.start()
+
+    with Console(stderr=True).status("Asking each agent", spinner_style="cyan") as spinner:
+        yield aside
 
 
 def _config_files() -> list[_File]:
@@ -109,35 +120,34 @@ def _short(text: str) -> str:
     return one_line("~" + os.sep + text.removeprefix(home) if text.startswith(home) else text)
 
 
-def _show_agents(agents: list[Status]) -> None:
-    ids = max(len(agent.id) for agent in agents)
-    versions = max(len(agent.version or "") for agent in agents)
-    for agent in sorted(agents, key=lambda agent: not agent.installed):
-        absent = ("!", "cannot start", "red") if agent.path else ("·", "not installed", None)
-        mark, state, colour = _STATES[agent.login] if agent.installed else absent
-        cells = [
-            click.style(mark, fg=colour, dim=not colour) + " " + click.style(agent.id.ljust(ids), bold=agent.installed),
-            click.style(state.ljust(13), fg=colour, dim=not colour),
-        ]
-        if agent.path:
-            cells += [(agent.version or "").ljust(versions), click.style(_short(agent.path), dim=True)]
-        else:
-            cells.append(agent.fix or "")
-        click.echo("  ".join(filter(None, cells)))
-        if agent.path and agent.fix:
-            click.echo(f"{'':{ids + 4}}Log in with: {click.style(agent.fix, bold=True)}")
-        if agent.spent_until:
-            click.secho(f"{'':{ids + 4}}Spent until {in_words(agent.spent_until)}", fg="yellow")
-        for quota in agent.quotas:
-            reset = f", resets {in_words(quota.reset_at)}" if quota.reset_at else ""
-            click.secho(f"{'':{ids + 4}}{one_line(quota.window)} quota: {quota.used:.0%} used{reset}", dim=True)
-        if agent.note:
-            click.secho(f"{'':{ids + 4}}{one_line(agent.note)}", dim=True)
+def _show_agent(agent: Status, ids: int) -> None:
+    absent = ("!", "cannot start", "red") if agent.path else ("·", "not installed", None)
+    mark, state, colour = _STATES[agent.login] if agent.installed else absent
+    cells = [
+        click.style(mark, fg=colour, dim=not colour) + " " + click.style(agent.id.ljust(ids), bold=agent.installed),
+        click.style(state.ljust(13), fg=colour, dim=not colour),
+    ]
+    if agent.path:
+        cells += [(agent.version or "").ljust(8), click.style(_short(agent.path), dim=True)]
+    else:
+        cells.append(agent.fix or "")
+    click.echo("  ".join(filter(None, cells)))
+    if agent.path and agent.fix:
+        click.echo(f"{'':{ids + 4}}Log in with: {click.style(agent.fix, bold=True)}")
+    if agent.spent_until:
+        click.secho(f"{'':{ids + 4}}Spent until {in_words(agent.spent_until)}", fg="yellow")
+    for quota in agent.quotas:
+        reset = f", resets {in_words(quota.reset_at)}" if quota.reset_at else ""
+        click.secho(f"{'':{ids + 4}}{one_line(quota.window)} quota: {quota.used:.0%} used{reset}", dim=True)
+    if agent.note:
+        click.secho(f"{'':{ids + 4}}{one_line(agent.note)}", dim=True)
 
 
-def _show_sandbox(problem: Exception | None) -> None:
+def _show_sandbox() -> None:
+    from .._sandbox.probe import obstacle
+
     click.echo()
-    if problem is None:
+    if (problem := run_async(obstacle())) is None:
         untested = " On macOS it is untested." if sys.platform == "darwin" else ""
         click.echo(f"{click.style('✓', fg='green')} A sandbox starts here, and holds.{untested}")
     else:
