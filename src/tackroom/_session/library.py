@@ -24,7 +24,7 @@ LARGEST = 2**20
 DEEPEST = 4
 #: How many skills the model is told of, and in how many characters each.
 MOST_SKILLS, LONGEST_DESCRIPTION = 200, 1024
-_PLACEHOLDER = re.compile(r"\$ARGUMENTS\[(\d+)\]|\$(\d)(?![\d.,]\d)|\$ARGUMENTS\b|\$@|\{\{\s*args\s*\}\}")
+_PLACEHOLDER = re.compile(r"\$ARGUMENTS\[(\d{1,9})\]|\$(\d)(?![\d.,]\d)|\$ARGUMENTS\b|\$@|\{\{\s*args\s*\}\}")
 _ANY_PLACEHOLDER = re.compile(
     _PLACEHOLDER.pattern
     + r"|\$\{(?P<which>[1-9]|@):-(?P<default>[^}]*)\}|\$\{@:(?P<start>\d{1,3})(?::(?P<count>\d{1,3}))?\}"
@@ -73,7 +73,12 @@ def _from_markdown(text: str) -> tuple[dict[str, str], str]:
 
 def _texts(about: object) -> dict[str, str]:
     pairs = about.items() if isinstance(about, dict) else ()
-    return {key: value for key, value in pairs if isinstance(value, str)}
+    return {key: _plain(value) for key, value in pairs if isinstance(value, str)}
+
+
+def _plain(text: str) -> str:
+    """An escape can write what no argument of a program takes: a NUL, or an emoji in two halves, as JSON has it."""
+    return text.replace("\0", "").encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def _entries(layouts: Sequence[Layout], options: Options, *, commands: bool) -> Iterator[Entry]:
@@ -148,7 +153,7 @@ def listing(entries: Sequence[Entry]) -> str:
         except InvalidInput:
             continue
         if about.get("disable-model-invocation", "").lower() != "true":
-            description = " ".join((about.get("description") or text.partition("\n\n")[0]).split())
+            description = " ".join((about.get("description") or _plain(text.partition("\n\n")[0])).split())
             lines.append(f"- {entry.name} ({entry.file}): {description[:LONGEST_DESCRIPTION]}")
     heading = "You have these skills. When one fits, read its file and follow it. Its paths start at its folder."
     return "\n".join([heading, *lines]) if lines else ""

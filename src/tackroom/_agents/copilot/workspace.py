@@ -120,7 +120,7 @@ def _agent(file: Path) -> tuple[Json, str]:
         with file.open(encoding="utf-8-sig", errors="replace") as stream:
             written, prompt = front_matter.cut(stream.read(instruction_files.LONGEST))
         head = yaml.safe_load(written)
-    except (OSError, ValueError, RecursionError, yaml.YAMLError):
+    except (OSError, ValueError, OverflowError, RecursionError, yaml.YAMLError):
         return {}, ""
     return head if isinstance(head, dict) else {}, prompt
 

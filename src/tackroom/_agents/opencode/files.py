@@ -77,7 +77,7 @@ def _agent(text: str) -> Json | None:
     # OpenCode takes a colon in a plain value, which YAML does not.
     lenient = re.sub(r"^(\w+):[ \t]*([^\s\"'|>].*:.*)$", r"\1: |-\n  \2", written, flags=re.MULTILINE)
     for head in (written, lenient):
-        with contextlib.suppress(yaml.YAMLError, RecursionError, ValueError):
+        with contextlib.suppress(yaml.YAMLError, RecursionError, ValueError, OverflowError):
             about = yaml.safe_load(head)
             return (about if isinstance(about, dict) else {}) | {"prompt": prompt}
     return None
