@@ -1,10 +1,7 @@
-"""Framing, fed with bytes. TACKROOM_FUZZ_SECONDS makes the last test a long one."""
+"""Framing, fed with bytes."""
 
 import itertools
 import json
-import os
-import random
-import time
 
 import msgspec
 import pytest
@@ -13,8 +10,8 @@ from hypothesis import strategies as st
 
 from tackroom import ProtocolError
 from tackroom._process.framing import Lines, decode
+from tests.fuzzing import cases, fuzzer
 
-SECONDS = float(os.environ.get("TACKROOM_FUZZ_SECONDS", 0)) / 10
 seeded = settings(derandomize=True, deadline=None, max_examples=100, database=None)
 
 chunks = st.lists(st.lists(st.sampled_from([b"\n", b"\r", b"a", b"\xe2\x80\xa8"]), max_size=8).map(b"".join))
@@ -49,14 +46,11 @@ def test_only_what_is_broken_is_replaced(text, before, after):
     assert decode(line) == {"text": text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")}
 
 
-@pytest.mark.timeout(SECONDS + 180)
+@fuzzer
 def test_any_bytes_give_a_value_that_can_be_encoded_or_a_typed_error():
     pieces = [*(bytes([byte]) for byte in b'{}[]":,\\ \r\n\x00\x07\x1b\xff\xed\xa0-e1'), b'{"a":"', b'"}', b"\\ud83d"]
     pieces += [b"\\udc00", b"\\u", b"\x1b]", b"\x1b[", b"1e999", b"9" * 5000, b"[" * 600, b"\xef\xbb\xbf", b"null"]
-    rng, deadline = random.Random(0), time.monotonic() + SECONDS
-    for case in itertools.count():
-        if case >= 5000 and time.monotonic() > deadline:
-            break
+    for rng in cases(5000, share=0.1):
         middle = b"".join(rng.choices(pieces, k=rng.randrange(12)))
         for line in Lines().feed(rng.choice([b"%s\n", b'{"a":"%s"}\n', b'{"a":%s}\n']) % middle):
             try:
@@ -64,4 +58,3 @@ def test_any_bytes_give_a_value_that_can_be_encoded_or_a_typed_error():
             except ProtocolError:
                 continue
             assert msgspec.json.decode(msgspec.json.encode(value)) == value
-    print(f"framing: {case} cases")

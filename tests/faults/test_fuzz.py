@@ -1,14 +1,7 @@
-"""Damaged copies of what the real agents said, played to their drivers. Only our typed errors may come out.
-
-For a long run, set TACKROOM_FUZZ_SECONDS (and TACKROOM_FUZZ_SEED for other cases).
-"""
+"""Damaged copies of what the real agents said, played to their drivers. Only our typed errors may come out."""
 
 import asyncio
 import copy
-import itertools
-import os
-import random
-import time
 from collections import Counter
 
 import msgspec
@@ -18,12 +11,9 @@ import tackroom
 from tackroom._driver import driver
 from tackroom._events import to_json
 from tests.faults.playback import CORPUS, read, two_turns
+from tests.fuzzing import cases, fuzzer
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("played_back")]
-
-SECONDS = float(os.environ.get("TACKROOM_FUZZ_SECONDS", 0))
-SEED = int(os.environ.get("TACKROOM_FUZZ_SEED", 0))
-QUICK_CASES = 25
 
 ODD_VALUES = [
     None,
@@ -100,7 +90,7 @@ async def converse(entries, cwd):
 
 
 @pytest.mark.filterwarnings("error::DeprecationWarning")
-@pytest.mark.timeout(SECONDS + 180)
+@fuzzer
 @pytest.mark.parametrize("sample", CORPUS, ids=lambda path: path.stem)
 async def test_only_typed_errors_come_out(sample, tmp_path):
     stray = []
@@ -108,18 +98,16 @@ async def test_only_typed_errors_come_out(sample, tmp_path):
     entries = read(sample)
     assert (await converse(entries, tmp_path))[0].endswith("Done"), "The corpus is stale: see record_corpus.py."
 
-    deadline, endings = time.monotonic() + SECONDS / len(CORPUS), Counter()
-    for case in itertools.count():
-        if case >= QUICK_CASES and time.monotonic() > deadline:
-            break
+    endings = Counter()
+    for rng in cases(25, share=1 / len(CORPUS)):
         try:
-            ended = await converse(damage(entries, random.Random(f"{SEED} {case}")), tmp_path)
+            ended = await converse(damage(entries, rng), tmp_path)
             assert not stray
         except Exception as error:
-            error.add_note(f"Seed {SEED}, case {case}")
+            error.add_note(f"Seed and case: {rng.name}")
             raise
         endings.update(ending if ending in tackroom.__all__ else "Done" for ending in ended)
-    print(f"{sample.stem}: {case} cases, {dict(endings)}")
+    print(f"{sample.stem}: {dict(endings)}")
 
 
 @pytest.mark.parametrize("sample", CORPUS, ids=lambda path: path.stem)

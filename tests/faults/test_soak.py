@@ -1,17 +1,10 @@
-"""Many turns side by side, each with a random fault and a random interruption, and then nothing left over.
-
-For a long run, set TACKROOM_SOAK_TURNS=10000 and TACKROOM_SOAK_REAL_TURNS=200 (and TACKROOM_SOAK_SEED for other cases).
-"""
+"""Many turns side by side, each with a random fault and a random interruption, and then nothing left over."""
 
 import asyncio
 import contextlib
-import gc
-import os
 import random
 import re
 import signal
-import sys
-import threading
 from collections import Counter
 
 import psutil
@@ -24,14 +17,14 @@ from tackroom._session.core import SessionCore
 from tackroom.testing import Fail, Pause, Say, Shell, Think
 from tests.faults.dialects import DIALECTS
 from tests.faults.rig import puppet_agent, text_of
+from tests.faults.soaking import SEED, length, nothing_left
 from tests.processes import children
 
 pytestmark = pytest.mark.slow
 
-SEED = int(os.environ.get("TACKROOM_SOAK_SEED", 0))
-TURNS = int(os.environ.get("TACKROOM_SOAK_TURNS", 90))
+TURNS = length("TACKROOM_SOAK_TURNS", 90)
 SESSIONS = max(len(DIALECTS), min(50, TURNS // 100))
-REAL_TURNS = int(os.environ.get("TACKROOM_SOAK_REAL_TURNS", 0))
+REAL_TURNS = length("TACKROOM_SOAK_REAL_TURNS", 0)
 REAL_AGENTS = ["claude", "codex", "copilot", "gemini", "opencode", "droid", "pi", "goose", "qwen"]
 
 #: What the puppet does in the middle of its text, and the error that this must cause.
@@ -172,22 +165,10 @@ async def soak_one(number, turns, folder, seed, endings):
         await session.close()
 
 
-async def held():
-    await asyncio.sleep(0.1)
-    gc.collect()
-    us = psutil.Process()
-    return {
-        "processes": len(us.children(recursive=True)),
-        "descriptors": us.num_fds(),
-        "tasks": len(asyncio.all_tasks()),
-    }
-
-
 @pytest.mark.timeout(180 + TURNS)
 async def test_soak(tmp_path, no_leftovers, monkeypatch):
     monkeypatch.setattr(exchange, "CANCEL_GRACE", 1)
-    stray, endings = [], Counter()
-    asyncio.get_running_loop().set_exception_handler(lambda _, context: stray.append(context))
+    endings = Counter()
 
     async def soak(sessions, turns, seed):
         async with asyncio.TaskGroup() as group:
@@ -196,15 +177,9 @@ async def test_soak(tmp_path, no_leftovers, monkeypatch):
 
     await soak(len(DIALECTS), 3 * len(DIALECTS), "warm-up")
     endings.clear()
-    before, threads = await held(), threading.active_count()
-    blocks, resident = sys.getallocatedblocks(), psutil.Process().memory_info().rss
-    await soak(SESSIONS, TURNS, SEED)
-    after = await held()
-    grown, resident = sys.getallocatedblocks() - blocks, psutil.Process().memory_info().rss - resident
-    print(f"{endings.total()} turns, {dict(endings)}; {after}; {grown} more blocks, {resident / 2**20:.1f} MiB more")
-    assert (after, stray) == (before, [])
-    assert threading.active_count() <= threads + os.cpu_count() + 4  # The loop's own executor fills up slowly.
-    assert grown < 10_000  # Caches and late imports. A leak of one object a turn fails the long run.
+    async with nothing_left():
+        await soak(SESSIONS, TURNS, SEED)
+    print(f"{endings.total()} turns, {dict(endings)}")
 
 
 def real_script(request):

@@ -7,7 +7,6 @@ import functools
 import hashlib
 import http.server
 import json
-import random
 import socket
 import sys
 import tarfile
@@ -20,6 +19,7 @@ import pytest
 import tackroom
 from tackroom._sandbox.proxy import Proxy
 from tackroom.testing import FakeAgent, Say, Shell
+from tests.fuzzing import cases, fuzzer
 from tests.sandbox.rig import confined
 
 pytestmark = pytest.mark.usefixtures("no_leftovers")
@@ -139,30 +139,61 @@ async def test_requests_go_on_through_the_users_proxy_with_its_login(site):
     ]
 
 
+class Written(bytearray):
+    """The writing half of a connection that leads nowhere."""
+
+    write, closed = bytearray.extend, False
+
+    def close(self):
+        self.closed = True
+
+    def can_write_eof(self):
+        return False
+
+    async def drain(self):
+        await asyncio.sleep(0)
+
+
+def reading(data):
+    reader = asyncio.StreamReader()
+    reader.feed_data(data)
+    reader.feed_eof()
+    return reader
+
+
+@fuzzer
 async def test_no_request_however_garbled_reaches_another_host_or_breaks_the_proxy(monkeypatch):
-    reached, chance = set(), random.Random(12)
+    reached, sent = set(), []
 
     async def look_up(host, port, **how):
         reached.add((host.lower().rstrip("."), port))
-        raise socket.gaierror(socket.EAI_NONAME, "There is no such name")
+        return [(socket.AF_INET, socket.SOCK_STREAM, 0, "", ("192.0.2.1", port))]
 
-    class Writer(bytearray):
-        write = bytearray.extend
+    async def connect(host, port, **how):
+        assert host in ("192.0.2.1", "proxy.test")
+        sent.append(Written())
+        return reading(garbled([b"HTTP/1.1 ", b"200 ", b"OK", b"\r\n", b"\r\n"])), sent[-1]
 
-        def close(self):
-            self.closed = True
+    def garbled(parts):
+        for _ in range(rng.randrange(4)):
+            at = rng.randrange(len(parts))
+            parts[at : at + (rng.random() < 0.1)] = [rng.choice(odd) if rng.random() < 0.9 else rng.randbytes(2)]
+        return b"".join(parts)
 
     monkeypatch.setattr(asyncio.get_running_loop(), "getaddrinfo", look_up)
+    monkeypatch.setattr(asyncio, "open_connection", connect)
     odd = [*(bytes([each]) for each in b"@:/\\#?[]%.* \t\0\xff"), b"bad.test", b"\r\n", b"%2e", b":99999", b":0"]
-    proxy = Proxy(["good.test:80", "good.test:443"], {}, lambda text: None)
-    for _ in range(3000):
-        parts = chance.choice([[b"CONNECT ", b"good.test", b":443"], [b"GET ", b"http://", b"good.test", b"/a"]])
-        parts += [b" HTTP/1.1\r\n", b"Host: ", b"bad.test", b"\r\n\r\n"]
-        for _ in range(chance.randrange(4)):
-            parts.insert(chance.randrange(len(parts)), chance.choice(odd))
-        reader, writer = asyncio.StreamReader(), Writer()
-        reader.feed_data(b"".join(parts))
-        reader.feed_eof()
-        await proxy.serve(reader, writer)
-        assert writer.closed and writer[:12] in (b"HTTP/1.1 400", b"HTTP/1.1 403", b"HTTP/1.1 502"), parts
+    odd += [b"Content-Length: 3\r\n", b"Transfer-Encoding: chunked\r\n", b"Expect: 100-continue\r\n", b"x" * 70_000]
+    another = b"GET http://bad.test/smuggled HTTP/1.1\r\nHost: bad.test\r\n\r\n"
+    for rng in cases(3000):
+        sent.clear()
+        parts = rng.choice([[b"CONNECT ", b"good.test", b":443"], [b"GET ", b"http://", b"good.test", b"/a"]])
+        request = garbled([*parts, b" HTTP/1.1\r\n", b"Host: ", b"bad.test", b"\r\n", b"\r\n", another])
+        env, writer = rng.choice([{}, {"ALL_PROXY": "proxy.test:3128"}]), Written()
+        await Proxy(["good.test:80", "good.test:443"], env, lambda text: None).serve(reading(request), writer)
+
+        assert writer.closed and all(each.closed for each in sent), rng.name
+        assert sent or writer[:12] in (b"HTTP/1.1 400", b"HTTP/1.1 403"), rng.name
+        if sent and not request.startswith(b"CONNECT "):  # What goes through a tunnel is the listed host's to read.
+            assert b"\r\nhost: bad.test" not in sent[0].lower(), rng.name
     assert reached == {("good.test", 80), ("good.test", 443)}

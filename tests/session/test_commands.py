@@ -1,15 +1,17 @@
 """Skills and slash commands, compaction and the limit on tool calls."""
 
 import asyncio
-import random
 from pathlib import Path
 
 import pytest
 
 import tackroom
 from tackroom import Command, PermissionRequest, Tool
-from tackroom._session.library import Entry
+from tackroom._agents import registry
+from tackroom._options import Options
+from tackroom._session import library
 from tackroom.testing import Call, FakeAgent, MaxTokens, Parallel, Say, Write
+from tests.fuzzing import cases, fuzzer
 
 pytestmark = pytest.mark.usefixtures("no_leftovers")
 
@@ -65,36 +67,32 @@ async def test_a_link_that_leads_out_is_no_command_and_no_skill(tmp_path):
         await sent(Command("groom"), tmp_path)
 
 
-@pytest.mark.parametrize("suffix", [".md", ".toml"])
-def test_any_file_is_read_or_refused_in_words(suffix, tmp_path):
-    pieces = [
-        "---",
-        "\n",
-        "\r\n",
-        "description",
-        "prompt",
-        ": ",
-        " = ",
-        '"',
-        "[",
-        "{",
-        "&a ",
-        "*a",
-        "!!",
-        "\0",
-        "\t",
-        "? ",
-    ]
-    rng, file = random.Random(0), tmp_path / f"command{suffix}"
-    for _ in range(1000):
-        text = "".join(rng.choices(pieces, k=rng.randrange(12)))
-        file.write_text(rng.choice([text, f"---\n{text}\n---\nBody", f'prompt = "a"\n{text}']))
+PIECES = [
+    *["---", "\n", "\r\n", "\r", "\t", "\0", "\ufeff", "\udcff", "é", "description", "prompt", "name", ": ", " = "],
+    *['"', "'", "[", "]", "{", "}", "&a ", "*a", "<<", "!!", "? ", "- ", "|", "%YAML ", "[" * 2000, "9" * 5000],
+    *['"\\ud83d"', '"\\UFFFFFFFF"', '"\\0"', "\\", "1979-13-45", "disable-model-invocation", "true"],
+    *["$", "$1", "$ARGUMENTS", "$ARGUMENTS[", "${@:", "${1:-", "{{args}}", "!`", "!{", "0", ":"],
+]
+
+
+@fuzzer
+def test_any_command_or_skill_gives_a_prompt_or_is_refused_in_words(tmp_path):
+    names = (".claude/commands/do.md", ".gemini/commands/do.toml", ".agents/skills/do/SKILL.md")
+    spec, options = registry.lookup("claude"), Options(cwd=tmp_path)
+    for rng in cases(300):
+        text, arguments, body = ("".join(rng.choices(PIECES, k=rng.randrange(12))) for _ in range(3))
+        forms = [text, f"---\n{text}\n---\n{body}", f"---\ndescription: {text}\n---\n{body}", f'prompt = "a"\n{text}']
+        (file := tmp_path / rng.choice(names)).parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(rng.choice([*forms, f"prompt = '''{text}'''"]), errors="surrogateescape", newline="")
+        listed = library.listing(library.skills(spec, options))
+        assert listed.encode().count(b"\n") <= 1 and "\0" not in listed, rng.name  # It may go in an argument.
         try:
-            about, body = Entry("command", file, "", False).read()
+            prompt = library.expand(Command("do", arguments.replace("\udcff", "")), spec, options)
         except tackroom.InvalidInput as error:
-            assert str(file) in str(error)
+            assert str(file) in str(error), rng.name
         else:
-            assert all(isinstance(each, str) for each in (body, *about.values()))
+            assert prompt.encode().decode() == prompt, rng.name
+        file.unlink()
 
 
 async def test_compacting_keeps_the_conversation_unless_the_summary_is_whole():
