@@ -15,7 +15,8 @@ from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
 import tackroom
-from tackroom._tools import listener
+from tackroom._tools import functions, listener, server
+from tackroom._tools.http import LARGEST_REQUEST
 from tackroom._tools.server import ToolServer
 from tackroom._tools.tool import SchemaTool
 
@@ -35,8 +36,8 @@ class Turn:
 @contextlib.asynccontextmanager
 async def serving(*functions, mode="legacy"):
     turn = Turn()
-    server = ToolServer(functions, lambda: turn, {})
-    turn.address = address = await server.start()
+    served = ToolServer(functions, lambda: turn, {})
+    turn.address = address = await served.start()
     try:
         async with (
             httpx.AsyncClient(headers=address.headers, timeout=60) as http,
@@ -44,7 +45,7 @@ async def serving(*functions, mode="legacy"):
         ):
             yield client, turn
     finally:
-        await server.close()
+        await served.close()
 
 
 class Place(pydantic.BaseModel):
@@ -63,6 +64,7 @@ def forecast(place: Place, schema: Literal["short", "long"] = "short", days: int
 @pytest.mark.parametrize("mode", ["legacy", "auto"])
 async def test_a_function_is_described_called_and_reported(mode):
     async with serving(forecast, mode=mode) as (client, turn):
+        assert client.protocol_version == (listener.AGREED if mode == "legacy" else listener.NAMED)[-1]
         [tool] = (await client.list_tools()).tools
         result = await client.call_tool("forecast", {"place": {"city": "Oslo"}, "days": 2})
     assert tool.description.startswith("Tell the weather.")
@@ -103,7 +105,8 @@ async def test_partials_ready_schemas_and_images():
     assert (text.text, image.data) == ("select as secret", "cG5n")
 
 
-async def test_a_slow_sync_tool_runs_once_off_the_loop_and_reports_progress(monkeypatch):
+@pytest.mark.parametrize("mode", ["legacy", "auto"])
+async def test_a_slow_sync_tool_runs_once_off_the_loop_and_reports_progress(monkeypatch, mode):
     monkeypatch.setattr(listener, "HEARTBEAT", 0.02)
     release, runs = threading.Event(), []
 
@@ -115,7 +118,7 @@ async def test_a_slow_sync_tool_runs_once_off_the_loop_and_reports_progress(monk
         if progress == 3:
             release.set()
 
-    async with serving(slow) as (client, _):
+    async with serving(slow, mode=mode) as (client, _):
         result = await client.call_tool("slow", {}, progress_callback=on_progress)
     assert (result.content[0].text, runs) == ("true", [1])
 
@@ -149,11 +152,73 @@ async def test_a_request_without_the_token_is_refused():
     assert not turn.events
 
 
+async def test_a_client_that_hangs_up_cancels_its_call():
+    started, cancelled = asyncio.Event(), asyncio.Event()
+
+    async def endless():
+        started.set()
+        try:
+            await asyncio.Event().wait()
+        finally:
+            cancelled.set()
+
+    message = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "endless"}}
+    async with serving(endless) as (_, turn), httpx.AsyncClient(headers=turn.address.headers) as http:
+        async with http.stream("POST", turn.address.url, json=message):
+            await started.wait()
+        await cancelled.wait()
+    assert turn.events[-1].status == "cancelled"
+
+
+async def test_what_is_no_call_is_refused_and_the_connection_goes_on():
+    def request(method, **params):
+        return {"json": {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}}
+
+    future = {"io.modelcontextprotocol/protocolVersion": "2099-01-01"}
+    async with serving(forecast) as (_, turn), httpx.AsyncClient(headers=turn.address.headers, timeout=60) as http:
+        for sent, status, said in [
+            ({"content": b"{"}, 400, "-32600"),
+            ({"content": b"[" * 100_000}, 400, "-32600"),
+            (request("tools/call", name=["forecast"]), 400, "params.name"),
+            ({"content": b" " * (LARGEST_REQUEST + 1)}, 413, "32 MiB"),
+            (request("resources/list"), 200, "-32601"),
+            (request("tools/list", _meta=future), 400, listener.NAMED[0]),
+            (request("initialize", protocolVersion="2099-01-01"), 200, listener.AGREED[-1]),
+            ({"json": {"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": 1}}}, 202, ""),
+        ]:
+            reply = await http.post(turn.address.url, **sent)
+            assert reply.status_code == status and said in reply.text
+        assert (await http.get(turn.address.url)).status_code == 405
+    assert not turn.events
+
+
+async def test_an_agent_that_asks_before_the_tools_have_loaded_gets_them(monkeypatch):
+    def plain(a: int | None, b: dict[str, list[Literal["x", 1]]], c, d: float = 0.5):
+        return a
+
+    assert functions.name_if_plain(plain) == "plain"
+    monkeypatch.setattr(server, "HEAD_START", 600)
+    async with serving(plain) as (client, _):
+        assert (await client.list_tools()).tools[0].input_schema["required"] == ["a", "b", "c"]
+    async with serving(plain) as (client, _):
+        assert (await client.call_tool("plain", {"a": 7, "b": {}, "c": 0})).content[0].text == "7"
+
+
+def twin(): ...
+
+
+def unnamed(thing: "Missing"): ...  # noqa: F821
+
+
+def nested(locks: list[threading.Thread] | None): ...
+
+
 def opaque(lock: threading.Thread): ...
 
 
 @pytest.mark.parametrize(
-    ("functions", "said"), [([lambda: 1], "<lambda>"), ([forecast, forecast], "own name"), ([opaque], "opaque")]
+    ("functions", "said"),
+    [([lambda: 1], "<lambda>"), ([twin, twin], "own name"), *(([f], f.__name__) for f in (opaque, nested, unnamed))],
 )
 async def test_a_function_that_cannot_be_a_tool_is_refused(functions, said):
     with pytest.raises(tackroom.InvalidInput, match=said):
@@ -161,7 +226,6 @@ async def test_a_function_that_cannot_be_a_tool_is_refused(functions, said):
 
 
 async def test_it_leaves_the_programs_signals_alone_and_closes_on_an_open_connection():
-    """This rests on parts of uvicorn that it does not document, which is why our bound on it is narrow."""
     handlers = [signal.getsignal(each) for each in (signal.SIGINT, signal.SIGTERM)]
     async with serving(forecast) as (_, turn):
         assert [signal.getsignal(each) for each in (signal.SIGINT, signal.SIGTERM)] == handlers

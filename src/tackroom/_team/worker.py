@@ -9,7 +9,6 @@ import time
 import uuid
 from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -63,8 +62,6 @@ def work(
     check_members(team, cwd)
     if goal is not None and not team.with_role("plan"):
         raise InvalidInput('A goal needs a planner. Add [members.planner], with role = "plan".')
-    # This takes a second, in which the first task would otherwise block the loop, and with it the lease.
-    import_module("tackroom._tools.listener")
     run_id, outage = None, 0
     while True:  # whenever its agents have had to stop, it joins again as a new worker
         worker, began = _Worker(team, board, run_id, on_run), time.monotonic()

@@ -2,22 +2,52 @@
 
 import functools
 import inspect
+import types
 import typing
 from collections.abc import Callable
 from typing import Any
 
 import msgspec
-import pydantic
 from msgspec.structs import replace
 
 from .._callbacks import call
 from .._errors import InvalidInput, ToolError
 from .._options import Tool
 from .output import problems
-from .tool import SchemaTool
+from .tool import NAME, SchemaTool
+
+_SCALARS = (str, int, float, bool, types.NoneType)
+
+
+def name_if_plain(function: Callable[..., Any]) -> str | None:
+    """The name of its tool, if it takes only JSON's own types, so that `from_function` cannot refuse it."""
+    if isinstance(function, SchemaTool):
+        return function.name
+    if isinstance(function, Tool):
+        return name_if_plain(function.function)
+    if not (inspect.isfunction(function) or inspect.ismethod(function)) or not NAME.fullmatch(function.__name__):
+        return None
+    try:
+        parameters = _parameters(function, function)
+    except Exception:
+        return None
+    defaults = (each.default for each in parameters if each.default is not each.empty)
+    plain = all(_is_plain(each.annotation) for each in parameters) and all(type(each) in _SCALARS for each in defaults)
+    return function.__name__ if plain else None
+
+
+def _is_plain(annotation: Any) -> bool:
+    origin, inner = typing.get_origin(annotation), typing.get_args(annotation)
+    if origin is typing.Literal:
+        return bool(inner) and all(type(each) in (str, int) for each in inner)
+    if origin in (typing.Union, types.UnionType) or (origin, len(inner)) in ((list, 1), (dict, 2)):
+        return all(map(_is_plain, inner))
+    return any(annotation is each for each in (*_SCALARS, list, dict, Any))
 
 
 def from_function(function: Callable[..., Any]) -> SchemaTool:
+    import pydantic
+
     if isinstance(function, Tool):
         return replace(from_function(function.function), approve=function.approve, read_only=function.read_only)
     inner = function

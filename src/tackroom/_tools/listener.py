@@ -1,115 +1,139 @@
-"""MCP over streamable HTTP, on a loopback port that only the holder of its token may use."""
+"""As much of MCP as it takes to list tools and call them, over streamable HTTP and with no state.
+
+The SDK's server takes a second to import, which is longer than most agents take to start. Its client checks this one.
+"""
 
 import asyncio
 import base64
-import contextlib
 import itertools
-import secrets
-import socket
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
-import uvicorn
-from mcp import types
-from mcp.server import Server
-from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
-from starlette.responses import PlainTextResponse
-from starlette.types import Receive, Scope, Send
+import msgspec
+from msgspec import Struct, field
 
+from .._errors import ProtocolError
 from .._options import TOOL_SERVER, Image, McpServer
+from .._process.framing import decode
+from .http import Port, Reply
 from .tool import SchemaTool
 
 #: Seconds between progress notifications. Without them, several agents give up on a call after a minute.
 HEARTBEAT = 10.0
-LARGEST_REQUEST = 32 * 2**20
+#: The versions that `initialize` agrees on, oldest first, and those that each request names for itself.
+AGREED = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
+NAMED = ("2026-07-28",)
+INVALID_REQUEST, METHOD_NOT_FOUND, UNSUPPORTED_VERSION = -32600, -32601, -32022
 
-Caller = Callable[[str, dict[str, Any]], Awaitable[tuple[list[str | Image], bool]]]
+_ABOUT = {"name": TOOL_SERVER, "version": ""}
+_CAPABILITIES = {"tools": {"listChanged": False}}
+_UNCACHED = {"cacheScope": "private", "ttlMs": 0}
+
+Json = dict[str, Any]
+Caller = Callable[[str, Json], Awaitable[tuple[list[str | Image], bool]]]
+
+
+class _Meta(Struct, rename="camel"):
+    progress_token: str | int | None = None
+    version: str | None = field(default=None, name="io.modelcontextprotocol/protocolVersion")
+
+
+class _Params(Struct, rename="camel"):
+    name: str = ""
+    arguments: Json | None = None
+    protocol_version: str = ""
+    meta: _Meta | None = field(default=None, name="_meta")
+
+
+class _Message(Struct):
+    method: str | None = None
+    id: str | int | None = None
+    params: _Params | None = None
 
 
 class Listener:
-    def __init__(self, tools: Sequence[SchemaTool], call: Caller, metadata: Mapping[str, object]) -> None:
-        self._listed = [
-            types.Tool(
-                name=t.name,
-                description=t.description,
-                input_schema=t.schema,
-                annotations=types.ToolAnnotations(read_only_hint=True) if t.read_only else None,
-                _meta=dict(metadata) or None,
-            )
-            for t in tools
-        ]
-        self._call = call
-        self._authorization = f"Bearer {secrets.token_urlsafe(32)}"
-        # The high-level MCPServer would add a handler to the caller's root logger.
-        server: Server[Any] = Server(TOOL_SERVER, on_list_tools=self._list_tools, on_call_tool=self._call_tool)
-        self._manager = StreamableHTTPSessionManager(server, stateless=True, max_request_body_size=LARGEST_REQUEST)
-        self._stop = asyncio.Event()
-        self._task: asyncio.Task[None] | None = None
+    """`tools` is awaited for each listing, so the port can be open before they are ready."""
+
+    def __init__(
+        self, tools: Callable[[], Awaitable[Sequence[SchemaTool]]], call: Caller, metadata: Mapping[str, object]
+    ) -> None:
+        self._tools, self._call, self._metadata = tools, call, metadata
+        self._port = Port(self._answer)
 
     async def start(self) -> McpServer:
-        listening = socket.create_server(("127.0.0.1", 0))
-        listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Or each streamed reply waits 40 ms.
-        self._task = asyncio.create_task(self._serve(listening))
-        self._task.add_done_callback(lambda _: listening.close())
-        url = f"http://127.0.0.1:{listening.getsockname()[1]}/mcp"
-        return McpServer(url=url, headers={"Authorization": self._authorization})
+        return McpServer(url=await self._port.open(), headers={"Authorization": self._port.authorization})
 
     async def close(self) -> None:
-        self._stop.set()
-        if self._task:
-            await self._task
+        await self._port.close()
 
-    async def _serve(self, listening: socket.socket) -> None:
-        """uvicorn's own `serve` would take the program's signals, wake ten times a second, and stop in 0.2 s."""
-        config = uvicorn.Config(
-            self._app,
-            interface="asgi3",
-            lifespan="off",
-            ws="none",
-            log_config=None,
-            timeout_keep_alive=3600,  # An agent may reuse a connection just as we close it, and not try again.
-        )
-        config.load()
-        server = uvicorn.Server(config)
-        server.lifespan = config.lifespan_class(config)
-        async with self._manager.run():
-            await server.startup([listening])
-            try:
-                await self._stop.wait()
-            finally:
-                for each in server.servers:
-                    each.close()
-                for connection in list(server.server_state.connections):
-                    connection.transport.abort()
-                if requests := server.server_state.tasks:
-                    await asyncio.wait(requests, timeout=1)
+    async def _answer(self, body: bytes, reply: Reply) -> None:
+        try:
+            message = msgspec.convert(decode(body), _Message)
+        except (msgspec.ValidationError, ProtocolError) as error:
+            return reply.whole(400, _error(None, INVALID_REQUEST, f"This is not one JSON-RPC message: {error}"))
+        if message.id is None or message.method is None:
+            return reply.whole(202)  # No notification matters: a call ends with its turn or its connection.
+        params = message.params or _Params()
+        meta = params.meta or _Meta()
+        if meta.version and meta.version not in NAMED:
+            data = {"supported": NAMED, "requested": meta.version}
+            return reply.whole(400, _error(message.id, UNSUPPORTED_VERSION, "Unsupported protocol version", data))
 
-    async def _app(self, scope: Scope, receive: Receive, send: Send) -> None:
-        given = dict(scope["headers"]).get(b"authorization", b"")
-        if secrets.compare_digest(given, self._authorization.encode()):
-            await self._manager.handle_request(scope, receive, send)
-        else:
-            await PlainTextResponse("This server needs its session's token.", 401)(scope, receive, send)
+        result: Json
+        match message.method:
+            case "initialize":
+                version = params.protocol_version if params.protocol_version in AGREED else AGREED[-1]
+                result = {"protocolVersion": version, "capabilities": _CAPABILITIES, "serverInfo": _ABOUT}
+            case "server/discover" if meta.version:
+                result = {"supportedVersions": NAMED, "capabilities": _CAPABILITIES, **_UNCACHED}
+            case "ping":
+                result = {}
+            case "tools/list":
+                result = {"tools": list(map(self._listed, await self._tools())), **(_UNCACHED if meta.version else {})}
+            case "tools/call":
+                reply.stream()
+                result = await self._called(params, meta.progress_token, reply)
+            case method:
+                refusal = _error(message.id, METHOD_NOT_FOUND, "Method not found", method)
+                return reply.whole(404 if meta.version else 200, refusal)
+        if meta.version:
+            result |= {"resultType": "complete", "_meta": {"io.modelcontextprotocol/serverInfo": _ABOUT}}
+        if message.method != "tools/call":
+            reply.stream()
+        return reply.write(_event(id=message.id, result=result))
 
-    async def _list_tools(self, context: Any, params: Any) -> types.ListToolsResult:
-        return types.ListToolsResult(tools=self._listed)
+    def _listed(self, tool: SchemaTool) -> Json:
+        listed: Json = {"name": tool.name, "description": tool.description, "inputSchema": tool.schema}
+        if tool.read_only:
+            listed["annotations"] = {"readOnlyHint": True}
+        if self._metadata:
+            listed["_meta"] = dict(self._metadata)
+        return listed
 
-    async def _call_tool(self, context: Any, params: types.CallToolRequestParams) -> types.CallToolResult:
+    async def _called(self, params: _Params, token: str | int | None, reply: Reply) -> Json:
         async def keep_waiting() -> None:
-            with contextlib.suppress(Exception):  # The agent has hung up, which the call itself will notice.
-                for beat in itertools.count(1):
-                    await asyncio.sleep(HEARTBEAT)
-                    await context.session.report_progress(beat)
+            for beat in itertools.count(1):
+                await asyncio.sleep(HEARTBEAT)
+                progress = _event(method="notifications/progress", params={"progressToken": token, "progress": beat})
+                reply.write(b": waiting\r\n\r\n" if token is None else progress)
 
         heartbeat = asyncio.create_task(keep_waiting())
         try:
             content, failed = await self._call(params.name, params.arguments or {})
         finally:
             heartbeat.cancel()
-        return types.CallToolResult(content=[_block(part) for part in content], is_error=failed)
+        return {"content": list(map(_block, content)), "isError": failed}
 
 
-def _block(part: str | Image) -> types.ContentBlock:
+def _event(**message: Any) -> bytes:
+    return b"event: message\r\ndata: %s\r\n\r\n" % msgspec.json.encode({"jsonrpc": "2.0", **message})
+
+
+def _error(id: str | int | None, code: int, message: str, data: object = None) -> bytes:
+    return msgspec.json.encode({"jsonrpc": "2.0", "id": id, "error": {"code": code, "message": message, "data": data}})
+
+
+def _block(part: str | Image) -> Json:
     if isinstance(part, Image):
-        return types.ImageContent(data=base64.b64encode(part.data).decode(), mime_type=part.media_type)
-    return types.TextContent(text=part)
+        return {"type": "image", "data": base64.b64encode(part.data).decode(), "mimeType": part.media_type}
+    return {"type": "text", "text": part}

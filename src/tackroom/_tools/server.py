@@ -8,18 +8,19 @@ import secrets
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from importlib import import_module
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 from .._errors import InvalidInput, ToolError, suggestion
 from .._events import Event, ToolCall, ToolResult, ToolStatus, to_json
 from .._options import LONGEST_TOOL_RESULT, Image, McpServer
+from .functions import from_function, name_if_plain
+from .listener import Listener
 from .tool import SchemaTool
 
-if TYPE_CHECKING:
-    from .listener import Listener
-
 log = logging.getLogger("tackroom")
+
+#: Seconds in which the agent's process is started before the tools load, since an import would keep the GIL from that.
+HEAD_START = 0.03
 
 Content = list[str | Image]
 _CUT = f"\n[The rest is cut: a result may have up to {LONGEST_TOOL_RESULT:,} characters.]"
@@ -50,39 +51,48 @@ class ToolServer:
         current: Callable[[], RunningTurn | None],
         metadata: Mapping[str, object],
     ) -> None:
-        self._functions, self._current, self._metadata = functions, current, metadata
+        self._functions, self._current = functions, current
         self._tools: dict[str, SchemaTool] = {}
-        self._listener: Listener | None = None
+        self._listener = Listener(self._loaded, self._call, metadata)
+        self._loading: asyncio.Task[None] | None = None
+        self._later: asyncio.TimerHandle | None = None
         self._running: set[asyncio.Task[tuple[Content, bool]]] = set()
         self._ids = map(f"call_{secrets.token_hex(8)}_{{}}".format, itertools.count(1))
 
     async def start(self) -> McpServer:
-        # Loading mcp takes about a second, which other sessions on this loop should not feel.
-        await asyncio.to_thread(self._load)
-        from .listener import Listener
-
-        self._listener = Listener(list(self._tools.values()), self._call, self._metadata)
+        """Raises if a function cannot be a tool. Where that is ruled out at sight, they load as the agent starts."""
+        names = list(map(name_if_plain, self._functions))
+        if all(names) and len(set(names)) == len(names):
+            self._later = asyncio.get_running_loop().call_later(HEAD_START, self._begin_loading)
+        else:
+            await self._loaded()
         return await self._listener.start()
 
     async def close(self) -> None:
-        for task in self._running:
-            task.cancel()
-        if listener := self._listener:
-            self._listener = None
-            await listener.close()
+        for each in (*self._running, self._later, self._loading):
+            if each:
+                each.cancel()
+        await self._listener.close()
+
+    def _begin_loading(self) -> asyncio.Task[None]:
+        # The first time this imports pydantic, which other sessions on this loop should not feel.
+        self._loading = self._loading or asyncio.create_task(asyncio.to_thread(self._load))
+        return self._loading
+
+    async def _loaded(self) -> list[SchemaTool]:
+        await asyncio.shield(self._begin_loading())
+        return list(self._tools.values())
 
     def _load(self) -> None:
-        from .functions import from_function
-
         tools = [each if isinstance(each, SchemaTool) else from_function(each) for each in self._functions]
         for name, count in Counter(tool.name for tool in tools).items():
             if count > 1:
                 raise InvalidInput(f"{count} of the tools are called {name}. Give each its own name.")
         self._tools = {tool.name: tool for tool in tools}
-        import_module(f"{__package__}.listener")
 
     async def _call(self, name: str, arguments: dict[str, Any]) -> tuple[Content, bool]:
         """The tool's result, and whether it is an error. A dropped connection cancels this, and the tool."""
+        await self._loaded()
         exchange = self._current()
         if exchange is None or not exchange.running or exchange.cancelling:
             return ["The turn has ended, so the tool was not run."], True

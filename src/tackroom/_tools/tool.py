@@ -8,6 +8,8 @@ from msgspec import Struct
 
 from .._errors import InvalidInput
 
+NAME = re.compile(r"[\w-]{1,64}", re.ASCII)
+
 
 class SchemaTool(Struct, frozen=True):
     """A tool with a ready JSON Schema, which `tools=` takes as it is. Nothing validates its arguments.
@@ -24,7 +26,7 @@ class SchemaTool(Struct, frozen=True):
     read_only: bool = False
 
     def __post_init__(self) -> None:
-        if not re.fullmatch(r"[\w-]{1,64}", self.name, re.ASCII):
+        if not NAME.fullmatch(self.name):
             raise InvalidInput(
                 f"{self.name!r} cannot be a tool's name. Use a function named in up to 64 letters, digits and _."
             )
