@@ -1,7 +1,9 @@
 """One agent of a session: its process, started again if it is lost, and the server for the caller's tools."""
 
 import asyncio
+import logging
 from collections.abc import Awaitable, Iterator
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from msgspec.structs import replace
@@ -29,6 +31,23 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _CODE_IS_OFF = "The hooks, MCP servers and allow rules in {} are off. `project_config=True` turns them on."
+
+
+#: Set while an agent starts and while it takes a turn, and so in each task and callback that either leaves running.
+logging_for: "ContextVar[Connection | None]" = ContextVar("logging_for", default=None)
+
+
+def _with_session_id(record: logging.LogRecord) -> bool:
+    """The id is in the text too, since a format that names `session_id` would fail on other loggers' records."""
+    connection = logging_for.get()
+    own = connection.driver.session_id if connection and connection.driver else None
+    record.session_id = id = connection and (f"{connection.link.id}:{own}" if own else connection.session_id)
+    if id:
+        record.msg = f"[{id.replace('%', '%%') if record.args else id}] {record.msg}"
+    return True
+
+
+logging.getLogger("tackroom").addFilter(_with_session_id)
 
 
 class Connection:
@@ -102,6 +121,13 @@ class Connection:
 
     async def ready(self) -> Driver:
         """The driver, opened. One that was lost is replaced, and its conversation resumed."""
+        token = logging_for.set(self)
+        try:
+            return await self._ready()
+        finally:
+            logging_for.reset(token)
+
+    async def _ready(self) -> Driver:
         if self.exchange and self.exchange.breach:
             raise self.exchange.breach
         if old := self.driver:

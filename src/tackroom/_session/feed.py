@@ -16,14 +16,14 @@ OnAsked = Callable[[PermissionRequest | Question, asyncio.Future[Any]], None]
 
 
 class _Tapped(deque[Event]):
-    """Shows each event to `tap` as it comes, whether or not anybody reads it later."""
+    """Shows each event to the `taps` as it comes, whether or not anybody reads it later."""
 
-    tap: Callable[[Event], None] | None = None
+    taps: tuple[Callable[[Event], None], ...] = ()
 
     def append(self, event: Event) -> None:
         super().append(event)
-        if self.tap:
-            self.tap(event)
+        for tap in self.taps:
+            tap(event)
 
 
 class Feed:
@@ -31,7 +31,7 @@ class Feed:
 
     def __init__(self, *, can_tap: bool = False) -> None:
         self.events: deque[Event] = _Tapped() if can_tap else deque()
-        self._on_asked: OnAsked | None = None
+        self._on_asked: list[OnAsked] = []
         self.backlog = 0
         self.limit: float = BACKLOG
         #: Called when the reader has caught up.
@@ -62,13 +62,18 @@ class Feed:
 
     def ask(self, event: PermissionRequest | Question, answer: asyncio.Future[Any]) -> None:
         self.put(event)
-        if self._on_asked:
-            self._on_asked(event, answer)
+        for tap in self._on_asked:
+            tap(event, answer)
 
-    def tap(self, on_event: Callable[[Event], None] | None, on_asked: OnAsked | None) -> None:
-        """For the history, which gets each event at once, and the answer that is to come for a request or question."""
+    def tap(self, on_event: Callable[[Event], None], on_asked: OnAsked) -> None:
+        """The history and the spans get each event at once, and the answer to come for a request or question."""
         assert isinstance(self.events, _Tapped)
-        self.events.tap, self._on_asked = on_event, on_asked
+        self.events.taps += (on_event,)
+        self._on_asked.append(on_asked)
+
+    def untap(self) -> None:
+        assert isinstance(self.events, _Tapped)
+        self.events.taps, self._on_asked = (), []
 
     def wake(self) -> None:
         if self._waiter is not None and not self._waiter.done():

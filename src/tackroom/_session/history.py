@@ -87,7 +87,7 @@ class SessionHistory:
             last = Failed("internal", "Tackroom failed.")
             raise
         finally:
-            feed.tap(None, None)
+            feed.untap()
             recorder.end(last, changes(), agent=core.link.id, told=not core.undo_stack.untold)
             if recorder.problem and not had_problem:
                 feed.put(Notice(f"This conversation is not being saved. {recorder.problem}", "warning"))

@@ -21,6 +21,7 @@ from .._events import Event, OutputT_co, Result, Usage
 from .._options import AgentChoice, Prompt, SessionOptions, Until, check_options
 from .._options.until import read_until
 from .._sandbox.probe import obstacle
+from .._tracing import workflow
 from .entrant import Entrant, RaceEntry, Task, Workspace
 from .portal import Portal
 
@@ -65,12 +66,15 @@ async def race(
         error := await obstacle()
     ):
         raise error
-    async with contextlib.aclosing(workspace):
+    async with contextlib.AsyncExitStack() as stack:
+        span = stack.enter_context(workflow("race"))
+        stack.push_async_callback(workspace.aclose)
         await workspace.open()
         try:
             winner = await _run(entrants, wait_for_all)
             if winner is None:
                 raise _nobody_passed([each.entry for each in entrants])
+            span.set({"tackroom.race.winner": winner.entry.agent})
             if apply:
                 await winner.apply()
         except TackroomError as error:

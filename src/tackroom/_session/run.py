@@ -18,12 +18,13 @@ from enum import Enum, auto
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from .. import _tracing
 from .._driver.driver import Parts
 from .._errors import ChecksFailed, InvalidInput, InvalidOutput, TackroomError, TurnTimeout
 from .._events import Check, Done, Notice, Result, StopReason, TextDelta, ToolCall, ToolResult, Usage
 from .._options import Image, Options, Until
 from .._transcript import Prompted
-from .connection import Connection
+from .connection import Connection, logging_for
 from .core import SessionCore
 from .exchange import Exchange
 from .feed import BACKLOG, Feed
@@ -34,6 +35,7 @@ from .tracking import Tracker
 if TYPE_CHECKING:
     from .._tools.output import OutputType
     from .._workspace.changes import Changes
+    from .spans import TurnSpans
     from .until import Checker
 
 T = TypeVar("T")
@@ -68,7 +70,8 @@ class TurnRun:
         self, core: SessionCore, parts: list[str | Image], output: "OutputType | None", until: Until | None = None
     ) -> None:
         self.state = State.NEW
-        self.feed = Feed(can_tap=core.history is not None)
+        is_traced = _tracing.is_on()
+        self.feed = Feed(can_tap=is_traced or core.history is not None)
         self.task: asyncio.Task[Result[Any]] | None = None
         #: The tasks that entered the turn, and that began to read it.
         self.opener: asyncio.Task[Any] | None = None
@@ -84,6 +87,11 @@ class TurnRun:
             from . import until as checking
 
             self._checker = checking.Checker(until, self._tracker, self.feed.put)
+        self._spans: TurnSpans | None = None
+        if is_traced:
+            from . import spans
+
+            self._spans = spans.TurnSpans(core, self.feed, parts, self.spending, self._errors)
         self._output: Any = None
         self._cancelled = self._in_briefing = False
         self._began = time.monotonic()
@@ -143,9 +151,10 @@ class TurnRun:
             return await self._result("cancelled")
         try:
             self._began = time.monotonic()
+            take = partial(self._spans.around, self._take) if self._spans else self._take
             if core.history:
-                return await core.history.keep(core, self.feed, self._parts, self._take, lambda: self.changes)
-            return await self._take()
+                return await core.history.keep(core, self.feed, self._parts, take, lambda: self.changes)
+            return await take()
         finally:
             core.lock.release()
 
@@ -182,6 +191,9 @@ class TurnRun:
                     self.feed.put(core.handoffs.pop(0))
             if connection is None or self._cancelled:
                 return "cancelled"
+            logging_for.set(connection)
+            if self._spans:
+                self._spans.connected(connection)
             briefing = ""
             if core.needs_briefing:
                 changed = await self._tracker.names(connection.link.options.cwd)
@@ -199,6 +211,8 @@ class TurnRun:
                 if could_move and (spent := core.over_budget(connection.link.options)):
                     raise spent from error
                 await core.move_on(error, self._errors, self._usage())
+                if self._spans:
+                    self._spans.moved_on(error)
 
     async def _watch_files(self) -> None:
         """A later agent of the chain may be the one that tracks changes, and must know those made before it."""

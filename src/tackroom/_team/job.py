@@ -11,6 +11,7 @@ from .._agents.confining import confined_checks, sandbox_for_checks
 from .._errors import TackroomError
 from .._permissions import unwrap
 from .._sandbox.overlays import can_mount
+from .._tracing import Span, workflow
 from .._transcript import briefing
 from .._workspace.checkouts import Conflict, clean_checkout, merge_commit
 from .._workspace.checks import Check, run_checks
@@ -56,8 +57,14 @@ class Job:
         self._is_set_up = self._knows_task = False
         self._stuck: str | None = None
         self._last_words = ""
+        facts = {"task.id": attempt.task_id, "task.attempt": attempt.number, "member": attempt.member}
+        self._span = workflow("task", {f"tackroom.{key}": value for key, value in facts.items()})
 
     async def run(self, stage: Stage, progress: Progress) -> Progress:
+        with Span(f"stage {stage}", {}, parent=self._span):
+            return await self._run_stage(stage, progress)
+
+    async def _run_stage(self, stage: Stage, progress: Progress) -> Progress:
         try:
             if not self._is_set_up:
                 await self._set_up()
@@ -80,6 +87,12 @@ class Job:
             return await self._fail(repr(error))
 
     async def close(self) -> None:
+        try:
+            await self._end_builder()
+        finally:
+            self._span.end()
+
+    async def _end_builder(self) -> None:
         if self._is_set_up:
             await self._builder.aclose()
 
@@ -234,6 +247,7 @@ class Job:
             if await repository.advance(tip, merged):
                 break
         await asyncio.to_thread(self._work_log.member.move, task.id, "done")
+        self._span.set({"tackroom.task.outcome": "done"})
         return OVER
 
     async def _judge(self, tip: str, commit: str, *, merged: bool) -> str | None:
@@ -294,8 +308,11 @@ class Job:
         return await self._end("failed")
 
     async def _end(self, outcome: str, problem: str | None = None) -> Progress:
-        await self.close()
+        await self._end_builder()
         await asyncio.to_thread(self._work_log.end, outcome, problem)
+        self._span.set({"tackroom.task.outcome": outcome})
+        if outcome != "excused":
+            self._span.fail(outcome)
         return OVER
 
     async def _save(self, message: str, decisions: dict[str, bool]) -> Commit:

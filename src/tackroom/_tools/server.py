@@ -13,8 +13,12 @@ from typing import Any, Protocol
 from .._errors import InvalidInput, ToolError, suggestion
 from .._events import Event, ToolCall, ToolResult, ToolStatus, to_json
 from .._options import LONGEST_TOOL_RESULT, Image, McpServer
+<<<<<<< Updated upstream
 from .functions import from_function, name_if_plain
 from .listener import Listener
+=======
+from .._tracing import in_tool_call
+>>>>>>> Stashed changes
 from .tool import SchemaTool
 
 log = logging.getLogger("tackroom")
@@ -128,7 +132,8 @@ class ToolServer:
 
 async def _run(tool: SchemaTool, id: str, arguments: dict[str, Any]) -> tuple[Content, bool]:
     try:
-        return _within_limit(_content(await tool.run(id, arguments))), False
+        with in_tool_call(id):
+            return _within_limit(_content(await tool.run(id, arguments))), False
     except ToolError as error:
         return _within_limit(_content(str(error))), True
     except (Exception, SystemExit) as error:

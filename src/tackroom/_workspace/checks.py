@@ -10,6 +10,8 @@ from typing import Protocol
 from msgspec import Struct
 
 from .._process.process import Process
+from .._process.secrets import Secrets
+from .._tracing import LONGEST_CONTENT, Span
 
 #: How much of the end of a check's output is kept, in bytes.
 KEPT_OUTPUT = 100_000
@@ -52,14 +54,28 @@ async def run_checks(
 
     `rewritten` lists the files under test that are no longer as they were before the first command.
     """
-    for command in commands:
-        started = time.monotonic()
-        exit_code, output = await _run(command, folder, timeout, env, sandbox)
-        check = Check(command, exit_code, output, time.monotonic() - started, await rewritten() if rewritten else [])
+    for position, command in enumerate(commands, 1):
+        with Span("check", {"tackroom.check.position": position}) as span:
+            started = time.monotonic()
+            exit_code, output = await _run(command, folder, timeout, env, sandbox)
+            duration = time.monotonic() - started
+            check = Check(command, exit_code, output, duration, await rewritten() if rewritten else [])
+            _describe(span, check, env)
         await on_check(check)
         if not check.passed:
             return check
     return None
+
+
+def _describe(span: Span, check: Check, env: Mapping[str, str]) -> None:
+    span.set({"process.exit.code": check.exit_code})
+    if not check.passed:
+        span.fail("timeout" if check.exit_code is None else "check_failed")
+    if span.takes_content:
+        secrets = Secrets()
+        secrets.add_named(env)
+        command, output = secrets.mask(check.command), secrets.mask(check.output)[-LONGEST_CONTENT:]
+        span.set({"tackroom.check.command": command, "tackroom.check.output": output})
 
 
 async def _run(
