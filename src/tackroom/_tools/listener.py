@@ -52,7 +52,6 @@ class _Message(Struct):
 
 
 class Listener:
-<<<<<<< Updated upstream
     """`tools` is awaited for each listing, so the port can be open before they are ready."""
 
     def __init__(
@@ -60,27 +59,6 @@ class Listener:
     ) -> None:
         self._tools, self._call, self._metadata = tools, call, metadata
         self._port = Port(self._answer)
-=======
-    def __init__(self, tools: Sequence[SchemaTool], call: Caller, metadata: Mapping[str, object]) -> None:
-        self._listed = [
-            types.Tool(
-                name=t.name,
-                description=t.description,
-                input_schema=t.schema,
-                annotations=types.ToolAnnotations(read_only_hint=True) if t.read_only else None,
-                _meta=dict(metadata) or None,
-            )
-            for t in tools
-        ]
-        self._call = call
-        self._authorization = f"Bearer {secrets.token_urlsafe(32)}"
-        # The high-level MCPServer would add a handler to the caller's root logger.
-        server: Server[Any] = Server(TOOL_SERVER, on_list_tools=self._list_tools, on_call_tool=self._call_tool)
-        server.middleware.clear()  # It would trace each call a second time, and in a trace of its own.
-        self._manager = StreamableHTTPSessionManager(server, stateless=True, max_request_body_size=LARGEST_REQUEST)
-        self._stop = asyncio.Event()
-        self._task: asyncio.Task[None] | None = None
->>>>>>> Stashed changes
 
     async def start(self) -> McpServer:
         return McpServer(url=await self._port.open(), headers={"Authorization": self._port.authorization})

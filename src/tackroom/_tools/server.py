@@ -13,12 +13,9 @@ from typing import Any, Protocol
 from .._errors import InvalidInput, ToolError, suggestion
 from .._events import Event, ToolCall, ToolResult, ToolStatus, to_json
 from .._options import LONGEST_TOOL_RESULT, Image, McpServer
-<<<<<<< Updated upstream
+from .._tracing import in_tool_call
 from .functions import from_function, name_if_plain
 from .listener import Listener
-=======
-from .._tracing import in_tool_call
->>>>>>> Stashed changes
 from .tool import SchemaTool
 
 log = logging.getLogger("tackroom")
