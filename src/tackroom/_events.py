@@ -164,13 +164,17 @@ class PermissionRequest(_Event, frozen=True, tag="permission_request"):
 
 
 class Question(_Event, frozen=True, tag="question"):
-    """The agent asks its user something. Under `on_question="ask"` it waits for `answer`."""
+    """The agent asks its user something. Under `on_question="ask"` it waits for `answer`.
+
+    `descriptions` says more about those of the `options` that the agent has explained.
+    """
 
     id: str
     text: str
     options: list[str] = []
     multiple: bool = False
     parent_id: str | None = None
+    descriptions: dict[str, str] = {}
 
     @property
     def pending(self) -> bool:

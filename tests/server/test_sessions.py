@@ -234,7 +234,7 @@ def test_real_claude_asks_a_question_and_is_steered(serve, model_server, real_ag
     session = server.session()
     server.post(f"{session}/turns", text="Paint it")
     asked = server.until(session, "question")
-    assert asked["options"] == ["Red", "Blue"]
+    assert (asked["options"], asked["descriptions"]) == (["Red", "Blue"], {"Red": "Warm", "Blue": "Cool"})
     server.post(f"{session}/steer", text="Use a small brush")
     server.post(f"{session}/answers", id=asked["id"], allow=True, text="Blue")
     server.until(session, "done")

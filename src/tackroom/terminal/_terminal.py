@@ -110,7 +110,9 @@ class Terminal:
             return None
         lines = [Text.assemble(("? ", "bold yellow"), (printable(question.text), "bold"))]
         options = {str(number): option for number, option in enumerate(question.options, 1)}
-        lines += [Text.assemble((f"  {number} ", _KEYS), printable(option)) for number, option in options.items()]
+        for number, option in options.items():
+            about = f"  {question.descriptions[option]}" if option in question.descriptions else ""
+            lines.append(Text.assemble((f"  {number} ", _KEYS), printable(option), (printable(about), "dim")))
         hint = "Your answer" if not options else f"{'Numbers' if question.multiple else 'A number'}, or your own answer"
         async with self._one_prompt, self._prompting(Group(*lines)):
             typed = await self._read(Text(hint, "dim"))

@@ -95,6 +95,7 @@ def questions(use: wire.ToolUse, parent_id: str | None) -> list[Question]:
             [option.label for option in asked.options],
             bool(asked.multi_select),
             parent_id,
+            {option.label: option.description for option in asked.options if option.description},
         )
         for number, asked in enumerate(msgspec.convert(use.input, wire.Questions).questions)
     ]

@@ -134,6 +134,7 @@ class Todos(Struct):
 
 class Option(Struct):
     label: str
+    description: str | None = None
 
 
 class Asked(Struct, rename="camel"):

@@ -80,6 +80,7 @@ async def _answers(turn: Sink, asked: wire.Questions, parent_id: str | None) -> 
     answers = {}
     for each in asked.questions:
         labels = [choice.label for choice in each.options or ()]
-        if answer := await turn.question(Question(each.id, each.question, labels, False, parent_id)):
+        about = {choice.label: choice.description for choice in each.options or () if choice.description}
+        if answer := await turn.question(Question(each.id, each.question, labels, False, parent_id, about)):
             answers[each.id] = {"answers": list(answer)}
     return {"answers": answers}

@@ -303,6 +303,7 @@ class Elicitation(_Message):
 
 class Choice(_Message):
     label: str
+    description: str | None = None
 
 
 class Asked(_Message):

@@ -376,7 +376,8 @@ class OpenCodeDriver(AcpDriver):
         turn, answers = self.turn, []
         for number, each in enumerate(asked.questions):
             options = [option.label for option in each.options]
-            question = Question(f"{asked.id}:{number}", each.question, options, bool(each.multiple))
+            about = {option.label: option.description for option in each.options if option.description}
+            question = Question(f"{asked.id}:{number}", each.question, options, bool(each.multiple), descriptions=about)
             answers.append(list(await turn.question(question) or ()))
         await self._post(f"/question/{asked.id}/reply", {"answers": answers})
 

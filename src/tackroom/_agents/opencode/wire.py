@@ -145,6 +145,7 @@ class PermissionReplied(_Message):
 
 class Option(_Message):
     label: str
+    description: str | None = None
 
 
 class Question(_Message):

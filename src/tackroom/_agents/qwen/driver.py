@@ -39,6 +39,7 @@ class _UpdateMeta(Struct, rename="camel"):
 
 class _Choice(Struct):
     label: str
+    description: str | None = None
 
 
 class _Question(Struct, rename="camel"):
@@ -170,7 +171,8 @@ class Qwen(AcpDriver):
         turn, answers = self.turn, {}
         for number, each in enumerate(questions):
             options = [option.label for option in each.options]
-            question = Question(f"{id}:{number}", each.question, options, bool(each.multi_select))
+            about = {option.label: option.description for option in each.options if option.description}
+            question = Question(f"{id}:{number}", each.question, options, bool(each.multi_select), descriptions=about)
             if (answer := await turn.question(question)) is not None:
                 answers[str(number)] = ", ".join(answer)
         return {"outcome": {"outcome": "selected", "optionId": "proceed_once"}, "answers": answers}

@@ -281,6 +281,9 @@ class Agent:
     def question(self, id: str, asked: Json) -> str:
         options = [option["label"] for option in asked.get("options", [])]
         question = {"id": id, "text": asked["question"], "options": options, "multiple": bool(asked.get("multiSelect"))}
+        question["descriptions"] = {
+            option["label"]: option["description"] for option in asked.get("options", []) if option.get("description")
+        }
         answer = self.request("question", question)["answer"] if self.native else None
         return "The user did not answer." if answer is None else f"The user answered: {', '.join(answer)}"
 
