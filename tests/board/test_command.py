@@ -107,7 +107,7 @@ def ours(*tasks, version=1):
         (ours({"key": "b", "title": "Bad", "after": ["z"]}), "record 2 ('Bad'): It comes after 'z'"),
         (ours({"key": "b", "title": "Bad", "after": ["b"]}), "record 2 ('Bad'): It is part of a cycle"),
         (ours({"key": "a", "title": "Bad"}), "same key as record 1"),
-        (ours(version=2), "version 2"),
+        (ours(version=3), "version 3"),
         ([{"number": 1, "title": "Good"}, {"title": "Bad"}], "record 2 ('Bad'): It has no `url`"),
         ("[" * 100_000, "not valid JSON"),
     ],

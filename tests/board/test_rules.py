@@ -4,8 +4,9 @@ import contextlib
 
 import pytest
 
-from tackroom.board import BoardError
+from tackroom.board import BoardError, LineComment
 from tackroom.board._ledger import Ledger, WorkLog
+from tackroom.board._tools import board_tools
 
 
 @contextlib.contextmanager
@@ -191,3 +192,58 @@ def test_atomic_writes_all_or_nothing(board):
     with refused(board, "invalid"), board.atomic():
         lead.add("first")
         lead.add("")
+
+
+def test_only_a_person_finishes_a_task_unreviewed_and_that_is_recorded(board):
+    person, builder = board.member("lead", person=True), board.member("builder")
+    mine, theirs = person.add("Mine"), person.add("Theirs", owner="builder")
+    later = person.add("Later", after=[theirs.id])
+    for rule, member, task in (
+        ("approval", builder, theirs),
+        ("one_owner", person, theirs),
+        ("blocked", person, later),
+    ):
+        with refused(board, rule):
+            member.finish(task.id)
+    assert person.finish(mine.id, "By hand").column == "done"
+    [record] = board.reviews(mine.id)
+    assert (record.member, record.verdict, record.text, record.by_person) == ("lead", "finished", "By hand", True)
+    assert not [name for name in board_tools(board, builder) if "finish" in name]
+
+
+def test_a_commit_that_needs_a_person_is_not_done_on_an_agents_word(board):
+    person, ledger = board.member("lead", person=True), worker(board, "one")
+    person.add("Build it")
+    log = WorkLog(ledger, "builder", ledger.claim("builder"))
+    log.submit("a" * 40, "+one", needs_person=True)
+    board.member("judge").approve(1)
+    for rule, act in (
+        ("approval", lambda: log.member.move(1, "done")),
+        ("stale_commit", lambda: person.approve(1)),
+        ("one_owner", lambda: person.finish(1)),
+    ):
+        with refused(board, rule):
+            act()
+    person.approve(1, commit="a" * 7)
+    log.require_person()
+    assert log.member.move(1, "done").approved_by == "lead"
+
+
+def test_comments_on_lines_reach_the_owner_as_one_review(board):
+    builder = board.member("builder")
+    builder.move(builder.add("Build it").id, "in_progress")
+    builder.submit(1, commit="abc")
+    comments = [LineComment("a.py", 3, "Why?", code="x = 1"), LineComment("b.py", 9, "Keep it", removed=True)]
+    board.member("lead").request_changes(1, comments=comments)
+    assert list(board.reviews(1)[0].comments) == comments
+    [message] = builder.inbox()
+    assert message.text == "a.py, line 3:\n> x = 1\n\nWhy?\n\nb.py, removed line 9:\nKeep it"
+
+
+def test_a_search_finds_words_in_any_case_and_takes_signs_as_text(board):
+    lead = board.member("lead")
+    lead.add("Größe 100%", labels=["Docs"])
+    lead.add("Other", description="of 1000 GRÖSSEN", priority="high")
+    found = {words: [task.id for task in board.tasks(search=words)] for words in ("100%", "DOCS 100", "#2", "_", "100")}
+    assert found == {"100%": [1], "DOCS 100": [1], "#2": [2], "_": [], "100": [1, 2]}
+    assert [lane.count for lane in board.kanban(priority="high")] == [0, 1, 0, 0, 0, 0]

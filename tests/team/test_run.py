@@ -7,6 +7,7 @@ import pytest
 
 from tackroom import TackroomError
 from tackroom._team.launch import launch
+from tackroom.board import BoardError, LineComment
 from tests.team.project import eventually, git
 
 pytestmark = pytest.mark.slow
@@ -155,3 +156,42 @@ def test_a_run_that_cannot_work_says_so(project):
     assert project.board.task(1).column == "todo"
     git(project.repo, "switch", "tackroom/team")
     assert "is checked out" in project.run(code=2)
+
+
+def test_with_human_review_nothing_is_merged_until_a_person_has_approved_that_commit(project):
+    project.lead.add("First")
+    project.lead.add("Second")
+    builder = """
+        if told "Say two"; then told "one, line 1"; told "Do task #1"; echo 2 >one
+        elif told First; then echo 1 >one
+        else gate second; touch two; fi
+    """
+    reviewer = project.member("review", """echo '{"approve": true, "comment": "Fine"}'""")
+    project.team(human_review=True, members={"builder": project.member("build", builder), "judge": reviewer})
+    board, person = project.board, project.board.member("lead", person=True)
+
+    def at(stage, task_id):
+        eventually(lambda: board.attempts(task_id) and board.attempts(task_id)[-1].stage == stage)
+        return board.task(task_id)
+
+    run = project.start()
+    first = at("waiting for a person", 1)
+    project.reached("second")  # The builder did not have to wait.
+    project.lead.approve(1, commit=first.commit)  # This member is a program.
+    assert board.task(1).needs_person and project.merges() == []
+
+    person.request_changes(1, commit=first.commit, comments=[LineComment("one", 1, "Say two", code="1")])
+    at("waiting for its builder", 1)
+    (project.notes / "open").touch()
+    again, second = at("waiting for a person", 1), at("waiting for a person", 2)
+    with pytest.raises(BoardError, match="stale_commit"):
+        person.approve(1, commit=first.commit)
+    project.command("review", "1", "--approve", "--commit", again.commit[:10], "--as", "lead")
+    eventually(lambda: board.task(1).column == "done")
+
+    run.send_signal(signal.SIGINT)
+    assert f"tackroom board review 2 --commit {second.commit[:10]} --approve" in project.finish(run, 130)
+    assert project.files() == ["README.md", "one"] and git(project.repo, "show", "tackroom/team:one") == "2"
+    person.approve(2, commit=second.commit)
+    project.run()
+    assert project.files() == ["README.md", "one", "two"]

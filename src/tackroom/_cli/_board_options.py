@@ -39,7 +39,7 @@ def on_board(function: Callable[..., tuple[object, Any]]) -> Callable[..., None]
         from ..board import Board
 
         with Board(location) as board:
-            data, view = function(board, board.member(person(name)), **arguments)
+            data, view = function(board, board.member(person(name), person=True), **arguments)
         if as_json:
             click.echo(msgspec.json.encode(data))
         else:

@@ -14,6 +14,7 @@ from .._events import Handoff, Notice, TextDelta
 from .._team.transcript import as_entries
 from .._transcript import Failed, Prompted, ToolUse, fold
 from ..board import Board, Lane, Message, Request, Task
+from ..board._reviews import in_full
 from ..terminal._text import printable, spelled_out
 
 COLOURS = {
@@ -25,6 +26,11 @@ COLOURS = {
     "cancelled": "bright_black",
 }
 _PRIORITY_STYLES = {"urgent": "bold red", "high": "red", "low": "dim"}
+_VERDICTS = {
+    "approved": ("approved", "green"),
+    "changes_requested": ("requested changes", "yellow"),
+    "finished": ("finished it, with no review", "green"),
+}
 _CARD_WIDTH = 18
 
 
@@ -50,7 +56,9 @@ def facts(task: Task) -> Text:
         found.append(Text(task.priority, _PRIORITY_STYLES[task.priority]))
     if task.blocked_by and task.column in ("backlog", "todo"):
         found.append(Text("after " + " ".join(f"#{other}" for other in task.blocked_by), "yellow"))
-    if task.approved_by and task.column == "review":
+    if task.needs_person:
+        found.append(Text("needs a person", "bold yellow"))
+    elif task.approved_by and task.column == "review":
         found.append(Text("approved", "green"))
     if task.problem:
         found.append(Text("stuck", "bold red"))
@@ -114,8 +122,8 @@ def task_page(board: Board, task: Task) -> RenderableType:
         parts.append(plain(f"\nNot finished: {task.problem}", "red"))
     history = [(note.at, _said(note.member, "commented", note.at, note.text)) for note in board.comments(task.id)]
     for review in board.reviews(task.id):
-        verb, style = ("approved", "green") if review.verdict == "approved" else ("requested changes", "yellow")
-        history.append((review.at, _said(review.member, verb, review.at, review.text, style)))
+        (verb, style), text = _VERDICTS[review.verdict], in_full(review.text, review.comments)
+        history.append((review.at, _said(review.member, verb, review.at, text, style)))
     for file in board.attachments(task.id):
         what = f"attached {file.name} ({file.size:,} bytes, attachment {file.id})"
         history.append((file.at, _said(file.member, what, file.at)))
@@ -163,10 +171,20 @@ def request(waiting: Request) -> Text:
         )
     ]
     detail = waiting.detail
-    shown = [detail.get("command"), *detail.get("paths", ()), detail.get("diff"), *detail.get("options", ())]
+    about = detail.get("descriptions", {})
+    options = [f"{option}: {about[option]}" if option in about else option for option in detail.get("options", ())]
+    shown = [detail.get("command"), *detail.get("paths", ()), detail.get("diff"), *options]
     lines += [Text(f"  {spelled_out(line)}") for part in shown if part for line in part.split("\n")]
     reply = "--allow | --deny [REASON]" if waiting.kind == "permission" else "TEXT | --deny"
     return Text("\n").join([*lines, Text(f"  tackroom board answer {waiting.id} {reply}", "dim")])
+
+
+def to_review(task: Task) -> Text:
+    """How to give the verdict that it waits for."""
+    review = f"tackroom board review {task.id} --commit {(task.commit or '')[:10]}"
+    steps = [f"tackroom board show {task.id} --diff", f"{review} --approve | --request-changes TEXT"]
+    head = Text.assemble((f"#{task.id} waits for your review", "bold yellow"), plain(f": {task.title}"))
+    return Text("\n").join([head, *(plain(f"  {step}", "dim") for step in steps)])
 
 
 def requests(waiting: Sequence[Request]) -> Text:

@@ -14,6 +14,8 @@ from rich.table import Table
 from rich.text import Text
 
 from ..board import Attempt, Board, BoardError, Event, Profile, Run, Spend
+from ..board._records import WAITING_FOR_A_PERSON
+from ..board._reviews import in_full
 from . import _board_view as view
 from ._board_view import plain
 
@@ -87,9 +89,11 @@ class RunWatcher:
                 return who + plain(f"must resolve a conflict in {', '.join(data['files'])}", "yellow")
             case "review_added" if data["verdict"] == "approved":
                 return who + Text("approved", "green")
-            case "review_added":
+            case "attempt_changed" if data.get("stage") == WAITING_FOR_A_PERSON:
+                return view.to_review(board.task(task_id))
+            case "review_added" if data["verdict"] == "changes_requested":
                 review = next(review for review in board.reviews(task_id) if review.id == data["review"])
-                return who + plain(f"requested changes: {_first_line(review.text)}", "yellow")
+                return who + plain(f"requested changes: {_first_line(in_full(review.text, review.comments))}", "yellow")
             case "comment_added":
                 comment = next(comment for comment in board.comments(task_id) if comment.id == data["comment"])
                 return who + plain(f"commented: {_first_line(comment.text)}")
@@ -139,7 +143,7 @@ def figures(spend: list[Spend]) -> tuple[str, str]:
 def _doing(member: Profile, attempts: list[Attempt], request: int | None, is_planning: bool) -> Text:
     if request:
         return Text(f"waiting for you: request {request}", "bold yellow")
-    for attempt in attempts:
+    for attempt in sorted(attempts, key=lambda attempt: attempt.stage == WAITING_FOR_A_PERSON):
         if attempt.holds == f"member:{member.name}":
             return Text(f"reviewing #{attempt.task_id}", "magenta")
         if attempt.member == member.name:

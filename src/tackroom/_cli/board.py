@@ -45,6 +45,8 @@ def _kanban(board: Board, me: Member, limit: int) -> Shown:
 @click.option("--column", type=Word(COLUMNS))
 @click.option("--owner", metavar="NAME")
 @click.option("-l", "--label")
+@_priority
+@click.option("-s", "--search", metavar="WORDS", help="Only those that hold each word.")
 @on_board
 def list_(board: Board, me: Member, **filters: Any) -> Shown:
     """List tasks, one a line."""
@@ -138,7 +140,7 @@ def comment(board: Board, me: Member, task_id: int, text: str) -> Shown:
 @click.argument("text", default="")
 @click.option("--approve", is_flag=True, help="Approve it.")
 @click.option("--request-changes", is_flag=True, help="Send it back, with TEXT saying what to change.")
-@click.option("--commit", help="Refuse if this is no longer the commit under review.")
+@click.option("--commit", help="The commit that you have read. If another is under review, this is refused.")
 @on_board
 def review(
     board: Board, me: Member, task_id: int, text: str, approve: bool, request_changes: bool, commit: str | None
@@ -148,6 +150,16 @@ def review(
         raise click.UsageError("Give either --approve or --request-changes.")
     task = (me.approve if approve else me.request_changes)(task_id, text, commit=commit)
     return task, view.outcome("Approved" if approve else "Sent back", task)
+
+
+@command.command()
+@_task
+@click.argument("text", default="")
+@on_board
+def finish(board: Board, me: Member, task_id: int, text: str) -> Shown:
+    """Call a task of your own done, with no review. That is recorded, with TEXT as a note."""
+    task = me.finish(task_id, text)
+    return task, view.outcome("Finished", task)
 
 
 @command.command()
@@ -202,15 +214,17 @@ def requests(board: Board, me: Member) -> Shown:
 
 @command.command()
 @click.argument("request_id", metavar="REQUEST", type=int)
-@click.argument("text", default="")
+@click.argument("words", metavar="[TEXT]...", nargs=-1)
 @click.option("--allow", is_flag=True, help="Grant a permission request, once.")
 @click.option("--deny", is_flag=True, help="Refuse, with TEXT as the reason.")
 @on_board
-def answer(board: Board, me: Member, request_id: int, text: str, allow: bool, deny: bool) -> Shown:
-    """Allow or deny a permission request, or answer a question with TEXT."""
+def answer(board: Board, me: Member, request_id: int, words: tuple[str, ...], allow: bool, deny: bool) -> Shown:
+    """Allow or deny a permission request, or answer a question with TEXT: one for each option that you choose."""
+    text = " ".join(words)
     if allow == bool(deny or text):
         raise click.UsageError("Give --allow, --deny, or the answer to a question.")
-    closed = me.allow(request_id) if allow else me.deny(request_id, text) if deny else me.answer(request_id, text)
+    given = words if len(words) > 1 else text
+    closed = me.allow(request_id) if allow else me.deny(request_id, text) if deny else me.answer(request_id, given)
     return closed, f"Request {closed.id} was {closed.status}."
 
 

@@ -63,9 +63,22 @@ class NewComment(Body):
     text: Text
 
 
-class NewReview(Body):
-    approve: bool = Field(strict=True, description="False requests changes, which `text` must name.")
+class NewLineComment(Body):
+    path: Text
+    line: int = Field(description="Its number in the new version of the file, or in the old one if it was removed.")
+    text: Text
+    removed: bool = False
+    code: Text = Field("", description="What the line says, to be quoted.")
+
+
+class NewFinish(Body):
     text: Text = ""
+
+
+class NewReview(Body):
+    approve: bool = Field(strict=True, description="False requests changes, which `text` or `comments` must name.")
+    text: Text = ""
+    comments: list[NewLineComment] = Field([])
     commit: Text | None = Field(
         None, description="The commit that was read. If another is under review, it is refused."
     )
@@ -88,7 +101,7 @@ class ReadMessages(Body):
 
 class RequestAnswer(Body):
     allow: bool = Field(strict=True, description="False refuses a request, or declines a question.")
-    text: Text = Field("", description="The reason for a refusal, or the answer to a question.")
+    text: Text | list[Text] = Field("", description="The reason for a refusal, an answer, or the chosen options.")
 
 
 class NewRun(Body):
@@ -97,8 +110,9 @@ class NewRun(Body):
 
 def task_detail(state: State, id: int) -> TaskDetail:
     board = state.board
+    task = board.task(id)
     parts = board.comments(id), board.reviews(id), board.attachments(id), board.attempts(id), board.checks(id)
-    return TaskDetail(board.task(id), *parts, board.diff(id))
+    return TaskDetail(task, *parts, board.diff(id, task.commit) if task.commit else None)
 
 
 @router.get("/board", **returns(list[records.Lane]))
@@ -137,10 +151,16 @@ def list_tasks(
     column: Column | None = None,
     owner: str | None = None,
     label: str | None = None,
+    priority: Priority | None = None,
+    search: Annotated[str | None, Query(description="Words of the title, description or labels, or a number.")] = None,
     limit: Limit = 100,
     offset: Offset = 0,
 ) -> Response:
-    return Json(state.board.tasks(column=column, owner=owner, label=label, limit=limit, offset=offset))
+    return Json(
+        state.board.tasks(
+            column=column, owner=owner, label=label, priority=priority, search=search, limit=limit, offset=offset
+        )
+    )
 
 
 @router.post("/board/tasks", **returns(Task, 201))
@@ -175,7 +195,14 @@ def add_comment(state: State, id: int, comment: NewComment) -> Response:
 @router.post("/board/tasks/{id}/reviews", **returns(Task))
 def review_task(state: State, id: int, review: NewReview) -> Response:
     verdict = state.member.approve if review.approve else state.member.request_changes
-    return Json(verdict(id, review.text, commit=review.commit))
+    comments = [records.LineComment(**dict(comment)) for comment in review.comments]
+    return Json(verdict(id, review.text, commit=review.commit, comments=comments))
+
+
+@router.post("/board/tasks/{id}/finish", **returns(Task))
+def finish_task(state: State, id: int, finish: NewFinish) -> Response:
+    """Call a task done that is your own or nobody's. Its reviews record that it had no approval."""
+    return Json(state.member.finish(id, finish.text))
 
 
 @router.get("/board/tasks/{id}/transcript", **returns(list[records.TranscriptEntry]))
@@ -220,7 +247,7 @@ def list_requests(state: State) -> Response:
 @router.post("/board/requests/{id}/answer", **returns(records.Request))
 def answer_request(state: State, id: int, answer: RequestAnswer) -> Response:
     if not answer.allow:
-        return Json(state.member.deny(id, answer.text))
+        return Json(state.member.deny(id, answer.text if isinstance(answer.text, str) else ", ".join(answer.text)))
     is_question = any(request.id == id and request.kind == "question" for request in state.board.requests())
     return Json(state.member.answer(id, answer.text) if is_question else state.member.allow(id))
 

@@ -45,6 +45,7 @@ class Team(Struct, frozen=True):
     check_timeout: float = 900
     branch: str = "tackroom/team"
     remote: str | None = None
+    human_review: bool = False
     rounds: int = 5
     attempts: int = 3
     concurrency: int | None = None
@@ -83,6 +84,7 @@ _FOR_THE_TEAM: dict[str, Check] = {
     "copy": Form(_Text | list[_Text], 'a list of paths, such as [".env"]', then=_inside),
     "branch": Form(_Text, "a branch's name in quotes"),
     "remote": Form(_Text, "a git remote's name or URL in quotes"),
+    "human_review": Form(bool, "true or false"),
     **dict.fromkeys(["rounds", "attempts", "concurrency"], _COUNT),
     **dict.fromkeys(["check_timeout", "lease"], _SECONDS),
     **{budget: FOR_ALL[budget] for budget in ("token_budget", "cost_budget_usd")},

@@ -23,6 +23,7 @@ from .._workspace.worktree import Commit, Worktree
 from ..board import Attempt, BoardError, Task
 from ..board._ledger import WorkLog
 from ..board._limits import MAX_TEXT, recorded
+from ..board._records import WAITING_FOR_A_PERSON
 from . import prompts, workplace
 from .config import CHECKS
 from .context import TeamBudgetSpent, WorkerContext
@@ -32,12 +33,14 @@ from .furnishing import furnish
 from .member_options import options_for_checks
 from .member_session import MemberSession, is_set_within
 from .review import Verdict, record, review
+from .room import Room
 from .transcript import as_entries
 
 log = logging.getLogger("tackroom")
 
 OVER: Progress = {"over": True}
 _CHECKPOINT_SECONDS = 2
+_POLL_SECONDS = 0.25
 
 
 class Job:
@@ -46,8 +49,8 @@ class Job:
     worktree: Worktree
     _builder: MemberSession
 
-    def __init__(self, context: WorkerContext, attempt: Attempt) -> None:
-        self.attempt = attempt
+    def __init__(self, context: WorkerContext, attempt: Attempt, room: Room) -> None:
+        self.attempt, self._room = attempt, room
         self._context, self._repository = context, context.repository
         self._work_log = WorkLog(context.ledger, attempt.member, attempt)
         builders = context.team.with_role("build")
@@ -114,10 +117,15 @@ class Job:
         self._builder.resume = session_id
         self._is_set_up = True
         if self.attempt.number > 1:
-            entries = await asyncio.to_thread(self._context.board.transcript, self.attempt.task_id)
-            tip = await self._repository.tip()
-            changed = await self._repository.changes(tip, f"refs/heads/{self.worktree.branch}")
-            self._builder.briefing = briefing(as_entries(entries)).text([recorded(path) for path in changed])
+            await self._prepare_briefing()
+
+    async def _prepare_briefing(self) -> None:
+        """For a builder that cannot resume its conversation."""
+        entries = await asyncio.to_thread(self._context.board.transcript, self.attempt.task_id)
+        tip = await self._repository.tip()
+        changed = await self._repository.changes(tip, f"refs/heads/{self.worktree.branch}")
+        self._builder.briefing = briefing(as_entries(entries)).text([recorded(path) for path in changed])
+        self._knows_task = False
 
     async def _run_setup(self, installed: Environment) -> None:
         """The builder is told of a failure and goes on, since its task may be to mend that very thing."""
@@ -159,7 +167,10 @@ class Job:
         task, name = await self._task(), self.attempt.member
         if task.column == "review":
             await asyncio.to_thread(self._work_log.member.move, task.id, "in_progress")
-        await self._stage("building")
+        while not await asyncio.to_thread(self._work_log.start_building):
+            self._room.step_aside(str(self.attempt.job))  # The builder's other task may be waiting to get in.
+            await asyncio.sleep(_POLL_SECONDS)
+        await self._room.enter(str(self.attempt.job))
         if progress.get("update") and (moved := await self.worktree.update(await self._repository.tip(), name)):
             await self._comment(prompts.kept(moved, self.worktree.kept))
         prompt = progress.get("feedback", "")
@@ -210,7 +221,7 @@ class Job:
         if leftovers:
             await self._comment(prompts.left_out(leftovers))
         diff = await self._repository.diff(tip, commit)
-        await asyncio.to_thread(self._work_log.member.submit, self.attempt.task_id, commit=commit, diff=diff)
+        await asyncio.to_thread(self._work_log.submit, commit, diff, needs_person=self._context.team.human_review)
         return {"commit": commit}
 
     async def _review(self, progress: Progress) -> Progress:
@@ -218,16 +229,31 @@ class Job:
         if self._context.team.with_role("review"):
             if problem := await review(self._context, self.attempt):
                 return await self._end("gave_up", problem)
-        else:
+        elif not self._context.team.human_review:
             judge, verdict = (
                 WorkLog(self._context.ledger, CHECKS, self.attempt),
                 Verdict(True, "The team has no reviewer."),
             )
             await asyncio.to_thread(record, self._context, judge, self.attempt.task_id, progress["commit"], verdict)
-        return await self._objection(progress["commit"]) or progress
+        return await self._persons_objection(progress["commit"]) or progress
+
+    async def _persons_objection(self, commit: str) -> Progress | None:
+        """Where a person's verdict is needed, this waits for it. That may take days, so no agent stays running."""
+        if self._context.team.human_review:  # It may have been switched on since the commit was handed in.
+            await asyncio.to_thread(self._work_log.require_person)
+        if (await self._task()).needs_person:
+            await self._builder.rest()
+            await self._prepare_briefing()
+            self._room.step_aside(str(self.attempt.job))
+            await self._stage(WAITING_FOR_A_PERSON)
+            while (await self._task()).needs_person:
+                await asyncio.sleep(_POLL_SECONDS)
+        return await self._objection(commit)
 
     async def _merge(self, progress: Progress) -> Progress:
         commit, repository = progress["commit"], self._repository
+        if objection := await self._persons_objection(commit):
+            return objection
         await self._stage("waiting to merge")
         while not await asyncio.to_thread(self._work_log.hold, "merge", "merging"):
             await asyncio.sleep(0.1)

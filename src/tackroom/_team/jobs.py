@@ -8,6 +8,7 @@ from . import workplace
 from .context import WorkerContext
 from .flow import Progress, Stage
 from .job import OVER, Job
+from .room import Room
 
 
 class Jobs:
@@ -15,8 +16,7 @@ class Jobs:
 
     def __init__(self, context: WorkerContext) -> None:
         self._context = context
-        self._limit = context.team.concurrency or len(context.team.with_role("build"))
-        self._room = asyncio.Semaphore(self._limit)
+        self._room = Room(context.team.concurrency or len(context.team.with_role("build")))
         #: Every job that is here or on its way, by id. None until it has room and an attempt.
         self.held: dict[str, Job | None] = {}
         self._closing: set[str] = set()
@@ -27,8 +27,8 @@ class Jobs:
 
     @property
     def room(self) -> int:
-        """How many more tasks it may start. One that is only clearing up keeps no other waiting."""
-        return self._limit - len(self.held.keys() - self._closing)
+        """How many more tasks it may start. One that only waits or clears up keeps no other waiting."""
+        return self._room.size - len(self.held.keys() - self._room.aside)
 
     async def run_stage(self, task_id: int, job_id: str, stage: Stage, progress: Progress) -> Progress:
         """A workflow's step. When this worker cannot finish it, it never returns, and so stays to be taken over."""
@@ -73,20 +73,21 @@ class Jobs:
         job = self.held.setdefault(job_id, None)
         if stage == "close":
             self._closing.add(job_id)
+            self._room.step_aside(job_id)
             if job:
-                self._room.release()
                 await job.close()
             await workplace.clear_up(self._context, task_id)
             self._closing.remove(job_id)
+            self._room.aside.remove(job_id)
             del self.held[job_id]
             return OVER
         if job is None:
-            await self._room.acquire()
+            await self._room.enter(job_id)
             attempt = await asyncio.to_thread(self._context.ledger.take, task_id, job_id)
             if attempt is None:
-                self._room.release()
+                self._room.step_aside(job_id)
                 return OVER
-            job = self.held[job_id] = Job(self._context, attempt)
+            job = self.held[job_id] = Job(self._context, attempt, self._room)
         return await job.run(stage, progress)
 
 

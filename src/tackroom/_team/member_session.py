@@ -75,6 +75,7 @@ class MemberSession:
         #: A session to continue, and what to say first to an agent that cannot.
         self.resume: str | None = None
         self.briefing = ""
+        self._on_resuming = prompts.RESUMED
         #: Set whenever a tool has run, which may have changed files.
         self.acted = asyncio.Event()
 
@@ -82,10 +83,16 @@ class MemberSession:
         """Prompt the agent, and pass on the messages that came during its turn."""
         for _ in range(1 + FOLLOW_UPS):
             result = await self._say_once(prompt, output)
-            if result.stop_reason != "done" or not await asyncio.to_thread(self._work_log.member.inbox):
+            if result.stop_reason != "done" or not await asyncio.to_thread(self._work_log.inbox):
                 break
             prompt = ""
         return result
+
+    async def rest(self) -> None:
+        """End the agent. The next `say` resumes its conversation."""
+        if self._session:
+            self.resume, self._on_resuming = self._session.id, ""
+            await self.aclose()
 
     async def aclose(self) -> None:
         session, self._session = self._session, None
@@ -100,7 +107,7 @@ class MemberSession:
             # InvalidInput: the session is of an agent that is no longer this member's.
             with contextlib.suppress(SessionNotFound, Unsupported, InvalidInput):
                 self._session = await session(self._agents, **self._options, resume=resume)
-                result = await self._turn(self._session, f"{prompts.RESUMED}\n\n{prompt}", output)
+                result = await self._turn(self._session, f"{self._on_resuming}\n\n{prompt}".strip(), output)
                 self.briefing = ""
                 return result
             await self.aclose()
@@ -109,7 +116,7 @@ class MemberSession:
         return await self._turn(self._session, prompt, output, briefing)
 
     async def _turn(self, session: Session, prompt: str, output: Any, briefing: str = "") -> Result[Any]:
-        received = await asyncio.to_thread(self._work_log.member.inbox)
+        received = await asyncio.to_thread(self._work_log.inbox)
         prompt = "\n\n".join(filter(None, [prompt, prompts.messages(received)])) or prompts.GO_ON
         if briefing:  # kept out of the transcript, from which the next briefing is made
             self._unwritten.append(Notice("A new conversation takes over, and is told what has happened so far."))
@@ -152,7 +159,7 @@ class MemberSession:
                 await spend.write()
                 if spent := await asyncio.to_thread(self._context.over_budget):
                     raise spent
-                if session.capabilities.steer and (received := await asyncio.to_thread(self._work_log.member.inbox)):
+                if session.capabilities.steer and (received := await asyncio.to_thread(self._work_log.inbox)):
                     with contextlib.suppress(TackroomError):  # the turn has just ended: they go in the next prompt
                         await turn.steer(prompts.messages(received))
                         self._unwritten.append(Prompted(prompts.messages(received), steer=True))
@@ -173,9 +180,9 @@ class MemberSession:
         closed = await self._wait_for_a_person("permission", request.title, request)
         return closed.status == "allowed" or Deny(closed.answer or "")
 
-    async def _ask_question(self, question: Question) -> str | None:
+    async def _ask_question(self, question: Question) -> str | Sequence[str] | None:
         closed = await self._wait_for_a_person("question", question.text, question)
-        return closed.answer if closed.status == "answered" else None
+        return closed.choices or closed.answer if closed.status == "answered" else None
 
     async def _wait_for_a_person(self, kind: str, title: str, event: PermissionRequest | Question) -> Request:
         request_id = await asyncio.to_thread(self._work_log.ask, kind, title, json.loads(to_json(event)))

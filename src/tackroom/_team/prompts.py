@@ -9,6 +9,7 @@ from .._workspace.checks import Check
 from .._workspace.leftovers import Kind, Leftover
 from ..board import Comment, Message, Review, Task
 from ..board._limits import recorded
+from ..board._reviews import in_full
 
 LONGEST_DIFF = 100_000
 LONGEST_OUTPUT = 8_000
@@ -64,7 +65,8 @@ def review(name: str, task: Task, comments: Sequence[Comment], earlier: Sequence
     if len(diff) > LONGEST_DIFF:
         rest = [line for line in diff[LONGEST_DIFF:].splitlines() if line.startswith("diff --git ")]
         diff = "\n".join([diff[:LONGEST_DIFF], "[The diff is cut here. Read the rest in the working folder.]", *rest])
-    asked = "".join(f"\n- {review.text}" for review in earlier if review.verdict == "changes_requested")
+    refusals = (review for review in earlier if review.verdict == "changes_requested")
+    asked = "".join(f"\n- {in_full(review.text, review.comments)}" for review in refusals)
     return _join(
         f"You are {name}, a reviewer on a team. Review {task.owner}'s work on task #{task.id}: {task.title}",
         task.description,
@@ -157,7 +159,7 @@ def names(paths: Iterable[str]) -> str:
 
 
 def changes_requested(review: Review) -> str:
-    return f"{review.member} reviewed your work and asks for changes:\n{review.text}"
+    return f"{review.member} reviewed your work and asks for changes:\n{in_full(review.text, review.comments)}"
 
 
 def unchanged_since(review: Review) -> str:

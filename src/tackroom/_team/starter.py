@@ -63,6 +63,7 @@ checks = {json.dumps(checks)}
 {setup}  # runs in each new copy, before the builder or the checks
 # copy = [".env"]  # other ignored files that a task needs
 branch = "tackroom/team"  # where finished work is merged
+# human_review = true  # nothing is merged until you have approved it
 # token_budget = 5_000_000
 
 [members.planner]

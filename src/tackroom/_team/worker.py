@@ -98,9 +98,11 @@ class _Worker:
         ledger.join(socket.gethostname(), os.getpid(), team.lease, members)
         lease = asyncio.create_task(self._keep_lease())
         duty = asyncio.create_task(self._do_duty(lead, goal))
-        for_good = True
+        for_good, failure = True, None
         try:
             await asyncio.wait([lease, duty], return_when=asyncio.FIRST_COMPLETED)
+            if duty.done() and (error := duty.exception()):
+                failure = f"Its worker failed. {error}"
             rule = getattr(duty.exception(), "rule", None) if duty.done() else "stale_attempt"
             for_good = rule not in ("stale_attempt", "unavailable")
             if rule == "stale_attempt":
@@ -111,7 +113,7 @@ class _Worker:
             lease.cancel()
             await asyncio.gather(duty, lease, return_exceptions=True)
             with contextlib.suppress(BoardError):
-                ledger.leave(for_good=for_good)
+                ledger.leave(for_good=for_good, failure=failure)
 
     async def _keep_lease(self) -> None:
         """Returns when the lease is lost. It gives up on a silent board before the others can give up on it."""
@@ -153,7 +155,8 @@ class _Worker:
         await asyncio.to_thread(self._abandoned)
         if await asyncio.to_thread(self._ledger.run) is None or len(await asyncio.to_thread(self._board.workers)) == 1:
             await repository.start_branch()
-        return await asyncio.to_thread(self._ledger.start_run, goal, repository.branch, repository.checkout)
+        names = [member.name for member in self._team.members]
+        return await asyncio.to_thread(self._ledger.start_run, goal, repository.branch, repository.checkout, names)
 
     async def _join_run(self) -> Run:
         repository = self._context.repository
@@ -206,7 +209,7 @@ class _Worker:
     def _claim(self, room: int) -> list[Attempt]:
         claimed: list[Attempt] = []
         if room > 0 and (run := self._ledger.run(self.run_id)) and run.status == "running":
-            busy = {attempt.member for attempt in self._board.attempts() if attempt.worker}
+            busy = self._ledger.busy()
             for member in [] if self._context.over_budget() else self._context.awake("build"):
                 wanted = len(claimed) < room and member.name not in busy and self._ledger.has_ready_task(member.name)
                 if wanted and (attempt := self._ledger.claim(member.name)):

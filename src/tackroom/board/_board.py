@@ -24,6 +24,7 @@ from ._records import (
     Comment,
     Event,
     Lane,
+    Priority,
     Profile,
     Request,
     Review,
@@ -55,9 +56,12 @@ class Board:
     def close(self) -> None:
         self._database.engine.dispose()
 
-    def member(self, name: str) -> Member:
-        """Someone to write as. A name needs no registering."""
-        return Member(self._database, name)
+    def member(self, name: str, *, person: bool = False) -> Member:
+        """Someone to write as. A name needs no registering.
+
+        Only a `person` can `finish` a task, or give the approval that a team with `human_review` waits for.
+        """
+        return Member(self._database, name, person=person)
 
     @contextmanager
     def atomic(self) -> Iterator[None]:
@@ -75,32 +79,42 @@ class Board:
         column: Column | None = None,
         owner: str | None = None,
         label: str | None = None,
+        priority: Priority | None = None,
+        search: str | None = None,
         limit: int | None = None,
         offset: int = 0,
     ) -> list[Task]:
-        """Tasks by id, or those of one column in that column's order."""
+        """Tasks by id, or those of one column in that column's order.
+
+        Each word of `search` must be in the title, the description or a label, in any case, or be the task's number.
+        """
         tasks = schema.tasks
         query = tasks.select().order_by(tasks.c.id if column is None else tasks.c.position)
+        query = query.where(*rows.matching(owner, label, priority, search))
         if column is not None:
             query = query.where(tasks.c.lane == limits.choice("column", column, COLUMNS))
-        if owner is not None:
-            query = query.where(tasks.c.owner == limits.name(owner))
-        if label is not None:
-            labelled = sa.select(schema.labels.c.task_id).where(schema.labels.c.label == limits.label(label))
-            query = query.where(tasks.c.id.in_(labelled))
         if limit is not None:
             query = query.limit(limits.count("limit", limit))
         with self._database.read() as reader:
             return rows.load(reader, query.offset(limits.count("offset", offset)))
 
-    def kanban(self, limit: int = 50) -> list[Lane]:
-        """Every column with its first `limit` tasks. The cost does not grow with the board."""
-        tasks = schema.tasks
-        first = tasks.select().order_by(tasks.c.position).limit(limits.count("limit", limit))
+    def kanban(
+        self,
+        limit: int = 50,
+        *,
+        owner: str | None = None,
+        label: str | None = None,
+        priority: Priority | None = None,
+        search: str | None = None,
+    ) -> list[Lane]:
+        """Every column with its first `limit` tasks. Without a filter, the cost does not grow with the board."""
+        tasks, where = schema.tasks, rows.matching(owner, label, priority, search)
+        first = tasks.select().where(*where).order_by(tasks.c.position).limit(limits.count("limit", limit))
+        counted = sa.select(tasks.c.lane, sa.func.count()).where(*where).group_by(tasks.c.lane)
         with self._database.read() as reader:
-            sizes = {name: size for name, size in reader.execute(schema.lanes.select())}  # noqa: C416
+            sizes = {name: size for name, size in reader.execute(counted if where else schema.lanes.select())}  # noqa: C416
             return [
-                Lane(column, sizes[column], rows.load(reader, first.where(tasks.c.lane == column)))
+                Lane(column, sizes.get(column, 0), rows.load(reader, first.where(tasks.c.lane == column)))
                 for column in COLUMNS
             ]
 
@@ -133,13 +147,14 @@ class Board:
             raise BoardError("not_found", f"There is no attachment {attachment_id}")
         return content
 
-    def diff(self, task_id: int) -> str | None:
-        """The diff that was submitted with the task's current commit."""
+    def diff(self, task_id: int, commit: str | None = None) -> str | None:
+        """The diff that was submitted with that commit, or else with the task's current one."""
         diffs = schema.diffs
         with self._database.read() as reader:
-            current = sa.and_(diffs.c.task_id == task_id, diffs.c.commit == rows.get(reader, task_id).commit)
+            current = rows.get(reader, task_id).commit
+            wanted = diffs.c.commit == (current if commit is None else limits.text("commit", commit))
             diff: str | None = reader.scalar(
-                sa.select(diffs.c.diff).where(current).order_by(diffs.c.id.desc()).limit(1)
+                sa.select(diffs.c.diff).where(diffs.c.task_id == task_id, wanted).order_by(diffs.c.id.desc()).limit(1)
             )
             return diff
 

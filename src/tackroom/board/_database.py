@@ -36,6 +36,11 @@ class Reader:
         query = sa.select(*(table.c[field] for field in kind.__struct_fields__))
         return [kind(*row) for row in self.execute(query.where(*where).order_by(*table.primary_key).limit(limit))]
 
+    def latest(self, kind: type[_Record], table: sa.Table, *where: Any, limit: int) -> list[_Record]:
+        """The last of those records, newest first."""
+        query = sa.select(*(table.c[field] for field in kind.__struct_fields__))
+        return [kind(*row) for row in self.execute(query.where(*where).order_by(table.c.id.desc()).limit(limit))]
+
 
 class Writer(Reader):
     """A transaction that holds the board's lock. `now` is the database's clock, which all machines share."""
@@ -171,6 +176,7 @@ def _sqlite_engine(url: sa.URL) -> sa.Engine:
     @sa.event.listens_for(engine, "connect")
     def configure(connection: sqlite3.Connection, _: object) -> None:
         connection.execute("PRAGMA foreign_keys = ON")
+        connection.create_function("lower", 1, str.lower, deterministic=True)  # SQLite's own knows only ASCII
 
     return engine
 

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import msgspec
 import sqlalchemy as sa
@@ -19,11 +19,11 @@ from . import _tasks as rows
 from ._board import Board
 from ._database import Writer
 from ._error import BoardError
-from ._records import PRIORITIES, Column, Priority
+from ._records import PRIORITIES, Column, LineComment, Priority, Verdict
 from ._rules import ACTIVE
 from ._schema import tasks
 
-FORMAT, VERSION = "tackroom-board", 1
+FORMAT, VERSION = "tackroom-board", 2
 MAX_FILE = 512 * 1024 * 1024
 
 _Time = Annotated[datetime, msgspec.Meta(tz=True)]
@@ -38,10 +38,12 @@ class _Comment(Struct):
 
 class _Review(Struct):
     member: str
-    verdict: Literal["approved", "changes_requested"]
+    verdict: Verdict
     commit: str | None = None
     text: str = ""
     at: _Time | None = None
+    by_person: bool = False
+    comments: tuple[LineComment, ...] = ()
 
 
 class _Attachment(Struct):
@@ -169,8 +171,8 @@ def _parse(content: bytes) -> tuple[list[_Task], bool]:
     if not from_github:
         if not isinstance(data, dict) or data.get("format") != FORMAT or not isinstance(data.get("tasks"), list):
             raise BoardError("invalid", "Expected a file from `tackroom board export` or from `gh issue list --json`")
-        if data.get("version") != VERSION:
-            raise BoardError("version", f"The file has version {data.get('version')!r}, and this Tackroom reads 1")
+        if (version := data.get("version")) not in range(1, VERSION + 1):
+            raise BoardError("version", f"The file has version {version!r}, and this Tackroom reads 1 to {VERSION}")
         data = data["tasks"]
     records = []
     for number, raw in enumerate(data, 1):
@@ -257,8 +259,15 @@ def _insert(writer: Writer, member: str, record: _Task) -> int:
     for comment in record.comments:
         add(schema.comments, comment, text=limits.text("comment", comment.text))
     for review in record.reviews:
-        text = limits.text("review", review.text)
-        add(schema.reviews, review, verdict=review.verdict, commit=commit(review.commit), text=text)
+        said = {"text": limits.text("review", review.text), "comments": limits.line_comments(review.comments)}
+        add(
+            schema.reviews,
+            review,
+            verdict=review.verdict,
+            commit=commit(review.commit),
+            by_person=review.by_person,
+            **said,
+        )
     for file in record.attachments:
         name = limits.line("attachment's name", file.name, 255)
         add(schema.attachments, file, name=name, size=len(file.content), content=limits.attachment(file.content))

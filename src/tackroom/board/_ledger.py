@@ -13,7 +13,18 @@ from ._board import Board
 from ._database import Writer
 from ._error import BoardError
 from ._member import Member
-from ._records import Attempt, Profile, Request, Run, Task, Worker
+from ._records import (
+    WAITING_FOR_A_PERSON,
+    WAITING_FOR_ITS_BUILDER,
+    Attempt,
+    Message,
+    Profile,
+    Request,
+    Review,
+    Run,
+    Task,
+    Worker,
+)
 from ._schema import attempts, runs, tasks, workers
 
 _OPEN = attempts.c.ended_at.is_(None)
@@ -47,9 +58,11 @@ class Ledger:
             until = writer.now + timedelta(seconds=lease)
             return bool(writer.execute(workers.update().where(self._is_live), {"lease_until": until}).rowcount)
 
-    def leave(self, *, for_good: bool = True) -> None:
+    def leave(self, *, for_good: bool = True, failure: str | None = None) -> None:
         """Say that this worker's agents have all ended. The last worker to leave for good stops the run."""
         with self.database.write() as writer:
+            if for_good and failure:
+                self._update_runs(writer, self._is_alone, "incomplete", failure)
             self._end_workers(writer, workers.c.id == self.worker, "left")
             if for_good:
                 self._update_runs(writer, self._is_alone, "stopped", "It was stopped.")
@@ -66,7 +79,7 @@ class Ledger:
         with self.database.read() as reader:
             return reader.records(Worker, workers, workers.c.id == attempt.worker)[0]
 
-    def start_run(self, goal: str | None, branch: str, checkout: str | None) -> Run:
+    def start_run(self, goal: str | None, branch: str, checkout: str | None, members: Sequence[str] = ()) -> Run:
         goal = None if goal is None else limits.text("goal", goal, required=True)
         with self.database.write() as writer:
             self._update_runs(writer, self._is_alone, "stopped", "Its workers died.")
@@ -74,7 +87,7 @@ class Ledger:
                 raise BoardError("one_owner", f"Run {going} is going on: join it with `tackroom team worker`")
             status = "running" if goal is None else "planning"
             values = {"goal": goal, "branch": branch, "checkout": checkout, "worker": self.worker, "status": status}
-            run_id = writer.insert(runs, started_at=writer.now, **values)
+            run_id = writer.insert(runs, started_at=writer.now, members=members, **values)
             writer.emit("run_started", None, run=run_id, status=status, worker=self.worker)
             return writer.records(Run, runs, runs.c.id == run_id)[0]
 
@@ -92,11 +105,17 @@ class Ledger:
         with self.database.read() as reader:
             return rows.most_urgent(reader, member) is not None
 
+    def busy(self) -> set[str]:
+        """The members that some worker is running a task for. One that waits for a person keeps nobody busy."""
+        working = _OPEN, attempts.c.worker.is_not(None), attempts.c.stage != WAITING_FOR_A_PERSON
+        with self.database.read() as reader:
+            return set(reader.execute(sa.select(attempts.c.member).where(*working)).scalars())
+
     def claim(self, member: str) -> Attempt | None:
         """Start a task for `member`, unless some worker is already running one for it."""
         with self.database.write() as writer:
             self.check_lease()
-            if writer.records(Attempt, attempts, _OPEN, attempts.c.member == member, attempts.c.worker.is_not(None)):
+            if member in self.busy():
                 return None
             task = self.board.member(member).claim()
             return self._adopt(writer, task, f"{self.database.uid}-{task.id}-{task.attempt}") if task else None
@@ -194,6 +213,41 @@ class WorkLog:
                 return False
             self.note(holds=what, stage=stage)
             return True
+
+    def start_building(self) -> bool:
+        """Go to the stage "building", or wait for the builder if it is at another task."""
+        waiting = attempts.c.stage.in_((WAITING_FOR_A_PERSON, WAITING_FOR_ITS_BUILDER))
+        others = attempts.c.member == self.member.name, attempts.c.task_id != self.task_id
+        with self.member._write() as writer:
+            is_free = not writer.records(Attempt, attempts, _OPEN, attempts.c.worker.is_not(None), ~waiting, *others)
+            self.note(stage="building" if is_free else WAITING_FOR_ITS_BUILDER, holds=None)
+            return is_free
+
+    def submit(self, commit: str, diff: str, *, needs_person: bool) -> None:
+        assert self.task_id
+        with self.member._write():
+            self.member.submit(self.task_id, commit=commit, diff=diff)
+            if needs_person:
+                self.require_person()
+
+    def require_person(self) -> None:
+        """Keep the commit under review from being done until a person approves it, unless one has."""
+        assert self.task_id
+        with self.member._write() as writer:
+            task = rows.get(writer, self.task_id)
+            last = writer.latest(Review, schema.reviews, schema.reviews.c.task_id == task.id, limit=1)
+            has_it = bool(task.approved_by) and any(each.by_person and each.commit == task.commit for each in last)
+            if task.column == "review" and not (task.needs_person or has_it):
+                rows.update(writer, task.id, needs_person=True)
+                writer.emit("task_updated", self.member.name, task.id, fields=["needs_person"])
+
+    def inbox(self) -> list[Message]:
+        """The member's unread messages, but for those about another of its tasks, which has its own conversation."""
+        if not (unread := self.member.inbox()):
+            return []
+        own = (attempt.task_id for attempt in self.ledger.board.attempts() if attempt.member == self.member.name)
+        others = set(own) - {self.task_id}
+        return [message for message in unread if message.task_id not in others]
 
     def end(self, outcome: str, problem: str | None = None) -> None:
         """End the attempt. With a problem the task goes to the backlog, and without one to the top of todo."""

@@ -5,12 +5,14 @@ from collections.abc import Iterable
 from typing import TypeVar
 
 from ._error import BoardError
+from ._records import LineComment
 
 MAX_TITLE = 200
 MAX_TEXT = 100_000
 MAX_NAME = 64
 MAX_LABELS = 50
 MAX_DEPENDENCIES = 500
+MAX_LINE_COMMENTS = 500
 MAX_ATTACHMENT = 10 * 1024 * 1024
 MAX_RECORDED = 1_000_000  # a diff or a check's output, which is shortened rather than refused
 MAX_INTEGER = 2**31 - 1
@@ -60,6 +62,19 @@ def labels(values: Iterable[str]) -> list[str]:
     if len(unique) > MAX_LABELS:
         raise BoardError("limit", f"A task can have {MAX_LABELS} labels, not {len(unique)}")
     return unique
+
+
+def line_comments(values: Iterable[LineComment]) -> tuple[LineComment, ...]:
+    comments = tuple(values)
+    if len(comments) > MAX_LINE_COMMENTS:
+        raise BoardError("limit", f"A review can comment on {MAX_LINE_COMMENTS} lines, not {len(comments)}")
+    for comment in comments:
+        if not isinstance(comment, LineComment) or not isinstance(comment.line, int) or comment.line < 1:
+            raise BoardError("invalid", "A comment on a line is a LineComment, whose lines count from 1")
+        text("path of a comment's file", comment.path, 4096, required=True)
+        text(f"comment on {comment.path}:{comment.line}", comment.text, required=True)
+        text("quoted line", comment.code)
+    return comments
 
 
 def attachment(content: bytes) -> bytes:

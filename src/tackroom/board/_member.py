@@ -1,6 +1,6 @@
 """Everything that a member can do to a board. Each method is one transaction."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -12,7 +12,20 @@ from . import _schema as schema
 from . import _tasks as rows
 from ._database import Database, Writer
 from ._error import BoardError
-from ._records import COLUMNS, PRIORITIES, Attachment, Column, Comment, Message, Priority, Request, Task
+from ._records import (
+    COLUMNS,
+    PRIORITIES,
+    Attachment,
+    Column,
+    Comment,
+    LineComment,
+    Message,
+    Priority,
+    Request,
+    Task,
+    Verdict,
+)
+from ._reviews import in_full
 
 _STARTING: tuple[Column, ...] = ("backlog", "todo")
 
@@ -20,8 +33,11 @@ _STARTING: tuple[Column, ...] = ("backlog", "todo")
 class Member:
     """A name under which to write. Get one from `Board.member`."""
 
-    def __init__(self, database: Database, name: str, attempt: tuple[int, int] | None = None) -> None:
+    def __init__(
+        self, database: Database, name: str, attempt: tuple[int, int] | None = None, *, person: bool = False
+    ) -> None:
         self.name = limits.name(name)
+        self._is_person = person
         self._database = database
         self._attempt = attempt
 
@@ -30,7 +46,7 @@ class Member:
 
     def during(self, task: Task) -> "Member":
         """This member, with every write refused once the attempt that `task` was on has ended."""
-        return Member(self._database, self.name, (task.id, task.attempt))
+        return Member(self._database, self.name, (task.id, task.attempt), person=self._is_person)
 
     def add(
         self,
@@ -141,25 +157,48 @@ class Member:
             writer.emit("task_submitted", self.name, task_id, commit=commit)
             return rows.get(writer, task_id)
 
-    def approve(self, task_id: int, text: str = "", *, commit: str | None = None) -> Task:
+    def approve(
+        self, task_id: int, text: str = "", *, commit: str | None = None, comments: Iterable[LineComment] = ()
+    ) -> Task:
         """Approve someone else's task, if `commit` (when given) is still the one under review.
 
         A task with no commit is then done. One with a commit stays in review, for whoever merges it to move on.
         """
+        text, comments = limits.text("review", text), limits.line_comments(comments)
         with self._write() as writer:
-            task = self._review(writer, task_id, "approved", limits.text("review", text), commit)
-            rows.update(writer, task_id, approved_by=self.name)
+            task = rows.get(writer, task_id)
+            rules.check_review(task, self.name, commit)
+            if self._is_person:
+                rules.check_persons_approval(task, commit)
+            self._record(writer, task, "approved", text, comments)
+            rows.update(writer, task_id, approved_by=self.name, needs_person=task.needs_person and not self._is_person)
             return rows.get(writer, task_id) if task.commit else self.move(task_id, "done")
 
-    def request_changes(self, task_id: int, text: str, *, commit: str | None = None) -> Task:
-        """Send someone else's task back to its owner, saying what to change."""
+    def request_changes(
+        self, task_id: int, text: str = "", *, commit: str | None = None, comments: Iterable[LineComment] = ()
+    ) -> Task:
+        """Send someone else's task back to its owner, saying what to change in `text`, in `comments` or in both."""
+        text, comments = limits.text("review", text), limits.line_comments(comments)
+        whole = limits.text("review", in_full(text, comments), required=True)
         with self._write() as writer:
-            task = self._review(
-                writer, task_id, "changes_requested", limits.text("review", text, required=True), commit
-            )
+            task = rows.get(writer, task_id)
+            rules.check_review(task, self.name, commit)
+            self._record(writer, task, "changes_requested", text, comments)
             if not self._is_run_by_a_team(writer, task):  # a team puts the review in its builder's next prompt
-                self._notify(task, text)
+                self._notify(task, whole)
             return self.move(task_id, "in_progress")
+
+    def finish(self, task_id: int, text: str = "") -> Task:
+        """As a person, call a task done that is your own or nobody's. Its reviews record that it had no approval."""
+        text = limits.text("note", text)
+        with self._write() as writer:
+            task = rows.get(writer, task_id)
+            rules.check_finish(self._as_move(writer, task), self._is_person)
+            if task.column in _STARTING:
+                task = self.move(task_id, "in_progress")
+            self._record(writer, task, "finished", text, ())
+            rows.move(writer, task, "done", self.name)
+            return rows.get(writer, task_id)
 
     def comment(self, task_id: int, text: str) -> Comment:
         """Comment on a task. Its owner gets the comment as a message."""
@@ -214,9 +253,11 @@ class Member:
         """Refuse a permission request, or decline a question."""
         return self._close_request(request_id, None, "denied", limits.text("reason", reason) or None)
 
-    def answer(self, request_id: int, text: str) -> Request:
-        """Answer a question that waits on the board."""
-        return self._close_request(request_id, "question", "answered", limits.text("answer", text, required=True))
+    def answer(self, request_id: int, text: str | Sequence[str]) -> Request:
+        """Answer a question that waits on the board, with text or with a list of its options."""
+        choices = [] if isinstance(text, str) else [limits.text("choice", each, required=True) for each in text]
+        answer = limits.text("answer", text if isinstance(text, str) else ", ".join(choices), required=True)
+        return self._close_request(request_id, "question", "answered", answer, choices)
 
     @contextmanager
     def _write(self) -> Iterator[Writer]:
@@ -239,19 +280,20 @@ class Member:
         worker = sa.select(schema.attempts.c.worker).where(rows.is_attempt(task.id, task.attempt))
         return task.column in rules.ACTIVE and writer.scalar(worker) is not None
 
-    def _review(self, writer: Writer, task_id: int, verdict: str, text: str, commit: str | None) -> Task:
-        task = rows.get(writer, task_id)
-        rules.check_review(task, self.name, commit)
+    def _record(self, writer: Writer, task: Task, verdict: Verdict, text: str, comments: Sequence[LineComment]) -> None:
         values = {"member": self.name, "verdict": verdict, "commit": task.commit, "text": text, "at": writer.now}
-        review_id = writer.insert(schema.reviews, task_id=task_id, **values)
-        writer.emit("review_added", self.name, task_id, review=review_id, verdict=verdict)
-        return task
+        review_id = writer.insert(
+            schema.reviews, task_id=task.id, by_person=self._is_person, comments=comments, **values
+        )
+        writer.emit("review_added", self.name, task.id, review=review_id, verdict=verdict)
 
     def _notify(self, task: Task, text: str) -> None:
         if task.owner and task.owner != self.name:
             self.send(task.owner, text, task_id=task.id)
 
-    def _close_request(self, request_id: int, kind: str | None, status: str, answer: str | None) -> Request:
+    def _close_request(
+        self, request_id: int, kind: str | None, status: str, answer: str | None, choices: Sequence[str] = ()
+    ) -> Request:
         requests = schema.requests
         this = requests.c.id == limits.identifier("request", request_id)
         with self._write() as writer:
@@ -266,8 +308,9 @@ class Member:
             if kind not in (None, request.kind):
                 how = "allow or deny it" if request.kind == "permission" else "answer it with text, or deny it"
                 raise BoardError("invalid", f"Request {request_id} is a {request.kind}: {how}")
-            writer.execute(
-                requests.update().where(this), {"status": status, "answer": answer, "answered_by": self.name}
-            )
+            if len(choices) > 1 and not request.detail.get("multiple"):
+                raise BoardError("invalid", f"Request {request_id} takes one answer, not {len(choices)}")
+            values = {"status": status, "answer": answer, "choices": choices, "answered_by": self.name}
+            writer.execute(requests.update().where(this), values)
             writer.emit("request_closed", self.name, request.task_id, request=request_id, status=status)
             return writer.records(Request, requests, this)[0]

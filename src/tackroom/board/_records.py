@@ -8,9 +8,14 @@ from msgspec import Struct
 from .._plans import Priority as Priority
 
 Column = Literal["backlog", "todo", "in_progress", "review", "done", "cancelled"]
+Verdict = Literal["approved", "changes_requested", "finished"]
 
 COLUMNS: tuple[Column, ...] = get_args(Column)
 PRIORITIES: tuple[Priority, ...] = get_args(Priority)
+#: The stage of an attempt that lacks only a person's verdict. Its builder is free for another task meanwhile.
+WAITING_FOR_A_PERSON = "waiting for a person"
+#: The stage of one that has been sent back while its builder is at that other task.
+WAITING_FOR_ITS_BUILDER = "waiting for its builder"
 
 
 class Task(Struct, frozen=True):
@@ -30,6 +35,7 @@ class Task(Struct, frozen=True):
     created_by: str
     created_at: datetime
     updated_at: datetime
+    needs_person: bool = False  # `commit` cannot be done until a person has approved it
 
 
 class Lane(Struct, frozen=True):
@@ -68,14 +74,28 @@ class Attachment(Struct, frozen=True):
     at: datetime
 
 
+class LineComment(Struct, frozen=True):
+    """Part of a review. `line` counts in the new version of the file, or in the old one if it was `removed`."""
+
+    path: str
+    line: int
+    text: str
+    removed: bool = False
+    code: str = ""  # what the line said, which outlasts its number
+
+
 class Review(Struct, frozen=True):
+    """A verdict on a task. "finished" is a person's on their own, which nobody else has given."""
+
     id: int
     task_id: int
     member: str
-    verdict: Literal["approved", "changes_requested"]
+    verdict: Verdict
     commit: str | None
     text: str
     at: datetime
+    by_person: bool = False
+    comments: tuple[LineComment, ...] = ()
 
 
 class Message(Struct, frozen=True):
@@ -147,6 +167,7 @@ class Request(Struct, frozen=True):
     answer: str | None
     answered_by: str | None
     at: datetime
+    choices: tuple[str, ...] = ()  # the parts of `answer`, where it was given as a list
 
 
 class Spend(Struct, frozen=True):
@@ -189,3 +210,4 @@ class Run(Struct, frozen=True):
     summary: str | None
     started_at: datetime
     ended_at: datetime | None
+    members: tuple[str, ...] = ()

@@ -4,10 +4,13 @@ import json
 from datetime import UTC, datetime
 from typing import Any
 
+import msgspec
 import sqlalchemy as sa
 
+from ._records import LineComment
+
 VERSION_TABLE = "tackroom_version"
-REVISIONS = ("0001",)  # oldest first; listed here so that opening a current board need not import Alembic
+REVISIONS = ("0001", "0002")  # oldest first; listed here so that opening a current board need not import Alembic
 
 
 class Utc(sa.TypeDecorator[datetime]):
@@ -30,10 +33,23 @@ class Json(sa.TypeDecorator[Any]):
     cache_ok = True
 
     def process_bind_param(self, value: Any, dialect: sa.Dialect) -> str:
-        return json.dumps(value, separators=(",", ":"))
+        return json.dumps(value, separators=(",", ":"), default=msgspec.to_builtins)
 
     def process_result_value(self, value: Any, dialect: sa.Dialect) -> Any:
         return json.loads(value)
+
+
+class Many(Json):
+    """A tuple of values of one kind."""
+
+    cache_ok = True
+
+    def __init__(self, kind: type) -> None:
+        super().__init__()
+        self.kind = kind
+
+    def process_result_value(self, value: Any, dialect: sa.Dialect) -> Any:
+        return tuple(msgspec.convert(each, self.kind) for each in json.loads(value))
 
 
 metadata = sa.MetaData()
@@ -51,6 +67,14 @@ def _optional(name: str, kind: Any = sa.Text) -> sa.Column[Any]:
     return sa.Column(name, kind)
 
 
+def _flag(name: str) -> sa.Column[bool]:
+    return sa.Column(name, sa.Boolean, nullable=False, server_default=sa.false())
+
+
+def _many(name: str, kind: type) -> sa.Column[Any]:
+    return sa.Column(name, Many(kind), nullable=False, server_default="[]")
+
+
 def _id() -> sa.Column[int]:
     return sa.Column("id", sa.Integer, primary_key=True)
 
@@ -65,6 +89,7 @@ board = _table("board", sa.Column("uid", sa.Text, primary_key=True), _required("
 # Counting a column would cost as much as the column is long.
 lanes = _table("lanes", sa.Column("name", sa.Text, primary_key=True), _required("size", sa.Integer))
 
+_IS_STUCK = sa.text("problem IS NOT NULL")
 tasks = _table(
     "tasks",
     _id(),
@@ -83,6 +108,9 @@ tasks = _table(
     _required("created_by"),
     _required("created_at", Utc),
     _required("updated_at", Utc),
+    _flag("needs_person"),
+    sa.Index("tackroom_tasks_stuck", "id", sqlite_where=_IS_STUCK, postgresql_where=_IS_STUCK),
+    sa.Index("tackroom_tasks_owner", "owner"),
     sa.Index("tackroom_tasks_key", "key", unique=True),
     sa.Index("tackroom_tasks_order", "lane", "position"),
     sa.Index("tackroom_tasks_ready", "lane", "blockers", "owner", "priority", "position"),
@@ -111,6 +139,8 @@ reviews = _table(
     _optional("commit"),
     _required("text"),
     _required("at", Utc),
+    _flag("by_person"),
+    _many("comments", LineComment),
 )
 diffs = _table("diffs", _id(), _task(nullable=False, index=True), _optional("commit"), _required("diff"))
 messages = _table(
@@ -192,6 +222,7 @@ requests = _table(
     _optional("answer"),
     _optional("answered_by"),
     _required("at", Utc),
+    _many("choices", str),
 )
 spend = _table(
     "spend",
@@ -222,4 +253,5 @@ runs = _table(
     _optional("summary"),
     _required("started_at", Utc),
     _optional("ended_at", Utc),
+    _many("members", str),
 )

@@ -1,5 +1,6 @@
 """Tasks as rows: loading, ordering and moving them, and keeping the counts that make a large board quick."""
 
+import re
 import uuid
 from collections import defaultdict
 from collections.abc import Iterable
@@ -11,7 +12,7 @@ from . import _limits as limits
 from . import _schema as schema
 from ._database import Reader, Writer
 from ._error import BoardError
-from ._records import PRIORITIES, Column, Task
+from ._records import PRIORITIES, Column, Priority, Task
 from ._rules import ACTIVE
 from ._schema import attempts, dependencies, tasks
 
@@ -50,6 +51,7 @@ def load(reader: Reader, query: sa.Select[Any]) -> list[Task]:
             created_by=row.created_by,
             created_at=row.created_at,
             updated_at=row.updated_at,
+            needs_person=row.needs_person,
         )
         for row in rows
     ]
@@ -60,6 +62,30 @@ def get(reader: Reader, task_id: int) -> Task:
     if not found:
         raise BoardError("not_found", f"There is no task #{task_id}")
     return found[0]
+
+
+def matching(
+    owner: str | None, label: str | None, priority: Priority | None, search: str | None
+) -> list[sa.ColumnElement[bool]]:
+    """Each word of `search` must be in the title, the description or a label, or be the task's number."""
+
+    def labelled(condition: sa.ColumnElement[bool]) -> sa.ColumnElement[bool]:
+        return tasks.c.id.in_(sa.select(schema.labels.c.task_id).where(condition))
+
+    where = []
+    if owner is not None:
+        where.append(tasks.c.owner == limits.name(owner))
+    if label is not None:
+        where.append(labelled(schema.labels.c.label == limits.label(label)))
+    if priority is not None:
+        where.append(tasks.c.priority == PRIORITIES.index(limits.choice("priority", priority, PRIORITIES)))
+    for word in limits.text("search", search or "", limits.MAX_TITLE).split():
+        places = [text.icontains(word, autoescape=True) for text in (tasks.c.title, tasks.c.description)]
+        places.append(labelled(schema.labels.c.label.icontains(word, autoescape=True)))
+        if number := re.fullmatch(r"#?([0-9]{1,9})", word):
+            places.append(tasks.c.id == int(number[1]))
+        where.append(sa.or_(*places))
+    return where
 
 
 def most_urgent(reader: Reader, member: str) -> int | None:
@@ -112,7 +138,7 @@ def set_dependencies(writer: Writer, task_id: int, after: Iterable[int]) -> None
 
 def move(writer: Writer, task: Task, to: Column, member: str, before: int | None = None) -> None:
     """Carry out a move that the rules have allowed."""
-    values: dict[str, Any] = {"lane": to, "position": place(writer, to, before), "problem": None}
+    values: dict[str, Any] = {"lane": to, "position": place(writer, to, before), "problem": None, "needs_person": False}
     if to != "done":
         values["approved_by"] = None
     if to in ACTIVE and task.column not in ACTIVE:

@@ -55,6 +55,10 @@ class Part(Struct):
 
 
 def read(diff: str) -> list[File]:
+    return [_file(patch) for patch in parse(diff)]
+
+
+def parse(diff: str) -> PatchSet:
     if len(diff.encode(errors="replace")) > LARGEST:
         raise InvalidInput("The diff is over the limit of 10 MiB. Review it in pieces, or leave generated files out.")
     diff = diff.removeprefix("\ufeff").encode(errors="replace").decode().replace("\0", "\u2400")
@@ -72,7 +76,12 @@ def read(diff: str) -> list[File]:
         raise InvalidInput(f"The diff is damaged or cut short ({said}). Make it again with `git diff`.") from None
     if diff.strip() and not patches:
         raise InvalidInput("This is not a unified diff. Make one with `git diff --no-color`.")
-    return [_file(patch) for patch in patches]
+    return patches
+
+
+def paths(patch: PatchedFile) -> tuple[str, str]:
+    """A file's old and new path, which differ only if it was renamed or copied."""
+    return _without_prefixes(*(_unquoted(name.rstrip()) for name in (patch.source_file, patch.target_file)))
 
 
 def split(files: Sequence[File]) -> list[Part]:
@@ -140,7 +149,7 @@ def _without_prefixes(old: str, new: str) -> tuple[str, str]:
 
 def _file(patch: PatchedFile) -> File:
     source, target = (_unquoted(name.rstrip()) for name in (patch.source_file, patch.target_file))
-    old_path, path = _without_prefixes(source, target)
+    old_path, path = paths(patch)
     notes = {
         "new": patch.is_added_file or source == _NOWHERE,
         "deleted": target == _NOWHERE,
