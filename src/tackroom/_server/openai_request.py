@@ -1,4 +1,4 @@
-"""OpenAI's chat completion request, and what it means in Pydantic AI's terms."""
+"""OpenAI's chat completion request, and what it means in Pydantic AI's terms. The Responses API comes through it."""
 
 import base64
 import binascii
@@ -27,16 +27,22 @@ _SHAPING: dict[str, tuple[Any, ...]] = {
     "audio": (),
     "functions": ([],),
     "function_call": ("none",),
+    "background": (False,),
+    "conversation": (),
+    "prompt": (),
 }
 #: What a direct API honours and an agent does not, under Pydantic AI's names.
 _SETTINGS = {name: name for name in ("temperature", "top_p", "max_tokens", "seed", "presence_penalty")} | {
     "frequency_penalty": "frequency_penalty",
     "max_completion_tokens": "max_tokens",
+    "max_output_tokens": "max_tokens",
     "parallel_tool_calls": "parallel_tool_calls",
     "stop": "stop_sequences",
 }
 _DATA_URL = re.compile(r"data:(image/(?:png|jpeg|gif|webp));base64,(.*)", re.DOTALL | re.IGNORECASE)
 ToolName = Annotated[str, Field(pattern=r"^[a-zA-Z0-9_-]{1,64}$")]
+ModelName = Annotated[Text, Field(max_length=200, description="An agent's id, or an engine listed at start.")]
+Effort = Annotated[Text, Field(max_length=200, description="The agent's `effort`, where it takes that level.")]
 
 
 class TextPart(BaseModel):
@@ -110,13 +116,14 @@ class StreamOptions(BaseModel):
 class ChatRequest(BaseModel):
     model_config = ConfigDict(extra="allow")
 
-    model: Annotated[Text, Field(max_length=200, description="An agent's id, or an engine listed at start.")]
+    model: ModelName
     messages: list[ChatMessage] = Field(min_length=1)
     stream: bool | None = False
     stream_options: StreamOptions | None = None
     tools: list[ChatTool] | None = None
     tool_choice: Literal["auto", "none", "required"] | ChatTool | None = None
     response_format: ResponseFormat | None = None
+    reasoning_effort: Effort | None = None
 
     def settings(self, *, direct: bool) -> tuple[ModelSettings, list[str]]:
         """The settings that the engine takes, and the names of the parameters that it must ignore."""
@@ -137,10 +144,11 @@ class ChatRequest(BaseModel):
                 ignored.append(re.sub(r"[^a-zA-Z0-9_]", "_", name[:40]))  # They go in a header.
         return ModelSettings(**settings), ignored[:50]  # type: ignore[typeddict-item]
 
-    def history(self) -> list[m.ModelMessage]:
+    def history(self, first: int | None = None) -> list[m.ModelMessage]:
+        """All of it, which must leave something to answer, or its `first` so many messages."""
         messages: list[m.ModelMessage] = []
         called: dict[str, str] = {}
-        for message in self.messages:
+        for message in self.messages[:first]:
             part: m.ModelRequestPart
             if message.role == "assistant":
                 calls = [m.ToolCallPart(c.function.name, c.function.arguments, c.id) for c in message.tool_calls or []]
@@ -149,8 +157,9 @@ class ChatRequest(BaseModel):
                 continue
             if message.role == "tool":
                 if (id := message.tool_call_id or "") not in called:
-                    raise InvalidInput(f"The tool message for {id!r} follows no call with that id.")
-                part = m.ToolReturnPart(called[id], message.text(), id)
+                    raise InvalidInput(f"The tool's result for {id!r} follows no call with that id.")
+                is_text = all(isinstance(each, str) for each in message.parts())
+                part = m.ToolReturnPart(called[id], message.text() if is_text else message.parts(), id)
             elif message.role == "user":
                 if not any(not isinstance(each, str) or each.strip() for each in message.parts()):
                     raise InvalidInput("A user message is empty. Say what the agent should do.")
@@ -161,7 +170,7 @@ class ChatRequest(BaseModel):
                 last.parts = [*last.parts, part]
             else:
                 messages.append(m.ModelRequest([part]))
-        if isinstance(messages[-1], m.ModelResponse):
+        if first is None and isinstance(messages[-1], m.ModelResponse):
             raise InvalidInput("The last message must not be the assistant's: an answer cannot be begun for it.")
         return messages
 

@@ -6,7 +6,9 @@ import hashlib
 import logging
 from collections import deque
 from collections.abc import Iterator
+from typing import Annotated
 
+from fastapi import Header
 from pydantic_ai import messages as m
 from pydantic_ai.models import StreamedResponse
 
@@ -17,6 +19,7 @@ log = logging.getLogger("tackroom")
 
 NO_RETRY = {"x-should-retry": "false"}
 MOST_ABANDONED = 1024
+RetryCount = Annotated[str, Header(alias="x-stainless-retry-count", include_in_schema=False)]
 
 
 class RequestAttempt:

@@ -10,6 +10,7 @@ from ..board import Board
 from ..history._store import Store
 from .agents import AgentSupply
 from .chats import Chats
+from .openai_responses_store import ResponseStore
 from .openai_retries import MOST_ABANDONED
 from .settings import Settings
 from .team import TeamRunner
@@ -24,6 +25,7 @@ class ServerState:
         self.agents = AgentSupply(settings)
         self.chats = Chats(settings, store, self.agents)
         self.team = TeamRunner(settings)
+        self.responses = ResponseStore(store.path, settings.roots[0])
         self.abandoned = deque[bytes](maxlen=MOST_ABANDONED)
 
     async def stop(self) -> None:
@@ -32,6 +34,7 @@ class ServerState:
 
     def close(self) -> None:
         self.chats.manager.store.close()
+        self.responses.close()
         self.board.close()
 
 

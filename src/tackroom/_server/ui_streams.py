@@ -20,7 +20,7 @@ from starlette.responses import Response
 
 from ..llm._failures import as_our_errors
 from ..terminal._stops import CUT_SHORT
-from .openai import answer
+from .openai_call import answer
 from .problems import Problem, cut_short, problem_for
 from .state import State
 from .wire import returns, while_connected

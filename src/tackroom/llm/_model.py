@@ -24,7 +24,7 @@ from .._tools.tool import SchemaTool
 from ._failures import as_model_errors
 from ._relay import SYSTEM, TurnRelay, TurnSetup
 from ._response import AgentResponse
-from ._transcript import system_prompts
+from ._transcript import system_prompts, to_prompt
 from ._turns import BoundSession, fresh_turn
 from ._waiting import WaitingTurns
 
@@ -170,7 +170,7 @@ class AgentModel(Model):
             await session.lend(tools, instructions=instructions)
             return session
 
-        return await fresh_turn(new_session, messages, setup)
+        return await fresh_turn(new_session, await to_prompt(messages, system_prompts(messages)), setup)
 
 
 def _ignored(settings: Mapping[str, Any]) -> list[str]:

@@ -26,6 +26,7 @@ class AgentResponse(StreamedResponse):
     def __init__(self, parameters: ModelRequestParameters, relay: TurnRelay, name: str, ignored: Sequence[str]) -> None:
         super().__init__(parameters)
         self._relay, self._name, self._ignored = relay, name, ignored
+        self.session = relay.session
         self._pieces = relay.respond()
         self._first: Piece | None = None
         self._began = datetime.now(UTC)

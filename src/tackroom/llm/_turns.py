@@ -31,11 +31,10 @@ def _served(definitions: Sequence[ToolDefinition], call: Callable[[str, str], Aw
 
 async def fresh_turn(
     new_session: Callable[[list[SchemaTool], str], Awaitable[Session]],
-    messages: Sequence[m.ModelMessage],
+    prompt: Parts,
     setup: TurnSetup,
 ) -> TurnRelay:
-    """A conversation of its own, which is told the whole history."""
-    prompt = await to_prompt(messages, system_prompts(messages))
+    """A turn in a session of its own, which ends with it."""
     session = await new_session(_served(setup.tools, lambda name, id: relay.call(name, id)), setup.instructions)
     relay = TurnRelay(session, setup, owns_session=True)
     try:
