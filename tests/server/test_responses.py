@@ -256,12 +256,12 @@ def test_an_effort_is_passed_on_if_the_agent_takes_that_level(serve, model_serve
     real_agent("claude")
     server = serve("--endpoint", model_server.url, agent="auto", env=KEY)
     model_server.play(lambda request: [Say("Fine")])
-    for effort, ignored in (("low", None), ("minimal", "reasoning_effort")):
+    for effort, ignored in (("low", None), ("minimal", "reasoning_effort"), (None, None)):
         waiting = set(server.descendants())
         body = {"model": "auto", "messages": HELLO, "reasoning_effort": effort}
         response = server.http.post("/v1/chat/completions", json=body)
         assert (response.status_code, response.headers.get(IGNORED)) == (200, ignored), response.text
-        assert (f'"effort": "{effort}"' in json.dumps(model_server.requests[-1].body)) == (not ignored)
+        assert (f'"effort": "{effort}"' in json.dumps(model_server.requests[-1].body)) == (effort == "low")
     assert waiting - set(server.descendants()), "one of those that waited has answered, and ended"
 
 
