@@ -3,9 +3,12 @@
 import io
 import sys
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
+
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
 
 #: The one-line helps are here, so that `--help` loads no subcommand.
 SECTIONS = {
@@ -26,12 +29,14 @@ SECTIONS = {
     "Serve": {
         "serve": "Start the HTTP API and the web page.",
         "acp": "Be an editor's agent, over the Agent Client Protocol.",
+        "mcp": "Offer the agents as tools to another agent, over MCP.",
     },
     "Set up": {
         "doctor": "Show which agents are installed and logged in.",
         "demo": "Watch a real agent work, with no account.",
         "verify": "Check an agent's capabilities on your copy of it.",
         "trust": "Accept this project's tackroom.toml.",
+        "completion": "Print the script that completes these commands in a shell.",
     },
 }
 
@@ -44,7 +49,18 @@ class _Commands(click.Group):
         if cmd_name not in self.list_commands(ctx):
             return None
         command: click.Command = import_module(f"{__name__}.{cmd_name}").command
+        if ctx.resilient_parsing:
+            from .completion import complete_values
+
+            complete_values(command)
         return command
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list["CompletionItem"]:
+        """click's own would load every subcommand, for its help."""
+        from .completion import matching
+
+        helps = {name: text for section in SECTIONS.values() for name, text in section.items()}
+        return matching(helps, incomplete) + click.Command.shell_complete(self, ctx, incomplete)
 
     def resolve_command(
         self, ctx: click.Context, args: list[str]
@@ -58,7 +74,7 @@ class _Commands(click.Group):
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, section in SECTIONS.items():
             with formatter.section(title):
-                formatter.write_dl([(name.ljust(8), text) for name, text in section.items()])
+                formatter.write_dl([(name.ljust(10), text) for name, text in section.items()])
 
     def invoke(self, ctx: click.Context) -> Any:
         if isinstance(sys.stdout, io.TextIOWrapper):

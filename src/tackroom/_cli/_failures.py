@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Sequence
+from contextvars import ContextVar
 
 import click
 
@@ -13,6 +14,9 @@ from ..terminal._text import printable
 FAILED, USAGE, NOT_READY, LIMITED, FINDINGS, CHECKS_FAILED, INTERRUPTED = 1, 2, 3, 4, 5, 6, 130
 #: What a shell reports for a program that SIGPIPE ended, as it does `cat` in `cat big | head`.
 BROKEN_PIPE = 141
+
+#: Where nobody reads stderr, this gathers what `warn` is given.
+notes: ContextVar[list[str] | None] = ContextVar("notes", default=None)
 
 _CODES = {
     _errors.InvalidInput: USAGE,
@@ -34,6 +38,9 @@ def complain(message: object) -> None:
 
 
 def warn(message: object) -> None:
+    if (kept := notes.get()) is not None:
+        kept.append(str(message))
+        return
     click.echo(f"{click.style('Note:', fg='yellow', bold=True)} {printable(str(message))}", err=True)
 
 

@@ -70,6 +70,7 @@ class AgentSelection:
         self._with_permissions = permissions
         self._named = [name for names in self._flags.pop("agent", ()) for name in names.split(",")]
         self._configs = load(self.cwd)
+        self.names_agents = bool(self._named)
         self.names_a_folder = flags.get("cwd") is not None
         #: The agent of the stored conversation that goes on, which beats those of the files.
         self.continued: str | None = None

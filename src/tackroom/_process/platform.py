@@ -12,6 +12,9 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
+#: The variable of `depth`, which a guardian carries for its descendants to read.
+DEPTH_LEFT = "TACKROOM_DEPTH_LEFT"
+
 if sys.platform != "win32":
 
     class Tree:
@@ -44,7 +47,7 @@ if sys.platform != "win32":
                     env={
                         name: value
                         for name, value in os.environ.items()
-                        if name.startswith(("LD_", "DYLD_", "LC_", "LANG"))
+                        if name.startswith(("LD_", "DYLD_", "LC_", "LANG", DEPTH_LEFT))
                     },
                     pass_fds=[theirs.fileno()],
                     start_new_session=True,
