@@ -13,7 +13,7 @@ def test_bash_completes_commands_flags_agents_sessions_and_folders(fake, tackroo
     fake([Say("Done")], "mine")
     tackroom("run", "-a", "mine", "Say $(touch pwned)")
     (project / "folder").mkdir()
-    (project / "rc").write_text(tackroom("completion", "bash").stdout)
+    (project / "rc").write_text("PS1='$ '\n" + tackroom("completion", "bash").stdout)
     id = history.sessions()[0].id[:8]
     shell = on_screen(command=["bash", "--rcfile", "rc"])
     shell.type("tackroom ch\t--ag\tmi\t--resume \t--permissions e\t-C fo\t")
