@@ -237,7 +237,7 @@ def _may_race(options: Options) -> bool:
 
 
 async def _with_notes(tool: Callable[..., Awaitable[Json]], report: Report, **arguments: Any) -> Json:
-    notes.set(kept := [])
+    notes.set(kept := list[str]())
     try:
         answer = await tool(report, **arguments)
     except TackroomError as error:

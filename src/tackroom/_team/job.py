@@ -60,8 +60,8 @@ class Job:
         self._is_set_up = self._knows_task = False
         self._stuck: str | None = None
         self._last_words = ""
-        facts = {"task.id": attempt.task_id, "task.attempt": attempt.number, "member": attempt.member}
-        self._span = workflow("task", {f"tackroom.{key}": value for key, value in facts.items()})
+        self._span = workflow("task", {"tackroom.task.id": attempt.task_id, "tackroom.task.attempt": attempt.number})
+        self._span.set({"tackroom.member": attempt.member})
 
     async def run(self, stage: Stage, progress: Progress) -> Progress:
         with Span(f"stage {stage}", {}, parent=self._span):
