@@ -1,13 +1,32 @@
 import asyncio
 
-from tackroom import Done, TextDelta
-from tests.faults.rig import drain, long_lived, only, text_of
+from tackroom import Done, TextDelta, ThinkingDelta, history
+from tests.faults.rig import drain, long_lived, one_dialect, only, text_of
 
 
 async def test_one_write_keeps_its_order_and_done_is_last(puppet):
     events, _ = await puppet.play("write(b''.join(delta(f'{n} ') for n in range(200)) + lines(wire.end()))")
     assert [event.text for event in events if isinstance(event, TextDelta)] == [f"{n} " for n in range(200)]
     assert [event for event in events if isinstance(event, Done)] == events[-1:]
+
+
+@one_dialect
+async def test_a_burst_of_text_takes_in_nothing_else(puppet):
+    others = [
+        "wire.update('agent_thought_chunk', content={'text': 'thought'})",
+        "wire.update('agent_message_chunk', 'another', content={'text': 'STRAY'})",
+        "wire.text('')",
+        "wire.text(7)",
+    ]
+    seen = []
+    async with puppet.session(history=True, on_event=seen.append) as session:
+        for other in others:
+            result = await session.run(f"write(delta('a') * 9 + lines({other}) + delta('b') * 9 + lines(wire.end()))")
+            assert result.text == "a" * 9 + "b" * 9
+    assert [event.text for event in seen if isinstance(event, TextDelta)] == list(result.text * len(others))
+    assert [event.text for event in seen if isinstance(event, ThinkingDelta)] == ["thought"]
+    [stored] = history.sessions()
+    assert text_of(entry.item for entry in history.read(stored.id)) == result.text * len(others)
 
 
 @long_lived

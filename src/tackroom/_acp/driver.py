@@ -5,13 +5,13 @@ import base64
 import contextlib
 import itertools
 import re
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from typing import Any, ClassVar
 
 import msgspec
 from msgspec.structs import replace
 
-from .._driver.driver import Drift, Json, Parts, Setup
+from .._driver.driver import NO_DELTA, Drift, Json, Parts, Setup
 from .._driver.jsonrpc import METHOD_NOT_FOUND, JsonRpcDriver, RpcError
 from .._driver.sink import Sink
 from .._errors import ModelError, ProtocolError, SessionNotFound, TackroomError, Unsupported
@@ -72,6 +72,7 @@ class AcpDriver(JsonRpcDriver):
         #: Text that goes before the first prompt.
         self.preface: list[str] = []
         self._closely_read = self.asides
+        self._text_decoders: dict[str, Callable[[bytes], wire.Delta]] = {}
         self._numbers = itertools.count(1)
         # Cost is a total for the session, which in a continued one starts at a figure that we have not seen.
         self._cost: float | None = None if self.options.resume or self.options.fork else 0.0
@@ -270,6 +271,21 @@ class AcpDriver(JsonRpcDriver):
         else:
             self.turn.thinking(text)
         return True
+
+    def _take_burst(self, lines: list[bytes]) -> int:
+        if type(self).handle_fast is not AcpDriver.handle_fast or not self.session_id:
+            return 0
+        if self.session_id not in self._text_decoders:
+            self._text_decoders = {self.session_id: wire.text_decoder(self.session_id)}
+        decode, closely_read, texts = self._text_decoders[self.session_id], self._closely_read, []
+        with contextlib.suppress(*NO_DELTA):
+            for line in lines:
+                text = decode(line).params.update.content.text
+                if not text or (closely_read and text.startswith(closely_read)):
+                    break
+                texts.append(text)
+        self.turn._burst(texts)
+        return len(texts)
 
     def on_notification(self, method: str, params: Json) -> None:
         """Take one of the agent's own notifications, and pass any other on to `super()`."""

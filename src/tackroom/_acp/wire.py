@@ -1,8 +1,9 @@
 """The messages of the Agent Client Protocol, version 1, as far as we read them."""
 
+from collections.abc import Callable
 from typing import Any, Literal
 
-from msgspec import Struct, field
+from msgspec import Struct, defstruct, field, json
 
 from .._driver.driver import Json
 
@@ -136,6 +137,17 @@ class Delta(Struct, gc=False):
 
     method: Literal["session/update"]
     params: _ChunkParams
+
+
+def text_decoder(session_id: str) -> Callable[[bytes], Delta]:
+    """It takes only the text of that session's messages, which the decoder can tell sooner than we can."""
+
+    def narrowed(base: type[Struct], **fields: Any) -> Any:
+        return defstruct(base.__name__, list(fields.items()), bases=(base,))
+
+    chunk = narrowed(Chunk, session_update=Literal["agent_message_chunk"])
+    params = narrowed(_ChunkParams, session_id=Literal[session_id], update=chunk)
+    return json.Decoder(narrowed(Delta, params=params)).decode
 
 
 class PlanEntry(_Message):

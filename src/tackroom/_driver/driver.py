@@ -40,7 +40,9 @@ Parts: TypeAlias = Sequence[str | Image]
 #: What a message raises that does not decode into its struct. That is drift; any other exception is a mistake of ours.
 Drift = msgspec.DecodeError
 #: What a typed decoder raises for a line that is not a delta, or needs repair.
-_NO_DELTA = (Drift, UnicodeError, RecursionError)
+NO_DELTA = (Drift, UnicodeError, RecursionError)
+#: How many lines in one read are worth taking together.
+_BURST = 8
 CLOSED = "This session is closed. Open another, with `resume` to go on from it."
 
 
@@ -166,6 +168,10 @@ class Driver:
     def handle_fast(self, line: bytes) -> bool:
         """Take a streamed delta through a typed decoder. Any other line may fail to decode, or return false."""
         return False
+
+    def _take_burst(self, lines: list[bytes]) -> int:
+        """Do as `handle_fast` would with the text that one read begins with, but at once. Says how many lines."""
+        return 0
 
     def handle(self, message: Json) -> None:
         """Translate one message. This runs in the order of the stream, so end the turn here and not in a task.
@@ -377,12 +383,14 @@ class Driver:
                 for line in lines:
                     self.__receive_slowly(line)
             else:
+                if isinstance(lines, list) and len(lines) >= _BURST:
+                    del lines[: self._take_burst(lines)]
                 handle_fast = self.handle_fast
                 for line in lines:
                     try:
                         if handle_fast(line):
                             continue
-                    except _NO_DELTA:
+                    except NO_DELTA:
                         pass
                     self.__receive_slowly(line)
         except TackroomError as error:
@@ -400,7 +408,7 @@ class Driver:
         if recording := self.setup.recording:
             recording.write({"from_agent": message})
         try:
-            with contextlib.suppress(*_NO_DELTA):
+            with contextlib.suppress(*NO_DELTA):
                 # A line that needed repair, or is being recorded, may still be a delta.
                 if self.handle_fast(msgspec.json.encode(message)):
                     return

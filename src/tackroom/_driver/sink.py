@@ -37,6 +37,11 @@ class Sink:
     def text(self, text: str) -> None:
         """More of the main agent's message. This is the hot path: `text` must be known to be a `str`."""
 
+    def _burst(self, texts: list[str]) -> None:
+        """Several pieces of `text`, none of them empty."""
+        for text in texts:
+            self.text(text)
+
     def thinking(self, text: str) -> None:
         """More of the main agent's reasoning, likewise."""
 

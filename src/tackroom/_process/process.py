@@ -1,6 +1,7 @@
 """One child process: its pipes, the tail of its stderr, and stopping it in stages."""
 
 import asyncio
+import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -17,6 +18,11 @@ class _Reader(asyncio.Protocol):
     def __init__(self, on_data: Callable[[bytes], None], on_end: Callable[[], None]) -> None:
         self.data_received = on_data  # type: ignore[method-assign,assignment]
         self._on_end = on_end
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        # A pipe holds no more. For asyncio's own 256 KiB, malloc would map and unmap memory at every read.
+        with contextlib.suppress(AttributeError):
+            transport.max_size = 2**16  # type: ignore[attr-defined]
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._on_end()

@@ -160,6 +160,12 @@ class Exchange(Sink):
             self._message.append(text)
             self._events.append(TextDelta(text))
 
+    def _burst(self, texts: list[str]) -> None:
+        if self._unrepeated or self._muted or not texts:
+            return super()._burst(texts)
+        self._message.append("".join(texts))
+        return self._events.extend(map(TextDelta, texts))
+
     def thinking(self, text: str) -> None:
         if text and not self._muted:
             self._events.append(ThinkingDelta(text))

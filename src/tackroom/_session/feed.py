@@ -3,7 +3,7 @@
 import asyncio
 import inspect
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from .._events import Event, PermissionRequest, Question
@@ -24,6 +24,10 @@ class _Tapped(deque[Event]):
         super().append(event)
         for tap in self.taps:
             tap(event)
+
+    def extend(self, events: Iterable[Event]) -> None:
+        for event in events:
+            self.append(event)
 
 
 class Feed:
