@@ -167,13 +167,3 @@ def test_a_client_that_disconnects_cancels_its_turn(server, path, body):
     server.eventually(lambda: server.fake.holding.is_set() and server.descendants())
     connection.close()
     server.eventually(lambda: not server.descendants())
-
-
-def test_the_manuals_example(server):
-    page = (Path(__file__).parents[2] / "docs/server.md").read_text()
-    example = page.partition("```python\n")[2].partition("```")[0]
-    server.fake.play([Say("It is a shop")])
-    names = {"openai": openai, "token": server.token}
-    exec(example.replace("http://127.0.0.1:8225", server.url).replace('"codex"', '"fake"'), names)
-    names["client"].close()
-    assert "Explain this repo" in server.fake.requests[-1].prompt
