@@ -59,7 +59,7 @@ def sessions(repeats):
             show(f"{title}, with {SESSIONS} open sessions, {dialect}", figures)
             judge("tackroom", ours, at_most=limit)
             if key == "memory":
-                judge("and all its guardians (PSS)", column(results, "guardians")["tackroom"])
+                judge("and all its guardians (PSS)", column(results, "guardians")["tackroom"], at_most=200)
 
 
 def scaling(repeats):

@@ -83,7 +83,7 @@ async def sessions(client, count):
             await opened.wait()
         gc.collect()
         figures = {"memory": memory("VmRSS") - before, "threads": threading.active_count() - threads}
-        guardians = [child for child in psutil.Process().children() if "guardian.py" in " ".join(child.cmdline())]
+        guardians = [each for each in psutil.Process().children(recursive=True) if "guardian.py" in str(each.cmdline())]
         theirs, cpu = sum(sum(each.cpu_times()[:2]) for each in guardians), time.process_time()
         await asyncio.sleep(IDLE_SECONDS)
         cpu = time.process_time() - cpu + sum(sum(each.cpu_times()[:2]) for each in guardians) - theirs

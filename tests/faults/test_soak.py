@@ -69,8 +69,8 @@ def kill_agent(session):
     driver = session._core.connection and session._core.connection.driver
     if driver and driver.process and not driver.process.ended.done():
         with contextlib.suppress(psutil.NoSuchProcess):
-            for child in psutil.Process(driver.process._tree.popen.pid).children():
-                child.send_signal(signal.SIGKILL)
+            for pid in re.findall(rb"\Astarted (\d+)\n\Z", driver.process._tree._reports):
+                psutil.Process(int(pid)).send_signal(signal.SIGKILL)
 
 
 def set_idle_timeout(session, seconds):

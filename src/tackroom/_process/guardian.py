@@ -7,6 +7,8 @@ It talks to the host over a socket. First comes the job (a length, then marshall
 and the environment as they were given. Then the host may send `stop GRACE` and `orphans SINCE`, and is sent
 `started PID`, then `failed ERRNO` or `exited CODE`. If the host dies, everything is ended and the scratch folder goes.
 
+Given the host's pid after the socket, it guards nothing itself, and forks a guardian for each request (`forking.py`).
+
 Start-up delays the agent, so this imports as little as it can.
 """
 
@@ -23,6 +25,11 @@ SYS_PIDFD_OPEN = 434
 PF_EXITING = 4
 GRACE_WITHOUT_HOST = 1.0
 GRACE_AFTER_EXIT = 0.2
+
+if LINUX:
+    import ctypes
+
+    libc = ctypes.CDLL(None)
 
 
 def children() -> dict[int, float]:
@@ -46,7 +53,15 @@ def is_exiting(pid: int) -> bool:
         with open(f"/proc/{pid}/stat", "rb", buffering=0) as stat:
             return bool(int(stat.read().rpartition(b")")[2].split()[6]) & PF_EXITING)
     except OSError:
-        return LINUX and os.getppid() != pid
+        return LINUX and not exists(pid)
+
+
+def exists(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except OSError as error:
+        return not isinstance(error, ProcessLookupError)
+    return True
 
 
 def attempt(action, *arguments) -> None:  # type: ignore[no-untyped-def]
@@ -149,18 +164,51 @@ def read_exactly(fd: int, size: int) -> bytes:
     return data
 
 
+def open_pidfd(pid: int) -> int | None:
+    """Not `os.pidfd_open`, which conda-forge's Python lacks. There is none on a kernel before 5.3."""
+    fd: int = libc.syscall(SYS_PIDFD_OPEN, pid, 0) if LINUX else -1
+    return fd if fd >= 0 else None
+
+
+def fork_on_request(host: int, host_pid: int) -> int:
+    """This returns only in a new guardian, with its socket. A request is that socket, a folder and the three pipes."""
+    import _socket
+
+    requests, host_pidfd, poll = _socket.socket(fileno=host), open_pidfd(host_pid), select.poll()
+    own = [host] if host_pidfd is None else [host, host_pidfd]
+    for fd in own:
+        poll.register(fd, select.POLLIN)
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # The kernel then reaps them.
+    while host_pidfd not in dict(poll.poll()) and (rights := requests.recvmsg(1, _socket.CMSG_SPACE(5 * 4))[1]):
+        line, folder, *pipes = memoryview(rights[0][2]).cast("i")
+        try:
+            os.fchdir(folder)
+            is_guardian = os.fork() == 0
+        except OSError as error:
+            attempt(os.write, line, b"failed %d\n" % (error.errno or 0))
+            is_guardian = False
+        if is_guardian:
+            os.setsid()
+            requests.detach()
+            for number, pipe in enumerate(pipes):
+                os.dup2(pipe, number)
+        else:
+            os.chdir("/")
+        for fd in (folder, *pipes, *(own if is_guardian else [line])):
+            os.close(fd)
+        if is_guardian:
+            return line
+    requests.close()
+    attempt(os.wait)  # With the signal ignored, this lasts until all of them have gone.
+    os._exit(0)
+
+
 def main(host: int) -> None:
     os.set_inheritable(host, False)
     argv, env, scratch, host_pid = marshal.loads(read_exactly(host, int.from_bytes(read_exactly(host, 4))))
-    host_pidfd = None
+    host_pidfd = open_pidfd(host_pid)
     if LINUX:
-        import ctypes
-
-        libc = ctypes.CDLL(None)
         libc.prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-        # Not `os.pidfd_open`, which conda-forge's Python lacks. It fails on a kernel before 5.3.
-        if (fd := libc.syscall(SYS_PIDFD_OPEN, host_pid, 0)) >= 0:
-            host_pidfd = fd
 
     wake, waker = os.pipe()
     os.set_blocking(waker, False)
@@ -185,5 +233,5 @@ def main(host: int) -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]))
+    main(fork_on_request(*map(int, sys.argv[1:])) if sys.argv[2:] else int(sys.argv[1]))
     os._exit(0)

@@ -11,9 +11,39 @@ import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
+from weakref import WeakKeyDictionary
+
+if TYPE_CHECKING:
+    from .forking import Forked
 
 #: The variable of `depth`, which a guardian carries for its descendants to read.
 DEPTH_LEFT = "TACKROOM_DEPTH_LEFT"
+#: How many of a loop's guardians are a Python of their own. Further ones share the memory of one parent.
+UNSHARED = 4
+
+_running: WeakKeyDictionary[asyncio.AbstractEventLoop, int] = WeakKeyDictionary()
+
+
+def guardians_variables() -> dict[str, str]:
+    kept = "LD_", "DYLD_", "LC_", "LANG", DEPTH_LEFT
+    return {name: value for name, value in os.environ.items() if name.startswith(kept)}
+
+
+def start_guardian(line: socket.socket, cwd: Path, streams: int, *arguments: str) -> subprocess.Popen[bytes]:
+    """Not by asyncio's subprocess: on Python 3.11 that spends a thread on each child."""
+    return subprocess.Popen(
+        [sys.executable, "-I", "-S", Path(__file__).with_name("guardian.py"), str(line.fileno()), *arguments],
+        bufsize=0,
+        stdin=streams,
+        stdout=streams,
+        stderr=streams,
+        cwd=cwd,
+        env=guardians_variables(),
+        pass_fds=[line.fileno()],
+        start_new_session=True,
+    )
+
 
 if sys.platform != "win32":
 
@@ -36,27 +66,18 @@ if sys.platform != "win32":
             job = marshal.dumps((list(argv), dict(env), str(scratch or ""), os.getpid()))
             self._socket, theirs = socket.socketpair()
             try:
-                # Not asyncio's subprocess: on Python 3.11 that spends a thread on each child.
-                self.popen = subprocess.Popen(
-                    [sys.executable, "-I", "-S", Path(__file__).with_name("guardian.py"), str(theirs.fileno())],
-                    bufsize=0,
-                    stdin=subprocess.PIPE,
-                    stdout=subprocess.PIPE,
-                    stderr=subprocess.PIPE,
-                    cwd=cwd,
-                    env={
-                        name: value
-                        for name, value in os.environ.items()
-                        if name.startswith(("LD_", "DYLD_", "LC_", "LANG", DEPTH_LEFT))
-                    },
-                    pass_fds=[theirs.fileno()],
-                    start_new_session=True,
-                )
+                forked = None
+                if sys.platform == "linux" and _running.get(self._loop, 0) >= UNSHARED:
+                    from .forking import fork_guardian
+
+                    forked = fork_guardian(theirs, cwd)
+                self.popen: subprocess.Popen[bytes] | Forked = forked or start_guardian(theirs, cwd, subprocess.PIPE)
             except BaseException:
                 self._socket.close()
                 raise
             finally:
                 theirs.close()
+            _running[self._loop] = _running.get(self._loop, 0) + 1
             self._send(len(job).to_bytes(4) + job)
             self._loop.add_reader(self._socket, self._read)
 
@@ -86,6 +107,7 @@ if sys.platform != "win32":
                     return
             self._loop.remove_reader(self._socket)
             self._socket.close()
+            _running[self._loop] -= 1
             own_code = self.popen.wait()  # The socket closes only as the guardian exits.
             reports = {verb: int(number) for verb, number in map(bytes.split, self._reports.splitlines())}
             self.exit_code = reports.get(b"exited", own_code)
