@@ -6,6 +6,7 @@ import pytest
 import tackroom
 from tackroom import Pool
 from tackroom.testing import FakeAgent, Say, Shell, Stall, Write
+from tests.faults.rig import gone, puppet_agent
 
 pytestmark = pytest.mark.usefixtures("no_leftovers")
 
@@ -109,6 +110,20 @@ async def test_closing_ends_what_was_taken_and_what_is_starting(fake):
         await pool.run("go")
 
 
+async def test_a_run_waits_for_its_agents_end_only_after_a_tool_call(fake, tmp_path):
+    async with Pool(fake, permissions="allow") as pool:
+        assert gone((await pool.run("go")).text)
+
+    who, lingering = "say(str(os.getpid())); end()", {"PUPPET_START": "on_eof = lambda: sleep(300)"}
+    async with Pool(agent := puppet_agent("acp", tmp_path), size=2, env=lingering) as pool:
+        first = await pool.run(who)
+        assert not gone(first.text)
+        async with tackroom.session(agent, resume=first.session_id):  # It may still have been storing that.
+            assert gone(first.text)
+        second = await pool.run(who)
+    assert gone(second.text)
+
+
 async def test_it_says_at_once_why_it_cannot_start():
     with pytest.raises(tackroom.NotInstalled):
         await Pool("codex", size=2)
@@ -123,5 +138,7 @@ async def test_nothing_carries_over_on_a_real_agent(agent, real_agent, model_ser
     model_server.play(lambda request: Say("Noted"))
     async with Pool(real_agent(agent), size=2, cwd=tmp_path, endpoint=model_server.endpoint) as pool:
         first, second = await pool.run("Remember plum"), await pool.run("What was it?")
-    assert first.session_id != second.session_id
-    assert "plum" not in model_server.requests[-1].text
+        assert first.session_id != second.session_id
+        assert "plum" not in model_server.requests[-1].text
+        await pool.run("And now?", resume=second.session_id)
+    assert "What was it?" in model_server.requests[-1].text and "Noted" in model_server.requests[-1].text

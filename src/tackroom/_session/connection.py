@@ -17,7 +17,7 @@ from .._events import Notice
 from .._options import TOOL_SERVER, for_turn
 from .._policy.words import limits_in_words, note
 from .._process.secrets import Secrets
-from . import library
+from . import leaving, library
 from .chain import Link
 from .exchange import Exchange
 from .feed import Feed
@@ -151,6 +151,8 @@ class Connection:
             sandbox = replace(sandbox, read=(*sandbox.read, *self._skill_folders))
             self.sandbox = await (await confinement_for(sandbox, self.link.spec, self._options)).open()
             self.sandbox.on_failure = lambda error: self.driver.abandon(error) if self.driver else None
+        if continued := self._options.resume or self._options.fork:
+            await leaving.gone(f"{self.link.spec.id}:{continued}")
         self.driver = driver = await prepare(
             self.link.spec,
             for_turn(self._options, self.link.options),

@@ -56,6 +56,10 @@ class Pool:
 
     def session(self, **options: Unpack[SessionOptions]) -> Session:
         """A new conversation, to enter or await. It starts cold if `options` change what is fixed at the start."""
+        return self._session(options)[0]
+
+    def _session(self, options: SessionOptions) -> tuple[Session, bool]:
+        """And whether its agent was one of the spare ones."""
         if not self._running:
             raise InvalidInput("This pool is not open. Use it in `async with`, or await it first.")
         wanted = SessionCore(self._agent, self._options | options)
@@ -63,8 +67,8 @@ class Pool:
             self._used()
             if warm := self._take():
                 warm.adopt(wanted)
-                return self._open[warm]
-        return self._hold(wanted)
+                return self._open[warm], True
+        return self._hold(wanted), False
 
     @overload
     def stream(
@@ -78,9 +82,9 @@ class Pool:
         self, prompt: Prompt, *, output: Any = None, until: UntilChoice = None, **options: Unpack[SessionOptions]
     ) -> Turn[Any]:
         """One turn in a new conversation, to enter with `async with`."""
-        session = self.session(**options)
+        session, spare = self._session(options)
         try:
-            return only_turn(session, prompt, output, until)
+            return only_turn(session, prompt, output, until, pooled=spare)
         except BaseException:
             self._spawn(session.close())
             raise
@@ -97,7 +101,8 @@ class Pool:
         self, prompt: Prompt, *, output: Any = None, until: UntilChoice = None, **options: Unpack[SessionOptions]
     ) -> Result[Any]:
         """Take one turn to its end, in a new conversation."""
-        return await run_only_turn(self.session(**options), prompt, output, until)
+        session, spare = self._session(options)
+        return await run_only_turn(session, prompt, output, until, pooled=spare)
 
     async def close(self) -> None:
         """End every agent, also those that were taken and are still open."""

@@ -357,6 +357,12 @@ class TurnRun:
         for item in items:
             self._core.briefing.add(item)
 
+    def only_talked(self) -> bool:
+        """Whether it has ended well and without a tool call, so that it can have left nothing running."""
+        if not (self.task and self.task.done()) or self.task.cancelled() or self.task.exception():
+            return False
+        return self.task.result().stop_reason == "done" and not any(exchange.calls for exchange in self._exchanges)
+
     def spending(self) -> list[Usage]:
         """What each exchange has used so far. In a sum, one figure that is not yet known would hide the others."""
         return [exchange.used for exchange in self._exchanges]

@@ -11,7 +11,7 @@ from .._events import Result
 from .._options import AgentConfig, Image, Prompt, UntilChoice, check_options, checks
 from .._options.until import read_until
 from .._permissions import unwrap
-from . import library
+from . import leaving, library
 from .chain import Auto
 from .connection import Connection
 from .core import SessionCore
@@ -130,12 +130,7 @@ class Session:
 
     async def close(self) -> None:
         """Cancel any turn, and end the agent and everything it started. This finishes even if you are cancelled."""
-        if self._closing is None:
-            self._core.closed = True
-            for run in self._runs:
-                run.cancel()
-            self._closing = asyncio.create_task(self._close())
-        await asyncio.shield(self._closing)
+        await asyncio.shield(self._begin_closing())
 
     def __await__(self) -> Generator[Any, None, Self]:
         return self.__aenter__().__await__()
@@ -197,6 +192,14 @@ class Session:
         self._runs.add(run)
         task.add_done_callback(lambda _: self._runs.discard(run))
 
+    def _begin_closing(self) -> asyncio.Task[None]:
+        if self._closing is None:
+            self._core.closed = True
+            for run in self._runs:
+                run.cancel()
+            self._closing = asyncio.create_task(self._close())
+        return self._closing
+
     async def _close(self) -> None:
         core, tasks = self._core, [run.task for run in self._runs if run.task]
         try:
@@ -214,17 +217,31 @@ class Session:
                 core.release()
 
 
-def only_turn(session: Session, prompt: Prompt, output: Any, until: UntilChoice) -> Turn[Any]:
-    """A turn with whose block the session ends."""
-    return session._turn(prompt, output, until, session.close)
+def only_turn(session: Session, prompt: Prompt, output: Any, until: UntilChoice, *, pooled: bool = False) -> Turn[Any]:
+    """A turn with whose block the session ends.
+
+    A `pooled` agent that has only talked is like its pool's spare ones, so the pool waits for its end and we do not.
+    """
+
+    async def then() -> None:
+        if pooled and turn._run.only_talked():
+            leaving.note(session.id or "", session._begin_closing())
+        else:
+            await session.close()
+
+    turn = session._turn(prompt, output, until, then)
+    return turn
 
 
-async def run_only_turn(session: Session, prompt: Prompt, output: Any, until: UntilChoice) -> Result[Any]:
+async def run_only_turn(
+    session: Session, prompt: Prompt, output: Any, until: UntilChoice, *, pooled: bool = False
+) -> Result[Any]:
     try:
         check_someone_answers(session._core)
-        return await _finish(only_turn(session, prompt, output, until))
-    finally:
+        return await _finish(only_turn(session, prompt, output, until, pooled=pooled))
+    except BaseException:
         await session.close()
+        raise
 
 
 async def _finish(turn: Turn[Any]) -> Result[Any]:
