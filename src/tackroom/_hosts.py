@@ -7,12 +7,12 @@ import socket
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 
-_PATTERN = re.compile(r"(?:\[([0-9a-f:.]+)\]|([0-9a-f]*:[0-9a-f:.]*:[0-9a-f.]*)|([\w*.-]+))(?::(\d{1,5}))?", re.ASCII)
+_PATTERN = r"(?a)(?:\[([0-9a-f:.]+)\]|([0-9a-f]*:[0-9a-f:.]*:[0-9a-f.]*)|([\w*.-]+))(?::(\d{1,5}))?"
 
 
 def split(pattern: str) -> tuple[str, int | None] | None:
     """`None` if it is no pattern."""
-    if not (found := _PATTERN.fullmatch(pattern.strip().lower())) or int(found[4] or 0) > 65535:
+    if not (found := re.fullmatch(_PATTERN, pattern.strip().lower())) or int(found[4] or 0) > 65535:
         return None
     return (found[1] or found[2] or found[3]).rstrip("."), int(found[4]) if found[4] else None
 

@@ -4,7 +4,6 @@
 tells it all to an agent that takes over.
 """
 
-import json
 import re
 from collections.abc import Iterable, Sequence
 from datetime import datetime
@@ -304,6 +303,8 @@ class Briefing:
 
 def _summary(call: ToolCall, result: ToolResult) -> str:
     """With its arguments, so that a call with effects outside the folder is not made again."""
+    import json
+
     arguments = "" if result.diff or not call.input else " " + _cut(json.dumps(call.input, default=str), LONGEST_DETAIL)
     outcome = _cut(result.diff, LONGEST_ENTRY) if result.diff else _cut(result.output, LONGEST_DETAIL)
     return f"Tool call ({result.status}): {call.title}{arguments}\n{outcome}".rstrip()

@@ -7,7 +7,6 @@ is replaced whole. It is only a hint for choosing among agents, so one that cann
 import contextlib
 import logging
 import os
-import tempfile
 from collections.abc import Collection
 from datetime import UTC, datetime, timedelta
 from fnmatch import fnmatchcase
@@ -124,6 +123,8 @@ def _file(spec: AgentSpec, options: Options, *, existing: bool) -> Path | None:
 
 
 def _write(file: Path, known: Standing) -> None:
+    import tempfile
+
     file.parent.mkdir(0o700, parents=True, exist_ok=True)
     with tempfile.NamedTemporaryFile(dir=file.parent, delete=False) as fresh:
         fresh.write(msgspec.json.encode(known))

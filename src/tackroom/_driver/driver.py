@@ -4,8 +4,6 @@ import asyncio
 import contextlib
 import logging
 import re
-import shutil
-import tempfile
 from collections.abc import Coroutine, Mapping, Sequence
 from datetime import datetime
 from fnmatch import fnmatchcase
@@ -205,6 +203,8 @@ class Driver:
     @cached_property
     def scratch(self) -> Path:
         """A folder that only this user can read. It is removed with the session, even if we are killed."""
+        import tempfile
+
         folder = Path(tempfile.mkdtemp(prefix="tackroom-"))
         (folder / "tmp").mkdir()
         return folder
@@ -215,7 +215,7 @@ class Driver:
             self.__passage = None
             passage.process.kill()
         if scratch := self.__dict__.pop("scratch", None):
-            shutil.rmtree(scratch, ignore_errors=True)
+            _remove(scratch)
 
     def write_file(self, name: str, content: str | bytes | Json) -> Path:
         """Put transient config in `scratch`. A dict is written as JSON."""
@@ -320,7 +320,7 @@ class Driver:
             if not self.lost.done():  # It had no process yet, and whoever is opening it must stop.
                 self.abandon(InvalidInput(CLOSED))
             if "scratch" in self.__dict__:
-                shutil.rmtree(self.scratch, ignore_errors=True)
+                _remove(self.scratch)
 
     def resolve(self, launch: Launch) -> tuple[list[str], dict[str, str]]:
         """The whole command line and environment."""
@@ -424,3 +424,9 @@ class Driver:
         if recording := self.setup.recording:
             recording.write({"exit": process.exit_code})
         self.exited(process)
+
+
+def _remove(folder: Path) -> None:
+    import shutil
+
+    shutil.rmtree(folder, ignore_errors=True)

@@ -7,12 +7,12 @@ from typing import Any
 
 #: Past these, in characters and in brackets, PyYAML takes seconds, and the head is read line by line instead.
 LONGEST, DEEPEST = 2**15, 32
-_FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$", re.DOTALL | re.MULTILINE)
+_FRONT_MATTER = r"(?ms)\s*---[ \t]*\n(.*?)^---[ \t]*$"
 
 
 def cut(text: str) -> tuple[str, str]:
     """The YAML as it is written, for those who must read it as strictly as their agent does, and the rest."""
-    found = _FRONT_MATTER.match(text)
+    found = re.match(_FRONT_MATTER, text)
     return (found[1], text[found.end() :].strip()) if found else ("", text.strip())
 
 

@@ -1,6 +1,5 @@
 """A stand-in for an agent's own folder, for settings that it takes from nowhere else. The real one is not changed."""
 
-import shutil
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -37,6 +36,8 @@ def link(target: Path, place: Path) -> None:
     elif target.drive.lower() == place.drive.lower():
         place.hardlink_to(target)
     else:
+        import shutil
+
         shutil.copy2(target, place)
 
 

@@ -14,14 +14,15 @@ MAX_LINE = 128 * 2**20
 MAX_DEPTH = 500
 
 _TOO_DEEP = f"The agent sent JSON nested past the limit of {MAX_DEPTH} levels."
-_STRINGS = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
+# Few lines need these patterns, so they are compiled on first use.
+_STRINGS = rb'(?s)"(?:[^"\\]++|\\.)*+"?'
 _STEPS = dict(zip(b"[{]}", (1, 1, -1, -1), strict=True))
 _NOT_BRACKETS = bytes(byte for byte in range(256) if byte not in _STEPS)
 _ESCAPE = rb"\x1b\][^\x07\x1b]*+(?:\x07|\x1b\\)|\x1b\[[0-?]*+[ -/]*+[@-~]"
-_LEADING_ESCAPES = re.compile(rb"(?:%s|\xef\xbb\xbf|\s)*+" % _ESCAPE)
-_TRAILING_ESCAPES = re.compile(rb"(?:%s|\s)*+" % _ESCAPE)
+_LEADING_ESCAPES = rb"(?:%s|\xef\xbb\xbf|\s)*+" % _ESCAPE
+_TRAILING_ESCAPES = rb"(?:%s|\s)*+" % _ESCAPE
 # An escaped backslash and a whole pair are matched only so that they are passed over.
-_SURROGATES = re.compile(r"\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|(\\ud[89a-f]\w\w)", re.IGNORECASE)
+_SURROGATES = r"(?i)\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|(\\ud[89a-f]\w\w)"
 
 
 class Lines:
@@ -57,7 +58,7 @@ def within_depth(lines: list[bytes]) -> Iterable[bytes]:
 
 def _check_depth(line: bytes) -> bytes:
     if len(line) > MAX_DEPTH and line.count(b"[") + line.count(b"{") > MAX_DEPTH:
-        brackets = _STRINGS.sub(b"", line).translate(None, _NOT_BRACKETS)
+        brackets = re.sub(_STRINGS, b"", line).translate(None, _NOT_BRACKETS)
         if any(map(MAX_DEPTH.__lt__, accumulate(map(_STEPS.__getitem__, brackets)))):
             raise ProtocolError(_TOO_DEEP)
     return line
@@ -77,9 +78,9 @@ def decode(line: bytes) -> Any:
 
 
 def _repair(line: bytes) -> str:
-    start = _LEADING_ESCAPES.match(line).end()  # type: ignore[union-attr]
+    start = re.match(_LEADING_ESCAPES, line).end()  # type: ignore[union-attr]
     end = line.find(b"\x1b", start)  # JSON never holds a bare ESC.
-    if end < 0 or not _TRAILING_ESCAPES.fullmatch(line, end):
+    if end < 0 or not re.compile(_TRAILING_ESCAPES).fullmatch(line, end):
         end = len(line)
     text = line[start:end].decode(errors="replace")
-    return _SURROGATES.sub(lambda match: "\ufffd" if match[1] else match[0], text)
+    return re.sub(_SURROGATES, lambda match: "\ufffd" if match[1] else match[0], text)

@@ -24,12 +24,11 @@ LARGEST = 2**20
 DEEPEST = 4
 #: How many skills the model is told of, and in how many characters each.
 MOST_SKILLS, LONGEST_DESCRIPTION = 200, 1024
-_PLACEHOLDER = re.compile(r"\$ARGUMENTS\[(\d{1,9})\]|\$(\d)(?![\d.,]\d)|\$ARGUMENTS\b|\$@|\{\{\s*args\s*\}\}")
-_ANY_PLACEHOLDER = re.compile(
-    _PLACEHOLDER.pattern
-    + r"|\$\{(?P<which>[1-9]|@):-(?P<default>[^}]*)\}|\$\{@:(?P<start>\d{1,3})(?::(?P<count>\d{1,3}))?\}"
+_PLACEHOLDER = r"\$ARGUMENTS\[(\d{1,9})\]|\$(\d)(?![\d.,]\d)|\$ARGUMENTS\b|\$@|\{\{\s*args\s*\}\}"
+_ANY_PLACEHOLDER = (
+    _PLACEHOLDER + r"|\$\{(?P<which>[1-9]|@):-(?P<default>[^}]*)\}|\$\{@:(?P<start>\d{1,3})(?::(?P<count>\d{1,3}))?\}"
 )
-_SNIPPET = re.compile(r"!`[^`\n]+`|!\{[^}]+\}|^```!", re.MULTILINE)
+_SNIPPET = r"(?m)!`[^`\n]+`|!\{[^}]+\}|^```!"
 
 
 class Entry(Struct, frozen=True):
@@ -187,10 +186,10 @@ def expand(command: Command, spec: AgentSpec, options: Options) -> str:
 
     # In a skill these forms are the shell's own, in its examples.
     forms = _PLACEHOLDER if entry.is_skill else _ANY_PLACEHOLDER
-    text, used = forms.subn(lambda found: (braced if found[0].startswith("${") else argument)(found), template)
+    text, used = re.subn(forms, lambda found: (braced if found[0].startswith("${") else argument)(found), template)
     parts = [f"Follow the skill {entry.name}, whose files are in {entry.file.parent}." if entry.is_skill else "", text]
     parts.append(given if not used else "")
-    if _SNIPPET.search(template):
+    if re.search(_SNIPPET, template):
         parts.append("The commands that are marked with ! above have not been run. Run them yourself if you may.")
     return "\n\n".join(filter(None, parts))
 
