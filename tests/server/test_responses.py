@@ -121,6 +121,14 @@ def test_a_tools_result_reaches_the_agent_that_waits_for_it(server, ask, by):
     assert (second.output_text, server.fake.requests[-1].tool_results) == ("It sleets", ["Sleet"])
 
 
+def test_an_agent_waits_under_any_name_but_not_for_another_model(server, ask):
+    server.fake.play(lambda request: [Call("weather"), Say(f"{request.model} waited")])
+    asked = {"tools": [WEATHER], "model": "fake:fake-large"}
+    for then, answer in (("fake:fake-large", "fake-large waited"), ("fake:fake", "")):
+        first = ask("Hi", **asked)
+        assert ask(result_for(first), first, **asked | {"model": then}).output_text == answer
+
+
 def test_a_result_that_no_agent_waits_for_goes_to_its_session(server, ask):
     server.fake.play([Call("weather", {"city": "Oslo"})])
     first = ask("Hi", tools=[WEATHER])

@@ -44,6 +44,7 @@ class AgentSupply:
         self._tasks: set[asyncio.Future[Any]] = set()
         self._pools: dict[bool, Pool] = {}
         self._models: dict[str, Model] = {engine: model(engine) for engine in settings.engines}
+        self._others: AgentModel | None = None
         self._stack = contextlib.AsyncExitStack()
         self._warm(attended=True)
 
@@ -147,8 +148,11 @@ class AgentSupply:
             self._warm(attended=False)
             found = AgentModel(self._pools[False]) if False in self._pools else found
         if name == settings.agent or name in settings.ids:
-            # An entered model keeps an agent waiting while the client runs a tool. Only so many names may do that.
+            # An entered model keeps some agents waiting while their clients run tools.
             self._models[name] = await self._stack.enter_async_context(found)
+        else:  # There is no end to the other names, so they share one such limit.
+            self._others = self._others or await self._stack.enter_async_context(found)
+            found._waiting = self._others._waiting
         return found
 
     def engine(self, name: str | None) -> Any:

@@ -153,7 +153,7 @@ class AgentModel(Model):
             schema = {**({"description": output.description} if output.description else {}), **output.json_schema}
             schema = WholeAnswer(schema) if self._whole_answers else schema
         functions = [] if settings.get("tool_choice") == "none" else parameters.declared_function_tools
-        return TurnSetup("\n\n".join(instructions), functions, parameters.output_tools, schema)
+        return TurnSetup(self._name, "\n\n".join(instructions), functions, parameters.output_tools, schema)
 
     async def _new_turn(self, messages: list[ModelMessage], setup: TurnSetup) -> TurnRelay:
         if isinstance(agent := self._agent, Session):

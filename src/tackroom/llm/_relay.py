@@ -51,6 +51,7 @@ _OUTCOMES: dict[str, Any] = {"completed": "success", "failed": "failed", "denied
 class TurnSetup(msgspec.Struct, frozen=True):
     """What a request asks of the agent besides its messages. None of it can change during a turn."""
 
+    model: str
     instructions: str
     function_tools: Sequence[ToolDefinition]
     output_tools: Sequence[ToolDefinition]
