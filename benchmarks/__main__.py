@@ -35,7 +35,8 @@ MEASURES = {
     "sandbox": sandbox.costs,
     "doctor": agents.doctor,
     **{
-        name: partial(standalone, name) for name in ("board", "changes", "history", "team", "tools", "server", "copies")
+        name: partial(standalone, name)
+        for name in ("board", "changes", "history", "team", "tools", "server", "page", "copies")
     },
 }
 

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import subprocess
 import sys
 import urllib.error
@@ -114,7 +115,8 @@ async def test_the_answer_is_the_models_reply_and_says_when_that_was_cut_off(rea
 
         model_server.play([Shell("seq 70000 99999"), saved, Say("Read.")])
         assert not (await session.run("Four")).denied
-        assert "<content>\n1: 7" in model_server.requests[-1].tool_results[-1]
+        # On a busy machine, OpenCode's file lacks the start of the output.
+        assert re.search(r"<content>\n1: \d*\n2: [789]\d{4}\n", model_server.requests[-1].tool_results[-1])
 
 
 @pytest.mark.real

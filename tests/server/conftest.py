@@ -11,6 +11,7 @@ import psutil
 import pytest
 
 from tackroom.testing import FakeAgent
+from tests.server.browser import chromium, page, tab  # noqa: F401
 
 TOKEN = "a-made-up-token"
 
@@ -49,6 +50,12 @@ class Server:
         self.http.close()
         self.process.terminate()
         return self.process.wait(60)
+
+    def restart(self, *flags):
+        """On the same port, once it has been stopped or killed."""
+        self.process.wait(60)
+        self.http.close()
+        self.start(*flags, "--port", self.url.rpartition(":")[2])
 
     def descendants(self):
         return psutil.Process(self.process.pid).children(recursive=True)

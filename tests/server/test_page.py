@@ -1,62 +1,41 @@
-"""The web page in Chromium. Set TACKROOM_SCREENSHOTS to a folder to keep pictures of it."""
+"""Chats, the Inbox and the agents in Chromium."""
 
-import os
-import shutil
-from pathlib import Path
+import contextlib
+import subprocess
+import sys
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from tackroom.board import Board
-from tackroom.board._ledger import Ledger, WorkLog
-from tackroom.testing import Edit, Hold, Read, Say, Shell, Stall, Think
+from benchmarks.history import add
+from tackroom.history._store import Store
+from tackroom.testing import Call, Edit, Hold, Read, Say, Shell, Stall, Think, Write
+from tests.server.browser import MARKUP, look, press, say, tab_to
+from tests.server.conftest import serving
+from tests.team.project import git
 
 pytestmark = pytest.mark.slow
 
-PICTURES = os.environ.get("TACKROOM_SCREENSHOTS")
-MARKUP = '<img src=x onerror="alert(1)"><script>alert(2)</script>'
-DIFF = "--- a/config.py\n+++ b/config.py\n@@ -1,2 +1,2 @@\n def load(path):\n-    return {}\n+    return parse(path)\n"
-expect.set_options(timeout=60_000)
+CODE = 'assert total([40, 60], discount=10) == 90  # "10" is a percentage'
+TABLE = "| Discount | Before the change | After the change | Expected by the tests |\n|-|-|-|-|\n| 10 | 90 | 90 | 90 |"
 
 
-@pytest.fixture
-def page(server):
-    if not (chromium := shutil.which("chromium")):
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("Chromium is not on PATH.")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=["--disable-background-networking"])
-        page = browser.new_page(viewport={"width": 1360, "height": 800})
-        page.set_default_timeout(60_000)
-        page.trouble = trouble = []
-        page.on("console", lambda message: message.type == "error" and trouble.append(message.text))
-        page.on("pageerror", lambda error: trouble.append(str(error)))
-        page.on("dialog", lambda dialog: (trouble.append(dialog.message), dialog.dismiss()))
-        page.on("request", lambda request: request.url.startswith(server.url) or trouble.append(request.url))
-        page.goto(server.link)
-        yield page
-        browser.close()
-    assert trouble == []
+@pytest.fixture(scope="module")
+def shared_server(tmp_path_factory, isolated_session):
+    folder = tmp_path_factory.mktemp("server")
+    (repo := folder / "shop").mkdir()
+    (repo / "prices.py").write_text("def total(prices, discount):\n    return sum(prices) - discount\n")
+    (repo / ".claude/commands").mkdir(parents=True)
+    (repo / ".claude/commands/fix-issue.md").write_text("Fix issue $ARGUMENTS, and add a test.")
+    git(repo, "init")
+    git(repo, "add", ".")
+    git(repo, "commit", "-m", "Start")
+    with serving(folder, "--pool", "0") as server:
+        yield server
 
 
-def look(page, name):
-    """Nothing may stick out of a phone's width."""
-    page.set_viewport_size({"width": 390, "height": 780})
-    assert page.evaluate("document.documentElement.scrollWidth") <= 390
-    for scheme, size, suffix in (("light", None, "-phone"), ("dark", (1360, 800), "-dark"), ("light", None, "")):
-        if size:
-            page.set_viewport_size({"width": size[0], "height": size[1]})
-        if PICTURES:
-            page.emulate_media(color_scheme=scheme)
-            page.screenshot(path=Path(PICTURES, f"{name}{suffix}.png"))
-
-
-def say(page, text):
-    page.get_by_label("Message").fill(text)
-    page.get_by_label("Message").press("Enter")
-
-
-def test_a_chat_with_an_approval_a_reload_and_a_stop(server, page):
-    (server.repo / "prices.py").write_text("def total(prices, discount):\n    return sum(prices) - discount\n")
+def test_a_chat_with_an_approval_a_reload_an_undo_and_a_stop(server, page):
+    prices = server.repo / "prices.py"
     server.fake.play(
         [
             Think("The test expects a percentage."),
@@ -66,99 +45,189 @@ def test_a_chat_with_an_approval_a_reload_and_a_stop(server, page):
             Shell("echo 3 passed"),
             Say("`total` treated the discount as an amount, ", more=True),
             Hold(),
-            Say("but callers pass a **percentage**. It now scales the sum, and the tests pass."),
+            Say(f"but callers pass a **percentage**. This now holds:\n```python\n{CODE}\n```"),
         ]
     )
     look(page, "new-chat")
     say(page, "Fix the failing test in prices.py")
     expect(page.locator(".ask .added")).to_contain_text("discount / 100")
-    assert "/ 100" not in (server.repo / "prices.py").read_text()
-    page.get_by_role("button", name="Allow").click()
-    expect(page.locator(".ask")).to_contain_text("echo 3 passed")
+    expect(page).to_have_title("(1) Fix the failing test in prices.py · Tackroom")
+    assert "/ 100" not in prices.read_text()
     look(page, "approval")
-    page.get_by_role("button", name="Allow").click()
+    press(page, "Allow")
+    expect(page.locator(".ask")).to_contain_text("echo 3 passed")
+    press(page, "Allow")
 
     answer = page.locator(".prose").last
     expect(answer).to_contain_text("as an amount")
-    page.reload()
+    expect(page.get_by_label("Message")).to_be_focused()
     page.get_by_label("Message").fill("A draft")
+    page.reload()
     page.locator(".tool summary").first.click()
     server.fake.release()
-    expect(page.locator(".usage")).to_be_visible()
     expect(answer.locator("strong")).to_have_text("percentage")
     assert answer.inner_text().count("as an amount") == 1
+    expect(page.locator(".changes")).to_contain_text("1 file changed")
     expect(page.get_by_label("Message")).to_have_value("A draft")
     expect(page.locator(".tool").first).to_have_attribute("open", "")
-    assert "/ 100" in (server.repo / "prices.py").read_text()
+    page.locator(".tool summary").first.click()
+    page.get_by_label("Message").fill("")
     look(page, "chat")
+    expect(answer.locator(".t-keyword")).to_have_text("assert")
+    press(page, "Copy")
+    assert page.evaluate("navigator.clipboard.readText()") == CODE
 
-    hostile = f"{MARKUP} ![a picture](http://127.0.0.1:9/a.png) [a link](javascript:alert(3))"
+    hostile = f"{MARKUP} ![a picture](http://127.0.0.1:9/a.png) [a link](javascript:alert(3))\n\n{TABLE}"
     server.fake.play([Shell("touch refused"), Say(hostile, more=True), Stall()])
     say(page, MARKUP)
     page.get_by_label("Reason for denying").fill("Not now")
     page.get_by_label("Reason for denying").press("Enter")
     expect(answer).to_contain_text(MARKUP)
-    page.get_by_role("button", name="Stop").click()
+    press(page, "Stop")
     expect(page.locator(".usage").last).to_contain_text("Cancelled")
     expect(page.locator(".prompt").last).to_have_text(MARKUP)
+    expect(page.locator(".reason")).to_have_text("Denied: Not now")
     assert page.locator("main img, main script, main a[href^=javascript]").count() == 0
     assert not (server.repo / "refused").exists()
+    page.set_viewport_size({"width": 360, "height": 800})
+    assert page.locator("th").first.bounding_box()["height"] < 100  # Its words are not broken into letters.
+
+    press(page, "Undo")
+    expect(page.locator(".changes")).to_contain_text("taken back")
+    assert "/ 100" not in prices.read_text()
+    press(page, "Redo")
+    expect(page.get_by_text("Put back the changes of turn 1")).to_be_visible()
+    assert "/ 100" in prices.read_text()
 
 
-def test_the_board_a_refused_drag_a_review_and_the_inbox(server, page):
-    page.get_by_role("link", name="Board").click()
-    expect(page.get_by_text("No tasks yet")).to_be_visible()
-    look(page, "board-empty")
-    page.get_by_label("Title of a new task").fill("Parse the config")
-    page.get_by_role("button", name="Add").click()
-    expect(page.locator("#lane-todo")).to_contain_text("Parse the config")
+def test_a_command_and_an_image_reach_the_chosen_model_and_the_choices_can_change(server, page, tmp_path):
+    requests = []
+    server.fake.play(lambda request: requests.append(request) or Say("Seen"))
+    (picture := tmp_path / "shot.png").write_bytes(page.screenshot(clip={"x": 0, "y": 0, "width": 90, "height": 60}))
+    page.get_by_label("Attach an image").set_input_files(picture)
+    expect(page.get_by_label("Remove this image")).to_be_visible()
+    page.get_by_label("Permissions").select_option("deny")
+    page.get_by_label("Message").press_sequentially("/fix")
+    expect(page.get_by_role("button", name="/fix-issue")).to_be_visible()
+    page.keyboard.press("Tab")
+    page.keyboard.type("12")
+    page.reload()
+    expect(page.get_by_label("Remove this image")).to_be_visible()
+    page.get_by_label("Message").press("Enter")
+    expect(page.locator(".prompt")).to_have_text("Fix issue 12, and add a test. 1 image")
+    expect(page.locator(".usage")).to_be_visible()
+    assert "Fix issue 12" in requests[0].prompt and len(requests[0].images) == 1
+    api = page.url.replace(f"{server.url}/chat", "/api/sessions")
+    assert server.http.get(api).json()["permissions"] == "deny"
 
-    with Board(server.board) as board:
-        lead, builder = board.member("lead"), board.member("builder")
-        blocked = lead.add("Use the config in the server", after=[1], priority="high")
-        hostile = lead.add(MARKUP, description=MARKUP, labels=["docs"])
-        expect(page.locator(f"#task-{hostile.id} .title")).to_have_text(MARKUP)
+    page.get_by_text("Settings").click()
+    page.get_by_label("Title").fill("Issue twelve")
+    page.get_by_label("Permissions").select_option("ask")
+    page.get_by_label("Model").fill("large")
+    look(page, "chat-settings")
+    press(page, "Save")
+    expect(page.get_by_role("heading", level=1)).to_have_text("Issue twelve")
+    assert [server.http.get(api).json()[key] for key in ("agent", "permissions")] == ["fake:large", "ask"]
 
-        page.locator(f"#task-{blocked.id}").drag_to(page.locator("#lane-in_progress"))
-        expect(page.get_by_role("alert")).to_contain_text("blocked")
-        assert board.task(blocked.id).column == "todo"
-        page.locator(f"#task-{hostile.id}").drag_to(page.locator("#lane-backlog"))
-        expect(page.locator("#lane-backlog .card")).to_have_count(1)
-        page.locator(f"#task-{blocked.id}").press("Shift+ArrowUp")
-        expect(page.locator("#lane-todo .card").first).to_contain_text("Use the config")
-        page.keyboard.press("Shift+ArrowLeft")
-        expect(page.locator("#lane-backlog .card")).to_have_count(2)
+    page.get_by_text("Settings").click()
+    page.get_by_label("Sandbox").select_option(label="This folder, offline")
+    press(page, "Save")
+    expect(page.get_by_role("alert")).to_contain_text("sandbox")  # This agent cannot be confined.
+    assert server.http.get(api).json()["sandbox"] is None
+    press(page, "Delete")
+    expect(page.get_by_role("dialog")).to_contain_text("The agent keeps its own copy")
+    page.get_by_role("dialog").get_by_role("button", name="Delete").click()
+    page.wait_for_url("**/chat")
+    assert server.http.get(api).status_code == 404
 
-        builder.move(1, "in_progress")
-        builder.submit(1, commit="9f2c41d07a", diff=DIFF)
-        builder.send("lead", "The parser is ready for **review**.", task_id=1)
-        ledger = Ledger(board, "worker")
-        ledger.join("host", 1, 600, [])
-        lead.add("Document the file format", priority="urgent")
-        work_log = WorkLog(ledger, "writer", ledger.claim("writer"))
-        request = work_log.ask("permission", "Run the link checker", {"command": "make linkcheck"})
-        expect(page.locator("#lane-in_progress")).to_contain_text("writer")
-        look(page, "board")
 
-        page.get_by_role("link", name="Inbox").click()
-        expect(page.locator(".ask")).to_contain_text("make linkcheck")
-        look(page, "inbox")
-        page.get_by_role("button", name="Allow").click()
-        expect(page.locator(".ask")).to_have_count(0)
-        assert work_log.request(request).status == "allowed"
-        page.get_by_role("button", name="Mark all read").click()
-        expect(page.locator(".unread")).to_have_count(0)
+def test_every_chat_and_turn_can_be_reached_and_the_terminals_appear(serve, tab):
+    server = serve("--pool", "0")
+    server.fake.play([Write("a.txt", "a"), Say("Written")])
+    with contextlib.closing(Store(server.folder / "chats.db")) as store, store.writing():
+        add(store, "long", server.repo, turns=45)
+        for number in range(60):
+            add(store, f"short{number}", server.repo)
+    page = tab(server, "/chats")
+    expect(page.locator("#found li")).to_have_count(50)
+    page.get_by_role("link", name="Show more").click()
+    expect(page.locator("#found li")).to_have_count(61)
+    look(page, "chats")
 
-        page.get_by_role("link", name="#1 Parse the config").click()
-        expect(page.locator(".diff .added")).to_contain_text("parse(path)")
-        page.get_by_label("Comment").fill(MARKUP)
-        page.get_by_role("button", name="Comment").click()
-        expect(page.locator("article")).to_contain_text(MARKUP)
-        look(page, "task")
-        page.get_by_role("button", name="Approve").click()
-        expect(page.locator("#approved")).to_contain_text("Approved by lead")
-        assert board.reviews(1)[0].commit == "9f2c41d07a"
+    code = "import sys, tackroom; tackroom.run_sync(tackroom.AcpAgent(sys.argv[2:]), 'walnut', history=sys.argv[1])"
+    subprocess.run([sys.executable, "-c", code, store.path, *server.fake.command], cwd=server.repo, check=True)
+    expect(page.locator("#found li").first).to_contain_text("walnut")
+    page.get_by_label("Search the chats").fill("LONG")
+    expect(page.locator("#found li")).to_have_count(1)
+    page.locator("#found a").click()
+    expect(page.locator(".prompt")).to_have_count(20)
+    for count in (40, 45):
+        earlier = page.get_by_role("link", name="Show earlier turns")
+        earlier.scroll_into_view_if_needed()
+        first = page.locator(".prompt").first.element_handle()
+        top = first.bounding_box()["y"]
+        earlier.click()
+        expect(page.locator(".prompt")).to_have_count(count)
+        assert abs(first.bounding_box()["y"] - top) < 2
 
-    page.get_by_role("link", name="Agents").click()
-    expect(page.locator("#agent-codex")).to_contain_text("Not installed")
+
+@pytest.fixture
+def claude(serve, model_server, real_agent):
+    flags = "--endpoint", model_server.url, "--pool", "0"
+    return serve(*flags, agent=real_agent("claude"), env={"TACKROOM_API_KEY": "sk-made-up"})
+
+
+@pytest.mark.real
+def test_a_question_from_a_chat_is_announced_and_answered_in_the_inbox_by_keyboard(claude, model_server, tab):
+    about = {"Red": "Warm", "Blue": "Cool", "Green": MARKUP}
+    options = [{"label": label, "description": text} for label, text in about.items()]
+    question = {"question": "Which colours?", "header": "Colours", "multiSelect": True, "options": options}
+    model_server.play([Call("AskUserQuestion", {"questions": [question]}), Say("Painted")])
+    server, page = claude, tab(claude, "/inbox")
+    expect(page.get_by_text("Nothing needs you")).to_be_visible()
+    page.get_by_label("Notify me").check()
+    page.wait_for_function("localStorage.notify")
+    page.evaluate(SPY)
+    session = server.session()
+    server.post(f"{session}/turns", text="Paint it")
+    expect(page).to_have_title("(1) Inbox · Tackroom")
+    expect(page.locator(".options small")).to_have_text([*about.values()])
+    assert page.evaluate("shown") == ["A chat has a question"]
+    look(page, "question")
+    for label in ("Red", "Green"):
+        tab_to(page, page.get_by_label(label))
+        page.keyboard.press("Space")
+    tab_to(page, page.get_by_role("button", name="Answer"))
+    page.keyboard.press("Enter")
+    server.until(session, "done")
+    assert "Red, Green" in model_server.requests[1].tool_results[-1]
+    expect(page).to_have_title("Inbox · Tackroom")
+    assert page.evaluate("document.querySelector('main').contains(document.activeElement)")
+
+
+SPY = """window.shown = []; document.hasFocus = () => false;
+    window.Notification = class { static permission = "granted"; constructor(_, { body }) { shown.push(body) } }; 0"""
+
+
+@pytest.mark.real
+def test_agents_are_ready_at_once_on_a_server_with_an_endpoint(claude, model_server, tab):
+    server = claude
+    first = server.http.get("/agents").text
+    assert "Not logged in" not in first and first.count(">Ready<") >= 9
+    page = tab(server, "/agents")
+    expect(page.locator("#sandbox")).to_contain_text("Works here")
+    expect(page.locator("#agent-claude")).to_contain_text(f"Uses {model_server.url.removeprefix('http://')}")
     look(page, "agents")
+
+    assert server.http.get("/api/agents/claude/models").json()
+    model_server.play([Shell("touch inside ../outside"), Say("Tried")])
+    page.get_by_role("link", name="Chat", exact=True).click()
+    page.get_by_label("Model").focus()
+    expect(page.locator("#models option").first).to_be_attached()
+    page.get_by_label("Model").fill("claude-chosen")
+    page.get_by_label("Sandbox").select_option(label="This folder, offline")
+    say(page, "Try")
+    press(page, "Allow")
+    expect(page.locator(".usage")).to_be_visible()
+    assert model_server.requests[-1].body["model"] == "claude-chosen"
+    assert (server.repo / "inside").exists() and not (server.folder / "outside").exists()

@@ -22,6 +22,7 @@ def test_every_route_needs_the_token(server):
     documented = server.http.get("/openapi.json").json()["paths"]
     routes = [(method, re.sub(r"{\w+}", "1", path)) for path, methods in documented.items() for method in methods]
     pages = ("/", "/chat", "/chat/1", "/board", "/board/1", "/inbox", "/agents", "/static/live.js", "/openapi.json")
+    pages += ("/changes",)
     with httpx2.Client(base_url=server.url) as stranger:
         for method, path in [*routes, *(("get", page) for page in pages), ("get", "/?token=wrong")]:
             for headers in ({}, {"Authorization": "Bearer wrong"}):

@@ -88,7 +88,9 @@ def test_a_frozen_worker_that_goes_on_does_no_harm(shared_project, model_server,
     assert "1 of 1 task done" in project.finish(first)
     assert_finished_once(project, remote)
     assert git(remote, "rev-parse", "tackroom/team") == tip
-    assert {event.kind for event in project.board.events(cursor) if event.task_id} <= {"spend_added"}
+    assert {event.kind for event in project.board.events(cursor) if event.task_id} <= {"spend_added", "comment_added"}
+    for comment in project.board.comments(1):  # Its agent may write before it is ended, and that is not deleted.
+        assert comment.text.startswith("Attempt 1 left work that is not merged")
 
 
 def test_a_worker_in_another_clone_needs_a_remote(shared_project):

@@ -78,7 +78,7 @@ async def survey(
         with contextlib.ExitStack() as core:
             core.callback(cores.release)
             core.callback(asyncio.get_running_loop().call_later(PROBE_SHARE, core.close).cancel)
-            found = await status(agent, table.get("binary"), table.get("env"))
+            found = await status(agent, table.get("binary"), table.get("env"), bool(table.get("endpoint")))
         on_status(found)
         return found
 
@@ -86,7 +86,10 @@ async def survey(
     return list(await asyncio.gather(*(one(id, table) for id, table in tables.items())))
 
 
-async def status(agent: str | AcpAgent, binary: str | None = None, env: dict[str, str | None] | None = None) -> Status:
+async def status(
+    agent: str | AcpAgent, binary: str | None = None, env: dict[str, str | None] | None = None, endpoint: bool = False
+) -> Status:
+    """With an `endpoint`, it needs no login."""
     id = agent if isinstance(agent, str) else agent.id
     try:
         spec = registry.lookup(agent)
@@ -103,7 +106,11 @@ async def status(agent: str | AcpAgent, binary: str | None = None, env: dict[str
     except NotInstalled as error:
         return Status(id=id, name=spec.name, installed=False, path=str(path), note=str(error))
 
-    version, state = await asyncio.gather(_version(spec, options, path), login(spec, options))
+    state: Login = "ready"
+    if endpoint:
+        version = await _version(spec, options, path)
+    else:
+        version, state = await asyncio.gather(_version(spec, options, path), login(spec, options))
     note = None
     if not next(iter(spec.transports.values())).capabilities.verified:
         note = "unverified: no test has run its real program"

@@ -3,13 +3,14 @@
 import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable
+from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from pydantic_ai.models import Model
 
 from .._agents import registry
 from .._agents.registry import AUTO
-from .._agents.status import Status, detect, installed
+from .._agents.status import installed
 from .._capabilities import Capabilities
 from .._errors import TackroomError, suggestion
 from .._options import AgentConfig, check_options
@@ -19,6 +20,7 @@ from .._session.chain import capabilities
 from .._session.pool import Pool
 from .._session.session import Session
 from .._workspace.tracked import tracks_by_default
+from ..history import Conversation
 from ..history._recorder import Recorder
 from ..llm import AgentModel, model
 from .narrowing import has_sandbox, narrowed
@@ -40,24 +42,13 @@ class AgentSupply:
         self.make_room: Callable[[], Awaitable[bool]] | None = None
         self._busy = 0
         self._closed = False
-        self._statuses: asyncio.Task[list[Status]] | None = None
+        self._offered: dict[str, list[str]] = {}
         self._tasks: set[asyncio.Future[Any]] = set()
         self._pools: dict[bool, Pool] = {}
         self._models: dict[str, Model] = {engine: model(engine) for engine in settings.engines}
         self._others: AgentModel | None = None
         self._stack = contextlib.AsyncExitStack()
         self._warm(attended=True)
-
-    def statuses_so_far(self, *, refresh: bool = False) -> list[Status] | None:
-        """`None` while the probes run."""
-        if self._statuses is None or (refresh and self._statuses.done()):
-            self._statuses = self._track(asyncio.create_task(detect()))
-        return self._statuses.result() if self._statuses.done() else None
-
-    async def statuses(self, *, refresh: bool = False) -> list[Status]:
-        self.statuses_so_far(refresh=refresh)
-        assert self._statuses
-        return await asyncio.shield(self._statuses)
 
     def installed(self) -> list[str]:
         """The ids whose program is there. It starts none of them."""
@@ -124,19 +115,43 @@ class AgentSupply:
         """A stored conversation is held to today's roots and permissions, which may be narrower than its own."""
         settings, conversation = self._settings, recorder.conversation
         cwd, preset = settings.folder(conversation.cwd), settings.preset(permissions)
-        own: dict[str, Any] = {"instructions": conversation.instructions, "effort": conversation.effort}
-        own = {name: value for name, value in own.items() if value}
         kept: dict[str, Any] = {"history": recorder, "track_changes": await asyncio.to_thread(tracks_by_default, cwd)}
         is_usual = (agent, cwd, preset) == (settings.agent, settings.roots[0], settings.permissions)
-        if is_usual and not (own or conversation.sandbox) and (pool := self._pools.get(True)):
+        has_its_own = conversation.instructions or conversation.effort or conversation.sandbox
+        if is_usual and not has_its_own and (pool := self._pools.get(True)):
             return await pool.session(**kept)
+        return await session(self._chain_for(conversation, agent, cwd, preset), cwd=cwd, **kept)
+
+    def check(self, conversation: Conversation) -> None:
+        """Raise what opening it would, short of starting its agent."""
+        cwd, preset = self._settings.folder(conversation.cwd), self._settings.preset(conversation.permissions)
+        session(self._chain_for(conversation, conversation.agent, cwd, preset), cwd=cwd)
+
+    async def models_of(self, agent: str) -> list[str]:
+        async def ask() -> list[str]:
+            async with session(self.chain(agent, self._settings.permissions), cwd=self._settings.roots[0]) as asked:
+                return await asked.models() if asked.capabilities.models else []
+
+        if agent not in self._offered:
+            found = await self.one_off(ask)
+            if agent not in (AUTO, *self._settings.ids):
+                return found
+            self._offered[agent] = found
+        return self._offered[agent]
+
+    def commands_of(self, agent: str, cwd: str | None) -> list[str]:
+        return session(self.chain(agent, self._settings.permissions), cwd=self._settings.folder(cwd)).commands()
+
+    def _chain_for(self, conversation: Conversation, agent: str, cwd: Path, preset: Preset) -> list[AgentConfig]:
+        own: dict[str, Any] = {"instructions": conversation.instructions, "effort": conversation.effort}
+        own = {name: value for name, value in own.items() if value}
         chain = [
             AgentConfig(link.id, **(link.options | own))  # type: ignore[arg-type]
             for link in self.chain(agent, preset, attended=True)
         ]
         if choice := conversation.sandbox:
-            chain = [narrowed(link, choice, cwd, preset, settings.permissions) for link in chain]
-        return await session(chain, cwd=cwd, **kept)
+            chain = [narrowed(link, choice, cwd, preset, self._settings.permissions) for link in chain]
+        return chain
 
     async def model(self, name: str) -> Model:
         settings = self._settings

@@ -108,13 +108,6 @@ class NewRun(Body):
     goal: Text | None = Field(None, description="Without one, the team works on the tasks that are there.")
 
 
-def task_detail(state: State, id: int) -> TaskDetail:
-    board = state.board
-    task = board.task(id)
-    parts = board.comments(id), board.reviews(id), board.attachments(id), board.attempts(id), board.checks(id)
-    return TaskDetail(task, *parts, board.diff(id, task.commit) if task.commit else None)
-
-
 @router.get("/board", **returns(list[records.Lane]))
 def get_board(state: State, limit: Limit = 50) -> Response:
     """Every column, with its first tasks."""
@@ -170,7 +163,10 @@ def add_task(state: State, new: NewTask) -> Response:
 
 @router.get("/board/tasks/{id}", **returns(TaskDetail))
 def get_task(state: State, id: int) -> Response:
-    return Json(task_detail(state, id))
+    board = state.board
+    task = board.task(id)
+    parts = board.comments(id), board.reviews(id), board.attachments(id), board.attempts(id), board.checks(id)
+    return Json(TaskDetail(task, *parts, board.diff(id, task.commit) if task.commit else None))
 
 
 @router.patch("/board/tasks/{id}", **returns(Task))

@@ -1,5 +1,6 @@
 """The REST routes for agents, sessions and turns."""
 
+import asyncio
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query
@@ -8,12 +9,12 @@ from pydantic import Base64Bytes, Field
 from starlette.responses import Response
 
 from .._agents.status import Status
-from .._options import Image
+from .._options import Command, Image
 from .._permissions import Preset
-from .._transcript import Item
+from .._transcript import Item, Undone
 from ..history import Conversation, SandboxChoice
 from .state import State
-from .wire import After, Body, Json, LastEventId, Limit, Offset, Text, event_stream, returns
+from .wire import LARGEST_ID, After, Body, Json, LastEventId, Limit, Offset, Text, event_stream, returns
 
 router = APIRouter(prefix="/api", tags=["sessions"])
 Name = Annotated[Text, Field(max_length=200)]
@@ -54,7 +55,17 @@ class NewSession(Body):
 
 
 class SessionChanges(Body):
-    title: Name
+    """What is left out stays as it is."""
+
+    title: Name | None = None
+    agent: Name | None = Field(None, description='An id, or "id:model". Another agent is told the conversation.')
+    permissions: Preset | None = None
+    sandbox: NewSandbox | None = Field(None, description="An explicit null gives it the server's own.")
+
+
+class NewUndo(Body):
+    turn: int | None = Field(None, ge=1, le=LARGEST_ID, description="The default is the last that changed files.")
+    redo: bool = False
 
 
 class Picture(Body):
@@ -64,6 +75,7 @@ class Picture(Body):
 
 class NewTurn(Body):
     text: Text
+    command: Name | None = Field(None, description="One of the agent's commands, whose arguments `text` then is.")
     images: list[Picture] = Field([])
     output: dict[str, Any] | None = Field(None, description="A JSON Schema for the answer.")
 
@@ -81,7 +93,19 @@ class NewAnswer(Body):
 @router.get("/agents", **returns(list[Status]))
 async def list_agents(state: State, refresh: bool = False) -> Response:
     """Each agent's path, version and login, as last probed."""
-    return Json(await state.agents.statuses(refresh=refresh))
+    return Json(await state.readiness.statuses(refresh=refresh))
+
+
+@router.get("/agents/{agent}/models", **returns(list[str]))
+async def list_agents_models(state: State, agent: Name) -> Response:
+    """The first request starts the agent, to ask it."""
+    return Json(await state.agents.models_of(agent))
+
+
+@router.get("/agents/{agent}/commands", **returns(list[str]))
+async def list_commands(state: State, agent: Name, cwd: str | None = None) -> Response:
+    """The project's and the user's slash commands and skills."""
+    return Json(await asyncio.to_thread(state.agents.commands_of, agent, cwd))
 
 
 @router.get("/agents/{agent}/capabilities", **returns(AgentCapabilities))
@@ -113,13 +137,23 @@ async def get_session(state: State, id: str) -> Response:
 
 
 @router.patch("/sessions/{id}", **returns(Conversation))
-async def rename_session(state: State, id: str, changes: SessionChanges) -> Response:
-    return Json(state.chats.rename(id, changes.title))
+async def change_session(state: State, id: str, changes: SessionChanges) -> Response:
+    choices: dict[str, Any] = changes.model_dump(include={"agent", "permissions"}, exclude_none=True)
+    if "sandbox" in changes.model_fields_set:
+        choices["sandbox"] = SandboxChoice(**changes.sandbox.model_dump()) if changes.sandbox else None
+    await state.chats.reconfigure(id, **choices)
+    return Json(state.chats.get(id) if changes.title is None else state.chats.rename(id, changes.title))
+
+
+@router.post("/sessions/{id}/undo", **returns(Undone))
+async def undo_turn(state: State, id: str, undo: NewUndo) -> Response:
+    """Take back a turn's changes, keeping later edits. If one collides, nothing is changed."""
+    return Json(await state.chats.undo(id, undo.turn, undo.redo))
 
 
 @router.delete("/sessions/{id}", status_code=204)
 async def delete_session(state: State, id: str) -> None:
-    """End the agent, and delete the stored conversation."""
+    """End the agent, and delete the stored conversation. The agent's own copy stays."""
     await state.chats.delete(id)
 
 
@@ -139,7 +173,8 @@ async def stream_events(
 @router.post("/sessions/{id}/turns", **returns(Started, 202))
 async def start_turn(state: State, id: str, turn: NewTurn) -> Response:
     """Send a prompt. The turn goes on whether or not anyone reads its events."""
-    prompt: list[str | Image] = [turn.text, *(Image(each.data, each.media_type) for each in turn.images)]
+    said = Command(turn.command, turn.text) if turn.command else turn.text
+    prompt: list[str | Command | Image] = [said, *(Image(each.data, each.media_type) for each in turn.images)]
     return Json(Started(await state.chats.start_turn(id, prompt, turn.output)), 202)
 
 

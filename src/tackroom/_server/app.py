@@ -18,9 +18,10 @@ from starlette.staticfiles import StaticFiles
 
 from .._errors import TackroomError
 from ..board import BoardError
-from . import api_board, api_bots, api_sessions, openai, pages, ui_streams, wire
+from . import api_board, api_bots, api_sessions, board_pages, chat_pages, openai, pages, ui_streams, wire
 from .guard import Guard
 from .problems import ErrorBody, Problem, problem_for
+from .screens import Screen
 from .settings import Settings
 from .state import ServerState
 
@@ -35,7 +36,7 @@ def create_app(state: ServerState) -> FastAPI:
         responses={status: {"model": ErrorBody} for status in ("4XX", "5XX")},
     )
     app.state.tackroom = state
-    for module in (api_sessions, api_board, api_bots, openai, ui_streams, pages):
+    for module in (api_sessions, api_board, api_bots, openai, ui_streams, pages, chat_pages, board_pages):
         app.include_router(module.router)
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
     app.add_middleware(Guard, token=state.settings.token)
@@ -43,9 +44,11 @@ def create_app(state: ServerState) -> FastAPI:
     async def refuse(request: Request, error: Exception) -> Response:
         if (problem := problem_for(error)) is None:
             raise error
+        is_the_page = "tackroom-page" in request.headers
         if problem.status in (404, 422) and "text/html" in request.headers.get("accept", ""):
-            return await asyncio.to_thread(pages.render, state, "problem", 404, message=str(problem))
-        if "tackroom-page" in request.headers:
+            status = 200 if is_the_page else 404
+            return await asyncio.to_thread(Screen(request).render, "problem", status, message=str(problem))
+        if is_the_page:
             problem.status = 200
         return problem.response()
 

@@ -8,13 +8,17 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakValueDictionary
 
+from msgspec.structs import replace
+
 from .._errors import TackroomError
-from .._events import PermissionRequest, Question
+from .._events import PermissionRequest, Question, to_json
 from .._options import Prompt
 from .._session.turn import Turn
+from .._transcript import Undone
 from ..history._recorder import Recorder
 from ..history._store import Busy, Conversation, Store, folder_key
 from .agents import AgentSupply
+from .changes import EVERYTHING, Changes
 from .conversations import ConversationAgent, ConversationManager
 from .problems import Problem
 from .settings import WITHIN, Settings
@@ -29,12 +33,15 @@ POLL = 1.0
 class Chats:
     """It sees only the conversations whose folder lies within the server's roots."""
 
-    def __init__(self, settings: Settings, store: Store, supply: AgentSupply) -> None:
+    def __init__(self, settings: Settings, store: Store, supply: AgentSupply, pages: Changes) -> None:
+        self._pages = pages
         self.closed = False
         self.manager = ConversationManager(store, supply.take_slot)
         self._settings, self._supply = settings, supply
         self._changes: WeakValueDictionary[str, asyncio.Event] = WeakValueDictionary()
         self._following: dict[str, asyncio.Task[None]] = {}
+        #: What the pages were last told to be waiting, by conversation.
+        self._announced: dict[str, set[str]] = {}
         supply.make_room = self.manager.make_room
         self._reaper = asyncio.create_task(self._let_idle_ones_go())
 
@@ -52,8 +59,11 @@ class Chats:
         return self.manager.agents.get(id)
 
     def waiting(self, id: str) -> dict[str, PermissionRequest | Question]:
-        asked = agent.recorder.waiting if (agent := self.agent(id)) else {}
-        return {key: each for key, each in asked.items() if each.pending}
+        return _waiting(self.agent(id))
+
+    def all_waiting(self) -> dict[str, dict[str, PermissionRequest | Question]]:
+        """By conversation. Any thread may ask."""
+        return {id: asked for id, agent in list(self.manager.agents.items()) if (asked := _waiting(agent))}
 
     async def create(self, agent: str | None, cwd: str | None, permissions: str | None, **own: object) -> Conversation:
         settings = self._settings
@@ -69,22 +79,55 @@ class Chats:
         except BaseException:
             await self.manager.close(opened.recorder.id)
             raise
+        self._pages.tell()
         return self.get(opened.recorder.id)
 
     def rename(self, id: str, title: str) -> Conversation:
         self.get(id)
         self.manager.store_of(id).update(id, {"title": " ".join(title.split())})
+        self._pages.tell()
         return self.get(id)
+
+    async def reconfigure(self, id: str, **choices: Any) -> None:
+        """Give it another agent, permissions or sandbox from its next turn on, if they can be honoured."""
+        was = self.get(id)
+        was = replace(was, **self._held_to_ours(was))
+        if (wanted := replace(was, **choices)) == was:
+            return
+        if was.running or ((agent := self.agent(id)) and agent.is_busy):
+            raise Busy("A turn is running. Wait for it, or stop it.")
+        self._supply.check(wanted)
+        values = {name: getattr(wanted, name) for name in ("agent", "permissions")}
+        self.manager.store_of(id).update(id, values | {"sandbox": wanted.sandbox and to_json(wanted.sandbox)})
+        await self.manager.close(id)
+        self._pages.tell(id)
+
+    def as_served(self, id: str) -> Conversation:
+        """With the agent and the permissions that its next turn here would have."""
+        conversation = self.get(id)
+        return replace(conversation, **self._held_to_ours(conversation))
+
+    async def undo(self, id: str, turn: int | None, redo: bool) -> Undone:
+        if self._settings.permissions in ("deny", "read-only"):
+            raise Problem(403, "forbidden", "This server changes no files. Use `tackroom undo`.")
+        try:
+            undone = await self._opened(self.get(id)).undo(turn, redo=redo)
+        finally:
+            self._pages.tell()
+        if undone is None:
+            raise Problem(409, "nothing_to_move", f"There is nothing to {'redo' if redo else 'undo'} there.")
+        return undone
 
     async def delete(self, id: str) -> None:
         self.get(id)
         await self.manager.delete(id)
         self._changed(id)
+        self._pages.tell()
 
     async def start_turn(self, id: str, prompt: Prompt, output: dict[str, Any] | None) -> int:
         """Returns the number after which its entries come."""
         conversation = self.get(id)
-        agent = self.manager.agents.get(id) or self._open(conversation, self._held_to_ours(conversation))
+        agent = self._opened(conversation)
         if id in self._following and not conversation.running:  # Its last entry has been written, and it is ending.
             await asyncio.wait([self._following[id]])
         if agent.is_busy:
@@ -92,6 +135,7 @@ class Chats:
         stack = contextlib.AsyncExitStack()
         turn = await stack.enter_async_context(agent.turn(prompt, output))
         self._following[id] = asyncio.create_task(self._follow(id, turn, stack))
+        self._pages.tell()
         return agent.recorder.store.last_number(id)
 
     async def cancel(self, id: str) -> None:
@@ -155,6 +199,9 @@ class Chats:
             permissions = permissions if permissions in WITHIN[settings.permissions] else settings.permissions
         return {"agent": agent, "permissions": permissions}
 
+    def _opened(self, conversation: Conversation) -> ConversationAgent:
+        return self.manager.agents.get(conversation.id) or self._open(conversation, self._held_to_ours(conversation))
+
     def _open(self, stored: Conversation | None, facts: dict[str, Any]) -> ConversationAgent:
         recorder = Recorder(self.manager.store, "server", stored, **facts)
         recorder.on_written = lambda: self._changed(recorder.id)
@@ -173,8 +220,13 @@ class Chats:
         finally:
             del self._following[id]
             self._changed(id)
+            self._pages.tell()
 
     def _changed(self, id: str) -> None:
+        waiting, before = set(_waiting(self.manager.agents.get(id))), self._announced.pop(id, set())
+        if waiting:
+            self._announced[id] = waiting
+        self._pages.tell(id if waiting == before else EVERYTHING)
         if change := self._changes.pop(id, None):
             change.set()
 
@@ -184,3 +236,7 @@ class Chats:
             await asyncio.sleep(limit / 10)
             while await self.manager.make_room(limit):
                 pass
+
+
+def _waiting(agent: ConversationAgent | None) -> dict[str, PermissionRequest | Question]:
+    return {key: each for key, each in list(agent.recorder.waiting.items()) if each.pending} if agent else {}

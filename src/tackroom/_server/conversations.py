@@ -9,8 +9,9 @@ from typing import Any, TypeAlias
 from .._options import Prompt
 from .._session.session import Session
 from .._session.turn import Turn
+from .._transcript import Undone
 from ..history._recorder import Recorder
-from ..history._store import Conversation, Store
+from ..history._store import Busy, Conversation, Store
 
 #: Gives an open session that has this recorder as its `history`, and so goes on from what is stored.
 StartAgent: TypeAlias = Callable[[Recorder], Awaitable[Session]]
@@ -71,6 +72,19 @@ class ConversationAgent:
             self._prompts, self.idle_since = self._prompts - 1, time.monotonic()
             if not self._prompts:
                 self.recorder.release()
+
+    async def undo(self, turn: int | None, *, redo: bool) -> Undone | None:
+        """It needs no agent. Once begun it is finished, so that the store and the files agree."""
+        if self.is_busy:
+            raise Busy("A turn is running. Wait for it, or stop it.")
+        self._prompts += 1
+        moving = asyncio.ensure_future(self.recorder.move(redo=redo, turn=turn))
+        try:
+            moved = await asyncio.shield(moving)
+        finally:
+            await asyncio.wait([moving])
+            self._prompts -= 1
+        return moved[0] if moved else None
 
     async def cancel(self) -> None:
         self._cancels += 1

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
-from functools import lru_cache
 from typing import Any
 
 from markdown_it import MarkdownIt
@@ -12,9 +11,10 @@ from msgspec.structs import replace
 
 from .._events import PermissionRequest, ToolCall, ToolResult
 from .._transcript import Entry
+from .highlighting import highlighted, lexer_for_language
 
-#: A diff shows this many lines, and then says how many it leaves out.
-MOST_DIFF_LINES = 3000
+#: Longer code has no colours, which would be worked out anew for each piece of it that arrives.
+MOST_COLOURED = 20_000
 
 # Without the image rule, `![alt](url)` is a link: a remote image would tell its server what the agent had read.
 _markdown = MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"]).disable("image")
@@ -32,26 +32,24 @@ def _cell(renderer: Any, tokens: Any, index: int, options: Any, env: Any) -> Any
     return renderer.renderToken(tokens, index, options, env)
 
 
+def _code(renderer: Any, tokens: Any, index: int, options: Any, env: Any) -> str:
+    text, language = tokens[index].content.removesuffix("\n"), [*tokens[index].info.lower().split(), ""][0]
+    lexer = lexer_for_language(language) if language and len(text) <= MOST_COLOURED else None
+    code = "\n".join(highlighted(text.split("\n"), lexer))
+    copy = '<button type="button" data-copy data-harmless>Copy</button>'
+    return f'<div class="code">{copy}<pre tabindex="0"><code>{code}</code></pre></div>\n'
+
+
+_markdown.add_render_rule("fence", _code)
+_markdown.add_render_rule("code_block", _code)
+_markdown.add_render_rule("table_open", lambda *_: '<table tabindex="0">\n')
 _markdown.add_render_rule("link_open", _link)
 _markdown.add_render_rule("th_open", _cell)
 _markdown.add_render_rule("td_open", _cell)
 
 
-@lru_cache(maxsize=256)
 def markdown(text: str) -> Markup:
     return Markup(_markdown.render(text))
-
-
-def diff_lines(diff: str) -> Iterator[tuple[str, str]]:
-    """Each line with the class that colours it."""
-    lines = diff.splitlines()
-    for line in lines[:MOST_DIFF_LINES]:
-        if line.startswith(("--- ", "+++ ", "diff ", "index ")):
-            yield "file", line
-        else:
-            yield {"+": "added", "-": "removed", "@": "hunk"}.get(line[:1], "same"), line
-    if len(lines) > MOST_DIFF_LINES:
-        yield "hunk", f"… and {len(lines) - MOST_DIFF_LINES:,} more lines, which are not shown"
 
 
 def ago(moment: datetime) -> str:

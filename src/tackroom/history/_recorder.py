@@ -178,8 +178,8 @@ class Recorder:
         self.claim()
         self._finish(write)
 
-    async def move(self, *, redo: bool) -> "tuple[Undone, Changes] | None":
-        """Take back the last turn that changed files, or put one back. Gives its entry and what the turn had done."""
+    async def move(self, *, redo: bool, turn: int | None = None) -> "tuple[Undone, Changes] | None":
+        """Take back that turn or the last to change files, or put one back. Gives its entry and what it had done."""
         from .._workspace.applying import apply
         from .._workspace.changes import Changes
 
@@ -187,9 +187,10 @@ class Recorder:
             return None
         self.claim()
         try:
-            if (found := self.store.next_to_move(redo=redo, id=self.id)) is None:
+            if turn is None:
+                _, turn = self.store.next_to_move(redo=redo, id=self.id) or (None, 0)
+            if self.store.undoable(self.id, turn - 1).get(turn) != redo:
                 return None
-            _, turn = found
             changes = Changes.decode(self.store.changes(self.id, turn))
             if not changes.top.is_dir():
                 raise InvalidInput(f"That turn worked in {changes.top}, which is no longer there.")

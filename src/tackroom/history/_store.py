@@ -308,6 +308,15 @@ class Store:
         query = f"SELECT conversation, turn FROM changes WHERE {'conversation' if id else 'root'} = ? AND {which} DESC"
         return next(iter(self._read(f"{query} LIMIT 1", id or root)), None)
 
+    def undoable(self, id: str, after_turn: int) -> dict[int, bool]:
+        """The later turns whose changes are kept, and whether each is undone."""
+        query = "SELECT turn, undone_at IS NOT NULL FROM changes WHERE conversation = ? AND turn > ?"
+        return {turn: bool(undone) for turn, undone in self._read(query, id, after_turn)}
+
+    def foreign_writes(self) -> int:
+        """A number that changes whenever another process has written."""
+        return int(self._read("PRAGMA data_version")[0][0])
+
     def killed_since(self, id: str, turn: int, root: Path) -> str | None:
         """A conversation in that work tree that lost its process, and so its changes, in a later turn than this."""
         self._recover()

@@ -1,15 +1,24 @@
 // Moves cards by dragging or by key. The board decides: a card moves only once the server has agreed.
 
-import { complain, refresh, send } from "./live.js";
+import { confirmed, send } from "./forms.js";
+import { complain, refresh } from "./live.js";
 
 let dragged;
 const lanes = () => [...document.querySelectorAll(".lane")];
 const cardsOf = (lane) => [...lane.querySelectorAll(".card")];
 
 async function move(card, lane, above) {
-  const body = { column: lane.dataset.column, before: above ? Number(above.dataset.task) : null };
+  const [{ task, running, mine }, { column }] = [card.dataset, lane.dataset];
+  const leaves = lane !== card.closest(".lane");
+  const finishes = leaves && column === "done" && mine !== undefined;
+  const question =
+    (finishes && [`Call #${task} done? It is recorded that nobody reviewed it.`, "Finish"]) ||
+    (leaves && running !== undefined && [`A team is at work on #${task}. Moving it stops that work.`, "Move it"]) ||
+    (leaves && column === "cancelled" && [`Cancel #${task}?`, "Cancel the task"]);
+  if (question && !(await confirmed(...question))) return;
   try {
-    await send(`/api/board/tasks/${card.dataset.task}/move`, body);
+    const api = `/api/board/tasks/${task}`;
+    await (finishes ? send(`${api}/finish`, {}) : send(`${api}/move`, { column, before: above ? Number(above.dataset.task) : null }));
     await refresh();
   } catch (error) {
     complain(error.message);

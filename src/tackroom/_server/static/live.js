@@ -1,118 +1,145 @@
-// Keeps the page current, and sends its forms to the REST API as JSON.
-// The server renders everything. When an event arrives, the page is fetched again and morphed into place.
+// Keeps the screen current. When something has changed, it asks for its own address again, gets the parts that differ,
+// and puts them in place around whatever the person is doing.
 
-const app = () => document.getElementById("app");
+import * as clicks from "./clicks.js";
+import { connect } from "./connection.js";
+import * as drafts from "./drafts.js";
+import { accept, adopt, complete, morph } from "./morph.js";
+
+const app = document.getElementById("app");
+const banner = document.getElementById("connection");
 const toast = document.getElementById("toast");
-let toastTimer, source, refreshing, stale;
+const GONE = "The server does not answer, so this may be out of date. Trying again…";
+const RESTARTED = "The server has restarted. Open the link that it printed, and this tab goes on.";
+const pause = (delay) => new Promise((resume) => setTimeout(resume, delay));
+let known = app.cloneNode(true);
+let view = document.body.dataset.view;
+let toastTimer, refreshing, stale, isBehind;
 
 export function complain(message) {
   toast.textContent = message;
-  toast.hidden = false;
   clearTimeout(toastTimer);
-  toastTimer = setTimeout(() => (toast.hidden = true), 8000);
+  if (message) toastTimer = setTimeout(() => complain(""), 10_000);
 }
 
-export async function send(url, body, method = "POST") {
-  // With Tackroom-Page, a refusal comes as a 200. It is an answer to show, and no failure for the console to log.
-  const headers = { "Content-Type": "application/json", "Tackroom-Page": "1" };
-  const response = await fetch(url, { method, headers, body: method === "POST" ? JSON.stringify(body) : null }).catch(() => {
-    throw new Error("The server does not answer. Is `tackroom serve` still running?");
-  });
-  const answer = response.status === 204 ? {} : await response.json();
-  if (answer.error) throw new Error(answer.error.message);
-  toast.hidden = true;
-  return answer;
+// A copy of one of the `<template>` elements that every screen has.
+const copyOf = (name) => document.getElementById(name).content.firstElementChild.cloneNode(true);
+
+function showConnection(problem) {
+  if (banner.textContent !== problem) banner.textContent = problem;
+  document.body.classList.toggle("lost", Boolean(problem));
 }
 
-// What the reader has typed, chosen or unfolded is theirs, and no update undoes it.
-function mayChange(attribute, node) {
-  if (attribute === "value") return node.type === "hidden" || node.tagName === "BUTTON" || node.tagName === "OPTION";
-  return !["open", "selected", "aria-busy"].includes(attribute);
+// What is at its end follows what is added. Anywhere else, what the person is reading stays where it is.
+function watchScrolling() {
+  const scroller = app.querySelector("[data-stick]");
+  if (!scroller) return () => {};
+  const atEnd = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 60 && getSelection().isCollapsed;
+  const top = scroller.getBoundingClientRect().top;
+  const anchor = [...scroller.querySelectorAll("[id]:not([data-more], :has([id]))")].find((each) => each.getBoundingClientRect().bottom > top);
+  const was = anchor?.getBoundingClientRect().top;
+  return () => {
+    if (atEnd) scroller.scrollTop = scroller.scrollHeight;
+    else if (anchor?.isConnected) scroller.scrollTop += anchor.getBoundingClientRect().top - was;
+  };
+}
+
+// If the focused control goes, the focus goes to what has taken its place, though never to a button.
+function watchFocus() {
+  const focused = document.activeElement;
+  const places = [];
+  for (let each = focused; app.contains(each); each = each.parentElement) places.push(each, each.nextElementSibling, each.previousElementSibling);
+  return () => {
+    if (!places.length || document.activeElement !== document.body) return;
+    if (focused.isConnected && !focused.disabled) return focused.focus({ preventScroll: true });
+    const next = app.querySelector("[data-focus]") ?? places.find((each) => each?.isConnected && each.checkVisibility() && !each.matches("button"));
+    if (next.tabIndex < 0) next.tabIndex = -1;
+    next.focus({ preventScroll: true });
+  };
+}
+
+function rescue(field) {
+  const box = copyOf("rescued");
+  box.querySelector("textarea").value = field.value;
+  box.querySelector("button").onclick = () => (drafts.forget(field), box.remove());
+  document.getElementById("notices").append(box);
+}
+
+function show() {
+  const [scrolling, focus, controls, typing] = [watchScrolling(), watchFocus(), clicks.watch(), drafts.watch()];
+  isBehind = !morph(app, known);
+  typing().forEach(rescue);
+  scrolling();
+  focus();
+  controls();
+  document.dispatchEvent(new Event("updated"));
 }
 
 async function update() {
-  const response = await fetch(location.href, { headers: { Accept: "text/html" } });
-  const page = new DOMParser().parseFromString(await response.text(), "text/html");
-  if (!page.getElementById("app")) return complain("The server has restarted. Open the link that it printed.");
-  const scroller = document.querySelector("[data-stick]");
-  const atEnd = scroller && scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 80;
-  const focused = document.activeElement.id;
-  Idiomorph.morph(app(), page.getElementById("app"), { callbacks: { beforeAttributeUpdated: mayChange } });
-  if (document.activeElement === document.body) document.getElementById(focused)?.focus(); // A moved card loses it.
+  const address = new URL(location.href);
+  for (const [name, value] of new URLSearchParams(app.dataset.pin)) if (!address.searchParams.has(name)) address.searchParams.set(name, value);
+  const headers = { Accept: "text/html", "Tackroom-Page": "1", "Tackroom-View": view };
+  view = ""; // If this fails half way, the next update brings everything.
+  const response = await fetch(address, { headers, signal: AbortSignal.timeout(30_000) });
+  const text = await response.text();
+  if (response.status === 401) return showConnection(RESTARTED);
+  const page = new DOMParser().parseFromString(text, "text/html");
+  if (!page.getElementById("app")) return showConnection(text.startsWith("{") ? JSON.parse(text).error.message : GONE);
+  if (page.documentElement.dataset.project !== document.documentElement.dataset.project) return showConnection("This address now serves another folder. Reload to see it.");
+  showConnection("");
   document.title = page.title;
-  if (atEnd) scroller.scrollTop = scroller.scrollHeight;
-  if ("poll" in app().dataset) setTimeout(refresh, 700);
+  while (!document.hidden && clicks.isAiming()) await pause(50);
+  known = complete(page.getElementById("app"), known);
+  view = page.body.dataset.view;
+  show();
 }
 
-// One update at a time, however many events ask for one.
+// One update at a time, however many changes ask for one. It resolves once the screen shows all that came before.
 export function refresh() {
-  stale = true;
+  stale ??= Promise.withResolvers();
+  const { promise } = stale;
   refreshing ??= (async () => {
     while (stale) {
-      stale = false;
-      await update().catch(() => {}); // The event stream reconnects by itself, and brings the next update.
-      if (stale) await new Promise((resume) => setTimeout(resume, 60));
+      const [{ resolve }, began] = [stale, performance.now()];
+      stale = null;
+      await update().catch((error) => (showConnection(GONE), error instanceof TypeError || error instanceof DOMException || console.error(error)));
+      resolve();
+      if (stale && !document.hidden) await pause(Math.min(performance.now() - began, 500));
     }
     refreshing = null;
   })();
-  return refreshing;
+  return promise;
 }
 
-// A browser allows only six connections to one server, so a hidden tab gives its own up.
-function listen() {
-  source?.close();
-  if (document.hidden || !app().dataset.live) return;
-  source = new EventSource(app().dataset.live);
-  source.onmessage = refresh;
+// Shows this screen with another query, such as a search or a longer list.
+export function go(query) {
+  history.replaceState(null, "", query);
+  return refresh();
 }
 
-function fieldsOf(form, button) {
-  const fields = [...form.elements].filter((field) => field.name && (field.tagName !== "BUTTON" || field === button));
-  return Object.fromEntries(fields.map((f) => [f.name, "json" in f.dataset ? JSON.parse(f.value) : f.value]));
-}
-
-async function submit(form, button) {
-  const { post, method, confirm: question, then } = form.dataset;
-  if (form.ariaBusy || (question && !confirm(question))) return;
-  form.ariaBusy = "true";
-  try {
-    const fields = fieldsOf(form, button);
-    if ("newChat" in form.dataset) {
-      const { text, ...options } = fields;
-      const { id } = await send("/api/sessions", options);
-      await send(`/api/sessions/${id}/turns`, { text });
-      return location.assign(`/chat/${id}`);
-    }
-    await send(post, fields, method);
-    if (then) return location.assign(then);
-    form.reset();
-    await refresh();
-  } catch (error) {
-    complain(error.message);
-  } finally {
-    form.ariaBusy = null;
-  }
-}
-
-document.addEventListener("submit", (event) => {
-  event.preventDefault();
-  submit(event.target, event.submitter);
+app.addEventListener("outdated", ({ target }) => {
+  if (target.querySelector(":scope > .outdated")) return;
+  const notice = copyOf("outdated");
+  notice.querySelector("span").textContent = target.dataset.seenSays ?? "This has changed since you opened it.";
+  notice.querySelector("button").onclick = () => (accept(target), show());
+  target.prepend(notice);
 });
 
-// Allow is no submit button, so that Enter after typing a reason denies.
-document.addEventListener("click", ({ target }) => {
-  if (target.matches("button[data-submit]")) submit(target.form, target);
+app.addEventListener("click", (event) => {
+  const link = event.target.closest("a[data-more]");
+  if (link) event.preventDefault(), go(link.href);
 });
 
-document.addEventListener("keydown", (event) => {
-  if (event.key !== "Enter" || event.shiftKey || event.isComposing || !event.target.matches("[data-enter-sends]")) return;
-  event.preventDefault();
-  document.getElementById("send").click();
-});
+document.addEventListener("selectionchange", () => isBehind && getSelection().isCollapsed && refresh());
+document.addEventListener("unseen", () => complain("That changed just as you clicked, so nothing was done."));
+toast.addEventListener("click", () => complain(""));
+setInterval(() => document.hidden || refresh(), 60_000); // For "5 min ago".
 
-document.addEventListener("visibilitychange", listen);
-addEventListener("pagehide", () => source?.close());
-toast.addEventListener("click", () => (toast.hidden = true));
-document.querySelector("[data-stick]")?.scrollTo(0, 1e9);
-if ("poll" in app().dataset) setTimeout(refresh, 700);
-listen();
+adopt(app, known);
+drafts.restore();
+app.querySelector("[data-stick]")?.scrollTo(0, 1e9);
+connect((topics) => {
+  if (!topics) showConnection(banner.textContent || GONE);
+  if (!topics || banner.textContent || topics.includes("") || (!document.hidden && topics.includes(app.dataset.topic))) refresh();
+});
+refresh();

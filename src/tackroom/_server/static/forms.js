@@ -1,0 +1,135 @@
+// Sends forms to the REST API as JSON.
+
+import * as drafts from "./drafts.js";
+import { complain, go, refresh } from "./live.js";
+
+// What a form with `data-action="name"` does in place of posting: `async (fields, form) => answer`.
+export const actions = {};
+
+export async function send(url, body, method = "POST") {
+  // With Tackroom-Page, a refusal comes as a 200. It is an answer to show, and no failure for the console to log.
+  const headers = { "Content-Type": "application/json", "Tackroom-Page": "1" };
+  const hasBody = !["GET", "DELETE"].includes(method);
+  const response = await fetch(url, { method, headers, body: hasBody ? JSON.stringify(body) : null }).catch(() => {
+    throw new Error("The server does not answer. What you typed is kept.");
+  });
+  if (response.status === 401) throw new Error("The server has restarted. Open the link that it printed. What you typed is kept.");
+  if (response.status === 500) throw new Error("The server failed. Its terminal says why.");
+  const answer = response.status === 204 ? {} : await response.json();
+  if (answer?.error) throw Object.assign(new Error(answer.error.message), { code: answer.error.code });
+  complain("");
+  return answer;
+}
+
+function valueOf(field) {
+  const { json, list, optional } = field.dataset;
+  if (list !== undefined) {
+    const items = field.value.split(list === "numbers" ? /[\s,#]+/ : /[,\n]/).map((item) => item.trim()).filter(Boolean);
+    return list === "numbers" ? items.map((item) => (/^\d+$/.test(item) ? Number(item) : item)) : items;
+  }
+  if (optional !== undefined && !field.value.trim()) return null;
+  return json === undefined ? field.value : JSON.parse(field.value);
+}
+
+function fieldsOf(form, button) {
+  const fields = {};
+  for (const field of form.elements) {
+    if (!field.name || field.disabled || field.type === "file" || (field.tagName === "BUTTON" && field !== button)) continue;
+    if (field.type === "checkbox" && !field.hasAttribute("value")) fields[field.name] = field.checked;
+    else if (field.type === "checkbox") fields[field.name] = [...(fields[field.name] ?? []), ...(field.checked ? [valueOf(field)] : [])];
+    else if (field.type !== "radio" || field.checked) fields[field.name] = valueOf(field);
+  }
+  return fields;
+}
+
+export function confirmed(question, verb = "Go ahead") {
+  const dialog = document.getElementById("confirm");
+  dialog.querySelector("p").textContent = question;
+  dialog.querySelector("[value=yes]").textContent = verb;
+  dialog.returnValue = "";
+  dialog.showModal();
+  return new Promise((answer) => dialog.addEventListener("close", () => answer(dialog.returnValue === "yes"), { once: true }));
+}
+
+function close(menu) {
+  if (menu.contains(document.activeElement)) menu.querySelector("summary").focus();
+  menu.open = false;
+}
+
+async function submit(form, button) {
+  const { post, method, action, confirm: question, then } = { ...form.dataset, ...button?.dataset };
+  if (form.ariaBusy) return;
+  form.ariaBusy = "true";
+  try {
+    // Read now, since an update may change the form while the question is open.
+    const fields = fieldsOf(form, button);
+    const sent = [...form.elements].filter((field) => field.name).map((field) => [field, drafts.valueOf(field)]);
+    if (question && !(await confirmed(question, button?.textContent.trim()))) return;
+    const answer = await (action ? actions[action](fields, form) : send(post, fields, method));
+    if (then) {
+      for (const [field, value] of sent) drafts.clear(field, value);
+      form.dispatchEvent(new CustomEvent("sent", { bubbles: true, detail: answer }));
+      location.assign(then.replace("{id}", encodeURIComponent(answer.id)));
+      return await new Promise((end) => addEventListener("pageshow", end)); // It stays busy until the screen is gone.
+    }
+    for (const [field, value] of sent) drafts.clear(field, value);
+    form.dispatchEvent(new CustomEvent("sent", { bubbles: true, detail: answer }));
+    if ("closes" in form.dataset) close(form.closest("details"));
+    await refresh();
+  } catch (error) {
+    complain(error.message);
+    refresh();
+  } finally {
+    form.ariaBusy = null;
+  }
+}
+
+function filter(form) {
+  const query = new URLSearchParams(location.search);
+  for (const field of form.elements) if (field.name) query.delete(field.name);
+  for (const [name, value] of new FormData(form)) if (value) query.append(name, value);
+  go(`${location.pathname}${query.size ? "?" : ""}${query}`);
+}
+
+document.addEventListener("submit", (event) => {
+  const form = event.target;
+  if (form.getAttribute("method") === "dialog") return;
+  event.preventDefault();
+  "filter" in form.dataset ? filter(form) : submit(form, event.submitter);
+});
+
+let typing;
+document.addEventListener("input", ({ target }) => {
+  if (!target.form?.matches("[data-filter]")) return;
+  clearTimeout(typing);
+  typing = setTimeout(filter, 200, target.form);
+});
+
+// Such a button is no submit button, so that Enter in the form's field does not press it.
+document.addEventListener("click", ({ target }) => {
+  const button = target.closest("button[data-submit]");
+  if (button) submit(button.form, button);
+});
+
+// A menu is a `<details>` that holds a form. Closing it loses nothing.
+document.addEventListener("click", ({ target }) => {
+  const own = target.closest("details.menu");
+  if (target.closest("dialog") || !target.isConnected) return;
+  for (const menu of document.querySelectorAll("details.menu[open]")) if (menu !== own) menu.open = false;
+  if (own && !own.open && target.matches("summary")) setTimeout(() => own.querySelector("input, textarea").focus());
+});
+document.addEventListener("keydown", ({ key, target }) => {
+  const menu = key === "Escape" && target.closest("details.menu");
+  if (menu) close(menu);
+});
+
+document.addEventListener("keydown", (event) => {
+  const field = event.target;
+  if (event.key !== "Enter" || event.shiftKey || event.isComposing || event.defaultPrevented || !field.matches("textarea")) return;
+  // A phone's keyboard has no Shift+Enter.
+  const sends = event.ctrlKey || event.metaKey || ("enterSends" in field.dataset && !matchMedia("(pointer: coarse)").matches);
+  const buttons = [...(field.form?.elements ?? [])].filter((each) => each.type === "submit");
+  if (!sends || buttons.length !== 1) return;
+  event.preventDefault();
+  if (!buttons[0].disabled) field.form.requestSubmit(buttons[0]);
+});

@@ -1,0 +1,130 @@
+"""Whatever happens meanwhile, nothing typed is lost, and no click lands on what the person has not seen."""
+
+import signal
+
+import pytest
+from playwright.sync_api import expect
+
+from tackroom.board import Board
+from tackroom.board._ledger import Ledger, WorkLog
+from tackroom.testing import Hold, Say, Shell, Stall
+from tests.server.browser import Held, press, say
+
+pytestmark = pytest.mark.slow
+
+
+def chat(server):
+    return server.session().replace("/api/sessions", "/chat")
+
+
+def test_a_double_click_allows_one_request_of_two(server, tab):
+    with Board(server.board) as board:
+        ledger = Ledger(board, "worker")
+        ledger.join("host", 1, 600, [])
+        log = WorkLog(ledger, "planner")
+        first, second = (log.ask("permission", "Run it", {"command": command}) for command in ("ls", "rm -r data"))
+        page = tab(server, "/inbox")
+        box = page.get_by_role("button", name="Allow").first.bounding_box()
+        page.mouse.move(box["x"] + 10, box["y"] + 10)
+        for count in (1, 2):  # The second request slides under the pointer between the two.
+            page.mouse.down(click_count=count)
+            page.mouse.up(click_count=count)
+            expect(page.locator(".ask")).to_have_count(1)
+        assert page.get_by_role("button", name="Allow").bounding_box()["y"] == box["y"]
+        page.evaluate("import('/static/live.js').then((live) => live.refresh())")
+        assert [log.request(each).status for each in (first, second)] == ["allowed", "waiting"]
+
+        # A single click, on a button that has only just come.
+        page.evaluate("""document.addEventListener("updated", () => {
+            const button = document.querySelector(".ask .primary");
+            if (!document.querySelector(".ask")?.textContent.includes("shred")) return;
+            button.dispatchEvent(new MouseEvent("click", { bubbles: true, cancelable: true, detail: 1 }));
+        }, { passive: true })""")
+        with board.atomic():
+            log.withdraw(second)
+            third = log.ask("permission", "Run it", {"command": "shred data"})
+        expect(page.get_by_role("alert")).to_contain_text("nothing was done")
+        assert log.request(third).status == "waiting"
+        log.withdraw(third)
+
+
+def test_typing_and_selecting_go_on_through_updates_and_a_slow_send(server, tab):
+    server.fake.play([Say("One. ", more=True), Hold(), *[Say("More. ", more=True)] * 200, Say("The end.")])
+    page = tab(server, chat(server))
+    message = page.get_by_label("Message")
+    slow = Held(page, "**/turns")
+    say(page, "First")
+    slow.arrived()
+    message.press("Enter")
+    message.press_sequentially("Second")
+    slow.release()
+    expect(message).to_have_value("Second")
+    expect(page.locator(".prompt")).to_have_count(1)
+
+    expect(page.locator(".prose")).to_have_text("One.")
+    server.fake.release()
+    message.press_sequentially(" thoughts", delay=20)
+    expect(page.locator(".usage")).to_be_visible()
+    expect(message).to_have_value("Second thoughts")
+    expect(message).to_be_focused()
+
+    server.fake.play([Say("Keep this ", more=True), Hold(), Say("**and** that.")])
+    message.press("Enter")
+    expect(page.locator(".prose").last).to_have_text("Keep this")
+    page.locator(".prose").last.get_by_text("Keep").dblclick(position={"x": 5, "y": 10})
+    with page.expect_response(lambda response: "/chat/" in response.url and "that." in response.text()) as update:
+        server.fake.release()
+    expect(page.locator(".usage")).to_have_count(2)
+    assert page.evaluate("getSelection().toString()").strip() == "Keep"
+    assert "More." not in update.value.text()  # It carried nothing of the turn before.
+
+
+def test_two_tabs_keep_their_own_drafts_and_both_see_an_answer(server, tab):
+    server.fake.play([Shell("true"), Say("Done")])
+    path = chat(server)
+    one, two = tab(server, path), tab(server, path)
+    two.get_by_label("Message").fill("In the second tab")
+    say(one, "Go")
+    expect(two.locator(".ask")).to_be_visible()
+    two.get_by_label("Reason for denying").fill("Half a thought")
+    one.get_by_label("Message").fill("In the first tab")
+    press(one, "Allow")
+    expect(two.locator(".usage")).to_be_visible()
+    expect(two.get_by_label("Your unsent text", exact=True)).to_have_value("Half a thought")
+    for page, draft in ((one, "In the first tab"), (two, "In the second tab")):
+        page.reload()
+        expect(page.get_by_label("Message")).to_have_value(draft)
+    two.close()
+    server.fake.play([Say("Still heard")])
+    server.post(path.replace("/chat", "/api/sessions") + "/turns", text="Again")
+    expect(one.get_by_text("Still heard")).to_be_visible()
+
+
+def test_a_lost_network_and_a_killed_server_show_and_heal(serve, tab):
+    server = serve("--pool", "0")
+    server.fake.play([Say("Begun", more=True), Stall()])
+    page = tab(server, chat(server))
+    banner, working = page.locator("#connection"), page.locator("#working")
+    say(page, "Go")
+    expect(working).to_be_visible()
+    page.get_by_label("Message").fill("Next")
+
+    server.process.send_signal(signal.SIGSTOP)  # As with a cut cable, nothing closes and nothing comes.
+    try:
+        expect(banner).to_contain_text("does not answer", timeout=40_000)
+        expect(working).to_be_hidden()
+    finally:
+        server.process.send_signal(signal.SIGCONT)
+    expect(banner).to_be_empty()
+    expect(working).to_be_visible()
+
+    server.process.kill()
+    expect(banner).to_contain_text("does not answer")
+    expect(working).to_be_hidden()
+    server.restart("--pool", "0")
+    expect(page.locator(".problem")).to_contain_text("stopped during this turn")
+    expect(banner).to_be_empty()
+    server.fake.play([Say("Going on")])
+    page.get_by_label("Message").press("Enter")
+    expect(page.locator(".prompt").last).to_have_text("Next")
+    expect(page.get_by_text("Going on")).to_be_visible()
