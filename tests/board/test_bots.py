@@ -19,14 +19,16 @@ def test_plan_and_triage_write_to_the_board(tmp_path):
         assert result.exit_code == 0, result.output
 
     def verdict(name):
-        return [Say(f'{{"assignee": "{name}", "priority": "high", "reasoning": "Theirs."}}')]
+        return [Say(f'{{"assignee": "{name}", "priority": "high", "reasoning": "Theirs.", "labels": ["{name}"]}}')]
 
     plan = [Call("add_task", {"title": "Parse"}), Call("add_task", {"title": "Use", "after": [1]}), Say("Done.")]
     run(verdict("backend"), "triage", "It crashes\n\nOn a BOM.", "--member", "backend", "--save")
     run(plan, "plan", "Add config", "--no-save", TACKROOM_BOARD=path)
     run(plan, "plan", "Add config", TACKROOM_BOARD=path)
     run(verdict("bo"), "triage", "--task", "3", "--member", "bo")
+    run(verdict("ui"), "triage", "--task", "1")
     with Board(path) as board:
+        assert [tuple(task.labels) for task in board.tasks()] == [("backend", "ui"), (), ("bo",)]
         assert [(task.title, task.after, task.owner, task.priority) for task in board.tasks()] == [
             ("It crashes", (), "backend", "high"),
             ("Parse", (), None, "normal"),

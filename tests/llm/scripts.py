@@ -13,8 +13,8 @@ def answer(**value):
     return lambda request: Call("final_result", value) if "final_result" in request.tools else Say(json.dumps(value))
 
 
-def found(line=2, severity="high", reason="Divides by zero.", file="app.py"):
-    return {"file": file, "line": line, "severity": severity, "reason": reason}
+def found(line=2, severity="high", reason="Divides by zero.", file="app.py", **more):
+    return {"file": file, "line": line, "severity": severity, "reason": reason, **more}
 
 
 def git(folder, *args, stdin=None):

@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+from unittest.mock import ANY
 
 import pytest
 from pydantic_ai import Agent
@@ -30,7 +31,7 @@ async def test_each_bot_runs_on_each_engine(engine, model_server, tmp_path):
 
     model_server.play([answer(findings=[found()])])
     reviewed = await review(DIFF, **options)
-    assert reviewed.findings == [Finding("app.py", 2, "high", "Divides by zero.", [engine])]
+    assert reviewed.findings == [Finding("app.py", 2, "high", "Divides by zero.", [engine], 2, fingerprint=ANY)]
     assert reviewed.complete and reviewed.usage.input_tokens == 100
     assert "2 +b = a / 0" in model_server.requests[-1].text
 
@@ -189,8 +190,8 @@ async def test_findings_are_checked_against_the_diff_and_merged():
     two = FakeAgent([answer(findings=[found(reason="Crashes."), found(99, "critical")])], id="two")
     reviewed = await review(DIFF, engines=[one, two])
     assert reviewed.findings == [
-        Finding("app.py", None, "critical", "Divides by zero.", ["two"]),
-        Finding("app.py", 2, "high", "Divides by zero.\nCrashes.", ["one", "two"]),
+        Finding("app.py", None, "critical", "Divides by zero.", ["two"], fingerprint=ANY),
+        Finding("app.py", 2, "high", "Divides by zero.\nCrashes.", ["one", "two"], 2, fingerprint=ANY),
     ]
     assert [each.file for each in reviewed.discarded] == ["other.py"]
 
@@ -218,6 +219,19 @@ async def test_a_diff_that_ends_after_a_header_is_not_complete():
     diff = DIFF + "diff --git a/cut.py b/cut.py\nindex 1234567..89abcde 100644\n--- a/cut.py\n"
     reviewed = await review(diff, engine=FakeAgent([answer(findings=[])]))
     assert [gap.file for gap in reviewed.gaps] == ["cut.py"]
+
+
+async def test_triage_needs_no_members_and_its_labels_are_usable():
+    def labelled(*labels):
+        return answer(priority="low", reasoning="", labels=labels)
+
+    fake = FakeAgent([labelled("bug,urgent"), labelled("--web"), labelled(" Needs  Info", "bug", "BUG", *"abcde")])
+    triaged = await triage("Help", engine=fake)
+    assert (triaged.assignee, triaged.labels) == (None, ["needs info", "bug", "a", "b", "c"])
+
+    fake.play([labelled("made up"), labelled("Type: Bug")])
+    triaged = await triage("Help", labels={"Type: Bug": "it does not work", "docs": ""}, engine=fake)
+    assert triaged.labels == ["Type: Bug"] and "it does not work" in fake.requests[-1].system
 
 
 async def test_no_stranger_is_assigned_and_no_empty_plan_returned():

@@ -39,7 +39,7 @@ def diff(tmp_path, request):
 )
 def test_renames_binary_files_crlf_and_quoted_paths_are_read(diff, saved):
     files = {file.path: file for file in _diff.read(saved(diff))}
-    assert {path: sorted(file.numbers) for path, file in files.items()} == {
+    assert {path: sorted(file.lines) for path, file in files.items()} == {
         "dos.txt": [1, 2],
         "gone.py": [],
         "b/x y b/z": [1],

@@ -63,6 +63,11 @@ def test_the_bots(server):
     reviewed = server.post("/api/bots/review", diff=DIFF)
     assert reviewed["result"]["findings"][0]["reason"] == "Magic number"
     assert "empty folder" in reviewed["notices"][0]
+    server.fake.play([Say('{"findings": []}'), Say('{"reasoning": "", "priority": "low", "labels": ["bug"]}')])
+    more = {"diff": DIFF + DIFF.replace("a.py", "b.py"), "exclude": ["b.*"], "description": "Tidies", "sarif": True}
+    reviewed = server.post("/api/bots/review", **more)
+    assert reviewed["result"]["left_out"] == {"b.py": "excluded"} and reviewed["sarif"]["version"] == "2.1.0"
+    assert server.post("/api/bots/triage", issue="It crashes", labels=["bug"])["result"]["labels"] == ["bug"]
     server.fake.play([Say('{"reasoning": "Hers", "assignee": "parser", "priority": "high"}')])
     assert server.post("/api/bots/triage", issue="It crashes", members=["parser"])["result"]["assignee"] == "parser"
     server.fake.play([Call("add_task", {"title": "Parse", "description": "The config"}), Say("One task")])

@@ -47,7 +47,7 @@ def save_plan(board: "Board", plan: "Breakdown") -> None:
 
 
 def save_triage(board: "Board", issue: str, task_id: int | None, answer: "Triage") -> None:
-    from ..board._limits import MAX_TEXT, MAX_TITLE, recorded
+    from ..board._limits import MAX_LABELS, MAX_TEXT, MAX_TITLE, recorded
     from ..terminal._text import one_line
 
     member = board.member("triage")
@@ -55,8 +55,10 @@ def save_triage(board: "Board", issue: str, task_id: int | None, answer: "Triage
         if task_id is None:
             title = one_line(issue.strip().partition("\n")[0])[:MAX_TITLE]
             task_id = member.add(title, description="" if title == issue.strip() else issue).id
-        member.update(task_id, priority=answer.priority)
-        member.assign(task_id, answer.assignee)
+        labels = list(dict.fromkeys([*board.task(task_id).labels, *answer.labels]))[:MAX_LABELS]
+        member.update(task_id, priority=answer.priority, labels=labels)
+        if answer.assignee:
+            member.assign(task_id, answer.assignee)
         if answer.reasoning.strip():
             member.comment(task_id, recorded(answer.reasoning, MAX_TEXT))
     click.echo(f"Saved on the board as #{task_id}.", err=True)

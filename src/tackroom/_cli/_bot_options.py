@@ -78,19 +78,26 @@ def _engine(selection: AgentSelection, names: Sequence[str]) -> "Engine":
     return AgentConfig(names[0], **flags)
 
 
-def members_option(*, required: bool) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    def read(_: object, __: object, given: Sequence[str]) -> dict[str, str]:
-        return {name.strip(): about.strip() for name, _, about in (each.partition("=") for each in given)}
+def _explained(_: object, __: object, given: Sequence[str]) -> dict[str, str]:
+    return {name.strip(): about.strip() for name, _, about in (each.partition("=") for each in given)}
 
-    return click.option(
-        "--member",
-        "members",
-        metavar="NAME[=ROLE]",
-        multiple=True,
-        required=required,
-        callback=read,
-        help="Someone who can take the work, such as 'backend=the parser'. Repeatable.",
-    )
+
+members_option = click.option(
+    "--member",
+    "members",
+    metavar="NAME[=ROLE]",
+    multiple=True,
+    callback=_explained,
+    help="Someone who can take the work, such as 'backend=the parser'. Repeatable.",
+)
+labels_option = click.option(
+    "--label",
+    "labels",
+    metavar="NAME[=MEANING]",
+    multiple=True,
+    callback=_explained,
+    help="A label to choose from, such as 'bug=it does not work'. Repeatable.  [default: the model makes some up]",
+)
 
 
 def print_json(value: object) -> None:

@@ -1,9 +1,7 @@
-"""A review as text, as SARIF 2.1.0 and as GitHub's workflow commands."""
+"""A review as text, and as GitHub's workflow commands."""
 
 import textwrap
-from importlib.metadata import version
-from typing import TYPE_CHECKING, Any
-from urllib.parse import quote
+from typing import TYPE_CHECKING
 
 import click
 
@@ -13,18 +11,26 @@ if TYPE_CHECKING:
     from ..llm import Finding, Review
 
 _COLOURS = {"low": "cyan", "medium": "yellow", "high": "red", "critical": "magenta"}
-_SARIF_LEVELS = {"low": "note", "medium": "warning", "high": "error", "critical": "error"}
-_GITHUB_LEVELS = _SARIF_LEVELS | {"low": "notice"}
+_GITHUB_LEVELS = {"low": "notice", "medium": "warning", "high": "error", "critical": "error"}
+
+
+def inert(text: str) -> str:
+    """Safe for a CI log. GitHub's runner obeys `##[command]` anywhere in a line, and `::command::` at its start."""
+    return printable(text).replace("##[", "## [").replace("::", "./::", text.lstrip().startswith("::"))
 
 
 def as_text(review: "Review", *, name_engines: bool) -> str:
     def shown(finding: "Finding") -> str:
-        place = one_line(finding.file) + (f":{finding.line}" if finding.line else "")
+        lines = "-".join(map(str, dict.fromkeys(filter(None, (finding.line, finding.end_line)))))
+        place = inert(one_line(finding.file)) + (f":{lines}" if lines else "")
         severity = click.style(finding.severity, fg=_COLOURS[finding.severity], bold=True)
         who = f"  ({one_line(', '.join(finding.found_by))})" if name_engines else ""
-        return (
-            f"{click.style(place, bold=True)}: {severity}{who}\n{textwrap.indent(printable(finding.reason), '  | ')}\n"
-        )
+        reason = inert(textwrap.indent(printable(finding.reason), "  | "))
+        text = f"{click.style(place, bold=True)}: {severity}{who}\n{reason}\n"
+        if finding.fix is not None:
+            fix = "\n".join(f"  + {line}" for line in finding.fix.split("\n"))
+            text += f"  Suggested fix:\n{click.style(inert(fix), fg='green')}\n"
+        return text
 
     count = len(review.findings)
     total = f"{count or 'No'} finding{'' if count == 1 else 's'}{'' if review.complete else ' in what was reviewed'}."
@@ -46,43 +52,13 @@ def as_github(review: "Review") -> str:
     findings = [
         command(
             _GITHUB_LEVELS[each.severity],
-            each.reason,
+            each.reason + ("" if each.fix is None else f"\n\nSuggested fix:\n{each.fix}"),
             file=each.file,
             line=each.line,
+            endLine=each.end_line != each.line and each.end_line,
             title=f"{each.severity} ({', '.join(each.found_by)})",
         )
         for each in review.findings
     ]
     gaps = [command("error", gap.reason, file=gap.file, title="Not reviewed") for gap in review.gaps]
     return "\n".join(findings + gaps)
-
-
-def as_sarif(review: "Review") -> dict[str, Any]:
-    def locations(file: str, line: int | None = None) -> list[dict[str, Any]]:
-        region = {"region": {"startLine": line}} if line else {}
-        return [{"physicalLocation": {"artifactLocation": {"uri": quote(file)}, **region}}]
-
-    rules = [
-        {"id": severity, "shortDescription": {"text": f"A review finding of {severity} severity"}}
-        for severity in _SARIF_LEVELS
-    ]
-    results = [
-        {
-            "ruleId": each.severity,
-            "level": _SARIF_LEVELS[each.severity],
-            "message": {"text": each.reason or each.severity},
-            "locations": locations(each.file, each.line),
-            "properties": {"foundBy": each.found_by},
-        }
-        for each in review.findings
-    ]
-    gaps = [
-        {"level": "error", "message": {"text": f"Not reviewed: {gap.reason}"}, "locations": locations(gap.file)}
-        for gap in review.gaps
-    ]
-    run = {
-        "tool": {"driver": {"name": "tackroom", "version": version("tackroom"), "rules": rules}},
-        "invocations": [{"executionSuccessful": review.complete, "toolExecutionNotifications": gaps}],
-        "results": results,
-    }
-    return {"$schema": "https://json.schemastore.org/sarif-2.1.0.json", "version": "2.1.0", "runs": [run]}

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 @click.command("plan")
 @click.argument("words", metavar="[GOAL]", nargs=-1)
-@members_option(required=False)
+@members_option
 @bot_options()
 @saving
 @click.option("--json", "as_json", is_flag=True, help="Print the plan as JSON.")

@@ -7,7 +7,7 @@ import click
 from ..terminal._text import one_line, printable
 from ._board_options import TaskId
 from ._board_saving import save_triage, saving
-from ._bot_options import bot_options, members_option, print_json
+from ._bot_options import bot_options, labels_option, members_option, print_json
 from ._interrupts import run_async
 from ._stdin import piped_text
 
@@ -17,7 +17,8 @@ if TYPE_CHECKING:
 
 @click.command("triage")
 @click.argument("words", metavar="[TEXT]", nargs=-1)
-@members_option(required=True)
+@members_option
+@labels_option
 @bot_options()
 @saving
 @click.option("--task", "task_id", type=TaskId(), help="Triage this task of the board, in place of TEXT.")
@@ -25,17 +26,19 @@ if TYPE_CHECKING:
 def command(
     words: tuple[str, ...],
     members: dict[str, str],
+    labels: dict[str, str],
     engine: Any,
     options: dict[str, Any],
     as_json: bool,
     board: "Board | None",
     task_id: int | None,
 ) -> None:
-    """Give an issue an assignee and a priority.
+    """Give an issue a priority, labels and an assignee.
 
     The issue is TEXT, or else standard input.
 
     \b
+      gh issue view 12 | tackroom triage --label bug --label question
       gh issue view 12 | tackroom triage --member 'backend=the parser' --member 'frontend=the web page'
     """
     from ..llm import triage
@@ -47,11 +50,14 @@ def command(
     else:
         task = board.task(task_id)
         issue = f"{task.title}\n\n{task.description}"
-    answer = run_async(triage(issue, members, engine=engine, **options))
+    answer = run_async(triage(issue, members, labels=labels, engine=engine, **options))
     if as_json:
         print_json(answer)
     else:
-        click.echo(f"{click.style('Assignee:', bold=True)} {one_line(answer.assignee)}")
-        click.echo(f"{click.style('Priority:', bold=True)} {answer.priority}\n\n{printable(answer.reasoning)}")
+        rows = {"Assignee:": answer.assignee, "Priority:": answer.priority, "Labels:": ", ".join(answer.labels)}
+        for name, value in rows.items():
+            if value:
+                click.echo(f"{click.style(name, bold=True)} {one_line(value)}")
+        click.echo(f"\n{printable(answer.reasoning)}")
     if board:
         save_triage(board, issue, task_id, answer)

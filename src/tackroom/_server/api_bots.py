@@ -18,6 +18,7 @@ router = APIRouter(prefix="/api/bots", tags=["bots"])
 
 T = TypeVar("T")
 Members = Annotated[list[Text] | dict[Text, Text], Field(description="Names, or names with what each one does.")]
+Names = Annotated[list[Annotated[Text, Field(max_length=1000)]], Field(max_length=1000)]
 
 
 class Reply(Struct, Generic[T]):
@@ -25,6 +26,12 @@ class Reply(Struct, Generic[T]):
 
     result: T
     notices: list[str]
+
+
+class ReviewReply(Reply[llm.Review]):
+    """`sarif` is the same review as a SARIF 2.1.0 log, if that was asked for."""
+
+    sarif: dict[str, Any] | None = None
 
 
 class BotJob(Body):
@@ -35,11 +42,18 @@ class BotJob(Body):
 class ReviewJob(BotJob):
     diff: Text
     revision: Text | None = Field(None, max_length=1000, description="The commit that the diff leads to.")
+    base: Text | None = Field(None, max_length=1000, description="The commit whose attributes and guidelines count.")
+    paths: Names = Field([], description="Review only these files and folders.")
+    exclude: Names = Field([], description="Patterns, as in .gitignore, for files to leave out.")
+    description: Text | None = Field(None, description="What the change is for.")
+    guidelines: Names | None = Field(None, description="Files of the base, in place of REVIEW.md and AGENTS.md.")
+    sarif: bool = Field(False, description="Answer with a SARIF log as well.")
 
 
 class TriageJob(BotJob):
     issue: Text
-    members: Members
+    members: Members = Field([])
+    labels: list[Text] | dict[Text, Text] = Field([], description="Those to choose from, or each with its meaning.")
 
 
 class PlanJob(BotJob):
@@ -47,26 +61,35 @@ class PlanJob(BotJob):
     members: Members = Field([])
 
 
-def _run(state: ServerState, job: BotJob, bot: Callable[..., Awaitable[Any]], **arguments: Any) -> Response:
+def _run(
+    state: ServerState,
+    job: BotJob,
+    bot: Callable[..., Awaitable[Any]],
+    reply: Callable[..., object] = Reply,
+    **arguments: Any,
+) -> Response:
     engine, cwd = state.agents.engine(job.engine), state.settings.folder(job.cwd)
     if job.engine in state.settings.engines:  # An API has no options of its own, so it gets the default agent's rules.
         arguments["permissions"] = Rules(deny=deny_rules_of(state.agents.chain(state.settings.agent, "deny")))
 
     async def respond() -> Response:
         notices: list[str] = []
-        return Json(Reply(await bot(**arguments, engine=engine, cwd=cwd, on_notice=notices.append), notices))
+        return Json(reply(await bot(**arguments, engine=engine, cwd=cwd, on_notice=notices.append), notices))
 
     return while_connected(respond)
 
 
-@router.post("/review", **returns(Reply[llm.Review], prefix="Bot"))
+@router.post("/review", **returns(ReviewReply, prefix="Bot"))
 async def review(state: State, job: ReviewJob) -> Response:
-    return _run(state, job, llm.review, diff=job.diff, revision=job.revision)
+    def reply(result: llm.Review, notices: list[str]) -> ReviewReply:
+        return ReviewReply(result, notices, result.sarif() if job.sarif else None)
+
+    return _run(state, job, llm.review, reply, **job.model_dump(exclude={"engine", "cwd", "sarif"}))
 
 
 @router.post("/triage", **returns(Reply[llm.Triage], prefix="Bot"))
 async def triage(state: State, job: TriageJob) -> Response:
-    return _run(state, job, llm.triage, issue=job.issue, members=job.members)
+    return _run(state, job, llm.triage, issue=job.issue, members=job.members, labels=job.labels)
 
 
 @router.post("/plan", **returns(Reply[llm.Breakdown], prefix="Bot"))

@@ -23,24 +23,35 @@ SAMPLE = 2**20
 
 
 class Comparison(Struct, frozen=True):
-    """From `base` to `target`, which is `None` for the tracked files as they are now."""
+    """From `base` to `target`, which is `None` for the tracked files as they are now.
+
+    `onto` is the commit that was named as the other side. It is ahead of `base` if it has moved on since they parted.
+    """
 
     root: Path
     base: str
     target: str | None
+    onto: str
 
     @classmethod
     async def of(cls, root: Path, ref: str) -> "Comparison":
         """A range names both ends. Any other `ref` means all that has changed since this branch left it."""
         if ".." not in ref and not re.search(r"\^(!|-\d*)$", ref):
-            return cls(root, await git(root, "merge-base", "--end-of-options", ref, "HEAD", env=AS_COMMITTED), None)
+            base = await git(root, "merge-base", "--end-of-options", ref, "HEAD", env=AS_COMMITTED)
+            return cls(root, base, None, await git(root, "rev-parse", "--verify", "--end-of-options", ref))
         ends = (await git(root, "rev-parse", "--revs-only", "--end-of-options", ref, "--", env=AS_COMMITTED)).split()
         bases = [end[1:] for end in ends if end.startswith("^")]
         if not bases and ref.endswith("^!") and await git(root, "rev-parse", "--is-shallow-repository") == "false":
             bases = [await git(root, "hash-object", "-t", "tree", "--stdin")]  # The first commit adds all its files.
         if not bases:
             raise GitError("it has no commit to start from")
-        return cls(root, bases[0], ends[0])
+        return cls(root, bases[0], ends[0], ends[1] if "..." in ref else bases[0])
+
+    async def messages(self, most: int) -> str:
+        """Those of the latest commits, with the oldest first."""
+        flags = ["--no-merges", "--no-show-signature", "--reverse", f"--max-count={most}", "--format=%B"]
+        listed = await git_bytes(self.root, "log", *flags, self.target or "HEAD", f"^{self.base}", "--")
+        return listed.decode(errors="replace").strip()
 
     async def diff(self) -> str:
         """A file's own bytes say whether it is binary: `-diff` in the branch's attributes must not hide it."""

@@ -70,6 +70,25 @@ class TrackedFiles:
     def __iter__(self) -> Iterator[str]:
         return iter(self._files)
 
+    def id_of(self, path: str) -> str:
+        """Git's name for a file's contents. It is empty for one that is absent, or that is read from the work tree."""
+        return blob.id if (blob := self._files.get(path)) else ""
+
+    def taking(self, paths: Iterable[str], other: "TrackedFiles | None" = None) -> "TrackedFiles":
+        """These files, but with `paths` as they are in `other`, and absent where that lacks them."""
+        files = dict(self._files)
+        for path in paths:
+            files.pop(path, None)
+            if other and path in other:
+                files[path] = other._files[path]
+        return TrackedFiles(self.root, files)
+
+    async def link_at(self, path: str) -> str | None:
+        """Where the file leads, if it is a link."""
+        if blob := self._files[path]:
+            return os.fsdecode((await _contents([blob]))[0]) if blob.mode == _LINK else None
+        return os.readlink(self.root / path) if (self.root / path).is_symlink() else None
+
     async def read(self, path: str, limit: int) -> bytes:
         """Up to `limit` bytes. A link is not followed, and reads as empty."""
         if blob := self._files[path]:

@@ -10,7 +10,7 @@ except ImportError as error:
 from .._plans import PlannedTask, Priority
 from ._bot import Notify
 from ._engines import Engine, model
-from ._findings import Finding, Gap, Review, Severity
+from ._findings import Category, Finding, Gap, Omission, Review, Severity
 from ._model import AgentModel
 from ._plan import Breakdown, plan
 from ._review import review
@@ -19,10 +19,12 @@ from ._triage import Triage, triage
 __all__ = [
     "AgentModel",
     "Breakdown",
+    "Category",
     "Engine",
     "Finding",
     "Gap",
     "Notify",
+    "Omission",
     "PlannedTask",
     "Priority",
     "Review",

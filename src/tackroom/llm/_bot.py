@@ -112,8 +112,9 @@ class Bots(contextlib.AsyncExitStack):
             raise InvalidInput(f"A bot reads strangers' text, so it decides on {listed} itself. Leave it out.")
         if isinstance(options.get("sandbox"), Sandbox):
             raise InvalidInput("A bot reads strangers' text, so its `sandbox` can only be True or False.")
-        self._given, self._notify, self._revision = options, on_notice or log.warning, revision
+        self._given, self.notify, self._revision = options, on_notice or log.warning, revision
         self._tracked: dict[Path, TrackedFiles | str] = {}
+        self._shown: dict[Path, TrackedFiles] = {}
         self._folders: dict[object, Path] = {}
         #: The repository that each copy is of.
         self._copies: dict[Path, Path] = {}
@@ -130,6 +131,10 @@ class Bots(contextlib.AsyncExitStack):
                     raise InvalidInput(str(error)) from None
                 self._tracked[cwd] = str(error).splitlines()[0].rpartition("fatal: ")[2].rstrip(".")
         return self._tracked[cwd]
+
+    def show(self, files: TrackedFiles) -> None:
+        """Have the copies of that repository hold these files."""
+        self._shown[files.root] = files
 
     async def open(self, engine: Engine) -> Bot:
         given, deny = dict(self._given), _deny_rules(self._given)
@@ -198,7 +203,7 @@ class Bots(contextlib.AsyncExitStack):
         if can.ask:  # What these rules cover is not in the copy. As rules, they would also refuse each search of it.
             deny = [rule for rule in deny if split_rule(rule)[0] != "read"]
         elif anywhere := can.unasked.get("read"):
-            self._notify(f"{spec.name} cannot be held to its copy of the tracked files: {anywhere}, unasked.")
+            self.notify(f"{spec.name} cannot be held to its copy of the tracked files: {anywhere}, unasked.")
         if servers:
             options["mcp_servers"] = {id: _entry(server, cwd) for id, server in servers.items()}
         if servers or deny:
@@ -224,7 +229,8 @@ class Bots(contextlib.AsyncExitStack):
             return any(fnmatchcase(marked, each) for each in settings) or bool(denials.of_reading(path))
 
         if (key := (cwd, settings, denials.rules)) not in self._folders:
-            self._folders[key] = copy = await self.enter_async_context(private_copy(files, leave_out))
+            shown = self._shown.get(files.root, files)
+            self._folders[key] = copy = await self.enter_async_context(private_copy(shown, leave_out))
             self._copies[copy] = files.root
         place = cwd.resolve()
         folder = self._folders[key] / (place.relative_to(files.root) if place.is_relative_to(files.root) else "")
@@ -233,7 +239,7 @@ class Bots(contextlib.AsyncExitStack):
         return folder if folder.is_dir() else self._folders[key]
 
     async def _no_copy(self, name: str, why: str) -> Path:
-        self._notify(f"{name} works in an empty folder, and sees only the text that it is sent. {why}.")
+        self.notify(f"{name} works in an empty folder, and sees only the text that it is sent. {why}.")
         return await self._empty_folder()
 
     async def _empty_folder(self) -> Path:
@@ -270,13 +276,13 @@ def _usage(used: RunUsage, *, calls_known: bool) -> Usage:
     return Usage(used.input_tokens, used.cache_read_tokens, used.cache_write_tokens, used.output_tokens, calls, cost)
 
 
-def describe_members(members: Mapping[str, str] | Any) -> dict[str, str]:
+def describe_members(members: Mapping[str, str] | Any, what: str = "members") -> dict[str, str]:
     """From names, or from names with what each one does."""
     listed = members if isinstance(members, Mapping) else None
     if isinstance(members, list | tuple | set | frozenset):
         listed = dict.fromkeys(members, "")
     if listed is None or not all(isinstance(name, str) and name.strip() for name in listed):
-        raise InvalidInput('`members` is a list of names, or a mapping such as {"backend": "the parser"}.')
+        raise InvalidInput(f'`{what}` is a list of names, or a mapping such as {{"backend": "the parser"}}.')
     return {name: str(about or "") for name, about in listed.items()}
 
 

@@ -2,7 +2,7 @@
 
 import codecs
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 
 from msgspec import Struct
 from unidiff.errors import UnidiffParseError
@@ -24,23 +24,27 @@ _GIT_HEADER = re.compile(
 _PREFIX = re.compile(r"[abciow12]/")
 #: The header's line for new contents, unless they are none, or those of an empty file in SHA-1 or SHA-256.
 _NEW_CONTENTS = re.compile(r"^index \w+\.\.(?!0{7}|e69de29|473a0f4)", re.MULTILINE)
+_OLD_ID = re.compile(r"^index (\w{7,})\.\.", re.MULTILINE)
 _LONGEST_HEADER = 10_000
 _NOWHERE = "/dev/null"
 
 
 class File(Struct, frozen=True):
-    """`numbers` are the lines that the diff shows, counted in the new version.
+    """`lines` are those that the diff shows, by their number in the new version.
 
-    It is `cut` where its header says that its text changed, and no change follows.
+    It is `cut` where its header says that its text changed, and no change follows. `old_id` starts git's name for its
+    contents before the change, and is empty where the header has none.
     """
 
     path: str
     old_path: str
     heading: str
     rows: list[str]
-    numbers: frozenset[int]
+    lines: dict[int, str]
     binary: bool
     cut: bool
+    added: bool
+    old_id: str
 
     @property
     def fits(self) -> bool:
@@ -82,6 +86,20 @@ def parse(diff: str) -> PatchSet:
 def paths(patch: PatchedFile) -> tuple[str, str]:
     """A file's old and new path, which differ only if it was renamed or copied."""
     return _without_prefixes(*(_unquoted(name.rstrip()) for name in (patch.source_file, patch.target_file)))
+
+
+def too_large(diff: str) -> bool:
+    return len(diff.encode(errors="replace")) > LARGEST
+
+
+def outline(diff: str, whole: Container[str] = ()) -> str:
+    """A diff of git's with only the header of each file, but for those that stay `whole`."""
+    sections = re.split(r"^(?=diff --git )", diff, flags=re.MULTILINE)
+    for index, section in enumerate(sections):
+        if section.startswith("diff --git "):
+            header = section.partition("\n@@ ")[0].partition("\nGIT binary patch")[0].removesuffix("\n") + "\n"
+            sections[index] = section if whole and read(header)[0].path in whole else header
+    return "".join(sections)
 
 
 def split(files: Sequence[File]) -> list[Part]:
@@ -158,18 +176,19 @@ def _file(patch: PatchedFile) -> File:
         "binary, not shown": patch.is_binary_file,
     }
     said = ", ".join(note for note, holds in notes.items() if holds)
-    rows, numbers = [], set()
+    rows, lines = [], {}
     for hunk in patch:
         rows.append(f"@@ {hunk.section_header}".rstrip())
         for line in hunk:
+            text = line.value.removesuffix("\n")
             if line.target_line_no:
-                numbers.add(line.target_line_no)
+                lines[line.target_line_no] = text.removesuffix("\r")
             if line.line_type:
-                text = line.value.removesuffix("\n")
                 rows.append(f"{line.target_line_no or '':>6} {line.line_type}{text}")
     heading = f"File: {path}" + (f" ({said})" if said else "")
     cut = not (rows or patch.is_binary_file) and bool(_NEW_CONTENTS.search(str(patch.patch_info)))
-    return File(path, old_path, heading, rows, frozenset(numbers), patch.is_binary_file, cut)
+    old_id = "".join(_OLD_ID.findall(str(patch.patch_info))[-1:])
+    return File(path, old_path, heading, rows, lines, patch.is_binary_file, cut, notes["new"], old_id)
 
 
 def _quoted(path: str) -> str:

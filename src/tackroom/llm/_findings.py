@@ -1,20 +1,25 @@
 """What a review reports."""
 
 from collections.abc import Iterable
-from typing import Literal, TypeAlias, get_args
+from typing import Any, Literal, TypeAlias, get_args
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from .._events import Usage
 
 Severity: TypeAlias = Literal["low", "medium", "high", "critical"]
 SEVERITIES: tuple[Severity, ...] = get_args(Severity)
+Category: TypeAlias = Literal["guideline", "bug", "security"]
+CATEGORIES: tuple[Category, ...] = get_args(Category)
+Omission: TypeAlias = Literal["lock file", "generated", "excluded", "outside the paths"]
 
 
 class Finding(Struct, frozen=True):
-    """`line` counts in the new version of the file. It is `None` if the model named a line that it cannot have meant.
+    """`line` to `end_line` count in the new version of the file, and `fix` is the text to put in their place.
 
-    That is one that the diff does not show, or in a file outside the diff, one past its end.
+    They are `None` if the model named a line that it cannot have meant: one that the diff does not show, or in a file
+    outside the diff, one past its end. `fingerprint` stands for the code at `line`, wherever in the file that moves.
     """
 
     file: str
@@ -22,6 +27,10 @@ class Finding(Struct, frozen=True):
     severity: Severity
     reason: str
     found_by: list[str]
+    end_line: int | None = None
+    fix: str | None = None
+    category: Category = "bug"
+    fingerprint: str = ""
 
 
 class Gap(Struct, frozen=True):
@@ -33,7 +42,10 @@ class Gap(Struct, frozen=True):
 
 
 class Review(Struct, frozen=True):
-    """`findings` come with the most severe first. Those that name a file which does not exist are in `discarded`."""
+    """`findings` come with the most severe first. Those that name a file which does not exist are in `discarded`.
+
+    `left_out` has the changed files that were not to be reviewed, each with why. `guidelines` are the files applied.
+    """
 
     findings: list[Finding]
     complete: bool
@@ -41,20 +53,29 @@ class Review(Struct, frozen=True):
     discarded: list[Finding] = []
     binary_files: list[str] = []
     usage: Usage = Usage()
+    left_out: dict[str, Omission] = {}
+    guidelines: list[str] = []
+
+    def sarif(self) -> dict[str, Any]:
+        """The review as a SARIF 2.1.0 log, such as GitHub's code scanning takes."""
+        from ._sarif import log
+
+        return log(self)
 
 
 def merged(findings: Iterable[Finding]) -> list[Finding]:
-    """Findings on one line become one, with the highest severity and every reason."""
+    """Findings that start on one line become one, with the highest severity and every reason."""
     places: dict[object, list[Finding]] = {}
     for finding in findings:
         places.setdefault((finding.file, finding.line or finding.reason), []).append(finding)
     joined = [
-        Finding(
-            same[0].file,
-            same[0].line,
-            max((each.severity for each in same), key=SEVERITIES.index),
-            "\n".join(dict.fromkeys(each.reason for each in same)),
-            list(dict.fromkeys(engine for each in same for engine in each.found_by)),
+        replace(
+            # A fix fits only its own lines, so both come from one finding.
+            max(same, key=lambda each: (each.fix is not None, SEVERITIES.index(each.severity))),
+            severity=max((each.severity for each in same), key=SEVERITIES.index),
+            category=max((each.category for each in same), key=CATEGORIES.index),
+            reason="\n".join(dict.fromkeys(each.reason for each in same)),
+            found_by=list(dict.fromkeys(engine for each in same for engine in each.found_by)),
         )
         for same in places.values()
     ]
