@@ -128,6 +128,23 @@ def postgres():
         from_conda_forge(CACHE / "postgres", "postgresql")
 
 
+def validators():
+    """actionlint judges the workflows, and Microsoft's SARIF Multitool what a review writes."""
+    if not (CACHE / "actionlint/bin/actionlint").exists():
+        from_conda_forge(CACHE / "actionlint", "actionlint=1.7.12")
+    package, folder = f"@microsoft/sarif-multitool-{sys.platform}@5.7.0", CACHE / "sarif"
+    if (stamp := folder / digest(package)).exists():
+        return
+    say(f"Installing {package} into {folder}")
+    folder.mkdir(parents=True, exist_ok=True)
+    env = os.environ | {"PATH": os.pathsep.join([str(CACHE / "node/bin"), os.environ["PATH"]])}
+    npm = shutil.which("npm", path=env["PATH"])
+    if npm and succeeds(npm, "install", "--no-audit", "--no-fund", "--prefix", folder, package, env=env):
+        stamp.touch()
+    else:
+        say("npm could not install it, so the tests of SARIF cannot run.")
+
+
 def bubblewrap(python):
     """The system's if it has one, and else the one that comes with the `codex` extra. Say so if neither can work."""
     code = "import asyncio, sys, tackroom._sandbox.probe as probe; sys.exit(asyncio.run(probe.obstacle()))"

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 
+import jsonschema
 import pytest
 
 from tackroom.llm import review
@@ -49,7 +50,8 @@ async def test_the_log_meets_the_schema_and_githubs_rules(repo, tmp_path):
     assert [note["level"] for note in run["invocations"][0]["toolExecutionNotifications"]] == ["error", "note"]
 
     (tmp_path / "good.sarif").write_text(json.dumps(log))
-    run["results"][0]["level"] = "critical"
+    jsonschema.validate(log, json.loads(validator("sarif").with_name("sarif-2.1.0.json").read_bytes()))
+    run["tool"]["driver"]["rules"][0]["hint"] = run["tool"]["driver"]["rules"][0].pop("help")
     (tmp_path / "bad.sarif").write_text(json.dumps(log))
     multitool("validate", tmp_path / "*.sarif", "--rule-kind", "Sarif;Gh", "--output", tmp_path / "verdict.json")
     verdict = json.loads((tmp_path / "verdict.json").read_text("utf-8-sig"))["runs"][0]["results"]
@@ -57,7 +59,8 @@ async def test_the_log_meets_the_schema_and_githubs_rules(repo, tmp_path):
         (each["locations"][0]["physicalLocation"]["artifactLocation"]["uri"].rpartition("/")[2], each["ruleId"])
         for each in verdict
     ]
-    assert faults == [("bad.sarif", "JSON1014")]
+    # SARIF2005 wishes for the tool's home page. It also shows that the log was read: one that cannot be has no faults.
+    assert sorted(faults) == [("bad.sarif", id) for id in ("GH2012", "JSON1005", "SARIF2005")] + [("good.sarif", "SARIF2005")]
 
 
 async def test_a_fingerprint_is_githubs_and_outlasts_a_move_and_other_words(repo, tmp_path):
