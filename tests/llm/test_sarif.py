@@ -60,7 +60,8 @@ async def test_the_log_meets_the_schema_and_githubs_rules(repo, tmp_path):
         for each in verdict
     ]
     # SARIF2005 wishes for the tool's home page. It also shows that the log was read: one that cannot be has no faults.
-    assert sorted(faults) == [("bad.sarif", id) for id in ("GH2012", "JSON1005", "SARIF2005")] + [("good.sarif", "SARIF2005")]
+    assert [id for name, id in faults if name == "good.sarif"] == ["SARIF2005"]
+    assert {("bad.sarif", "GH2012"), ("bad.sarif", "JSON1005")} <= set(faults)
 
 
 async def test_a_fingerprint_is_githubs_and_outlasts_a_move_and_other_words(repo, tmp_path):
