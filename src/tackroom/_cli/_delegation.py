@@ -144,16 +144,16 @@ class Delegation:
                 raise
             return {"error": f"A review needs the {extra!r} extra. Install it with: {install_command(extra)}"}
         from ._bot_options import _engine as engine_for
-        from .review import _git_diff as git_diff
+        from .review import change_of
 
         # A bot may call each server that it is given, which this command's policy need not allow.
         selection = self._selection.without("mcp_servers")
-        diff, revision = await git_diff(selection.cwd, ref)
-        if not diff.strip():
+        change = await change_of(selection.cwd, ref)
+        if not change["diff"].strip():
             return {"error": "There are no changes to review. For what a branch has committed, give its base as `ref`."}
         await report("Reviewing")
         engine = engine_for(selection, [agent] if agent else selection.names)
-        outcome = await llm.review(diff, engine=engine, revision=revision, on_notice=warn, **selection.options)
+        outcome = await llm.review(**change, engine=engine, on_notice=warn, **selection.options)
         return {"findings": outcome.findings, "complete": outcome.complete} | _given(asdict(outcome) | {"usage": None})
 
     async def _race(

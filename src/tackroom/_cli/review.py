@@ -100,7 +100,7 @@ def command(
     if sarif and not sarif.parent.is_dir():
         raise InvalidInput(f"There is no folder {sarif.parent} to write {sarif.name} in.")
     if ref and ref != "-" and run_async(_is_a_path(cwd, ref)):
-        ref, paths = None, (ref, *paths)
+        paths, ref = (ref, *paths), None
     piped = piped_text(expected=ref == "-") if ref in (None, "-") else ""
 
     is_piped = ref == "-" or piped.strip()

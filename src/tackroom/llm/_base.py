@@ -36,7 +36,8 @@ class Base(Struct, frozen=True):
             head = await TrackedFiles.of(cwd, "HEAD")
         except InvalidInput:  # Nothing has been committed yet.
             head = TrackedFiles(tracked.root, {})
-        added, proven = set(), {}
+        added: set[str] = set()
+        proven: dict[str, bool] = {}
         for file in reversed(change):  # In a series of patches, the first one to touch a file counts.
             if file.added or file.path != file.old_path:
                 added.add(file.path)
