@@ -9,6 +9,7 @@ import re
 import shutil
 import subprocess
 import sys
+from itertools import chain
 from pathlib import Path
 
 if sys.version_info < (3, 11):  # noqa: UP036
@@ -39,20 +40,19 @@ def digest(*parts):
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:12]
 
 
-def pip(python, action, *arguments):
+def pip(python, action, *arguments, constraints=CONSTRAINTS):
     """pip's output is shown only if it fails."""
-    command = [python, "-m", "pip", action, "--quiet", "--constraint", CONSTRAINTS, *arguments]
+    command = [python, "-m", "pip", action, "--quiet", "--constraint", constraints, *arguments]
     done = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
     if done.returncode:
         sys.stderr.buffer.write(done.stdout)
     return done.returncode == 0
 
 
-def environment(name, extra, tools=()):
-    """A virtual environment with this checkout installed in it. Returns its folder of programs."""
-    folder = CACHE / "environments" / f"{name}-{digest(ROOT, sys.version_info[:2])}"
+def installed(folder, arguments, constraints=CONSTRAINTS, also=None):
+    """A virtual environment with what pip installs for these arguments. Returns its folder of programs."""
     python, stamp = folder / "bin/python", folder / "installed"
-    wanted = digest(PROJECT["project"], tools, CONSTRAINTS.read_text())
+    wanted = digest(arguments, constraints.read_text(), also)
     folder.parent.mkdir(parents=True, exist_ok=True)
     with open(f"{folder}.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)  # The tests and the lint may start together.
@@ -61,14 +61,41 @@ def environment(name, extra, tools=()):
         say(f"Installing the Python packages into {folder} (a minute or two, once)")
         if not (folder / "bin/pip").exists() and not succeeds(sys.executable, "-m", "venv", "--clear", folder):
             sys.exit("Cannot make a virtual environment. On Debian or Ubuntu, install python3-venv.")
-        if not pip(python, "install", "--no-compile", "--editable", f"{ROOT}[{extra}]", *tools):
+        if not pip(python, "install", "--no-compile", *arguments, constraints=constraints):
             sys.exit("pip could not install the packages. Its message is above.")
         stamp.write_text(wanted)
     return python.parent
 
 
+def environment(name, extra, tools=(), constraints=CONSTRAINTS):
+    """One with this checkout installed in it."""
+    folder = CACHE / "environments" / f"{name}-{digest(ROOT, sys.version_info[:2])}"
+    return installed(folder, ["--editable", f"{ROOT}[{extra}]", *tools], constraints, PROJECT["project"])
+
+
 def development_environment():
     return environment("test", "all", PROJECT["dependency-groups"]["dev"])
+
+
+def lowest_environment():
+    """Each dependency is at its floor, so pip fails if one of them rules out another's."""
+    project = PROJECT["project"]
+    needs = "\n".join(chain(project["dependencies"], *project["optional-dependencies"].values()))
+    floors = [f"{name}=={floor}" for name, floor in re.findall(r"^([\w-]+).*?>=([\w.]+)", needs, re.MULTILINE)]
+    # The quick tests do not run these three, and schemathesis would raise our floors.
+    tools = [name for name in PROJECT["dependency-groups"]["dev"] if name not in ("mypy", "ruff", "schemathesis")]
+    # The SDK must be of the same release as the API, which is a dependency.
+    pinned = {*tools} - {"opentelemetry-sdk"}
+    pins = [line for line in CONSTRAINTS.read_text().splitlines() if line.partition("==")[0] in pinned]
+    CACHE.mkdir(parents=True, exist_ok=True)
+    (constraints := CACHE / "lowest.txt").write_text("\n".join([*floors, *pins, ""]))
+    return environment("lowest", "all", tools, constraints)
+
+
+def clients():
+    """The list is complete, so pip has nothing to work out."""
+    pins = ROOT / "scripts/clients/requirements.txt"
+    installed(CACHE / "environments/clients", ["--no-deps", "--requirement", str(pins)], pins)
 
 
 def wheels(python):
