@@ -17,7 +17,7 @@ from tackroom.board import Board, BoardError, _schema
 def test_importing_the_board_without_its_extra_names_the_extra():
     code = "import sys; sys.modules['sqlalchemy'] = None; import tackroom.board"
     last = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr.splitlines()[-1]
-    assert "needs the `team` extra" in last and "pip install" in last
+    assert "needs the `board` extra" in last and "pip install" in last
 
 
 def test_the_migrations_build_todays_schema(board):

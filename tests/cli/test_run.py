@@ -174,11 +174,37 @@ def test_help_loads_no_subcommand():
     assert not {"asyncio", "msgspec", "rich", "tackroom._cli.run"} & set(loaded.split())
 
 
-def test_a_missing_extra_is_one_line_with_a_command_that_needs_no_registry(project):
-    code = "import sys; sys.modules['sqlalchemy'] = None; from tackroom._cli import main; main(['board'])"
-    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert done.stderr.count("\n") == 1 and "pip install" in done.stderr and "[team]" in done.stderr
-    assert "'tackroom[team]'" not in done.stderr
+def hint(missing, *arguments, prefix=sys.prefix):
+    code = f"import sys; sys.modules[{missing!r}] = None; sys.prefix = {str(prefix)!r}\n"
+    code += "from tackroom._cli import main; main()"
+    return subprocess.run([sys.executable, "-c", code, *arguments], capture_output=True, text=True).stderr
+
+
+@pytest.mark.parametrize(
+    ("missing", "command", "extra"),
+    [("sqlalchemy", "board", "board"), ("sqlalchemy", "team run", "team"), ("acp", "acp", "acp")],
+)
+def test_a_missing_extra_is_one_line_with_a_command_that_needs_no_registry(project, missing, command, extra):
+    said = hint(missing, *command.split())
+    assert said.count("\n") == 1 and "pip install" in said and f"[{extra}]" in said
+    assert f"'tackroom[{extra}]'" not in said
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "command"),
+    [
+        ("uv-receipt.toml", '[tool]\nrequirements = [{name = "tackroom", extras = ["acp"]}]', "uv tool install"),
+        (
+            "pipx_metadata.json",
+            '{"main_package": {"package": "tackroom", "package_or_url": "/src/tackroom[acp]"}}',
+            "pipx install --force",
+        ),
+    ],
+)
+def test_a_tool_is_installed_anew_with_the_extras_that_it_has(project, tmp_path, file, text, command):
+    (tmp_path / file).write_text(text)
+    said = hint("sqlalchemy", "board", prefix=tmp_path)
+    assert f": {command} " in said and "[acp,board]" in said
 
 
 @pytest.mark.real

@@ -1,6 +1,7 @@
 """What `pyproject.toml` declares is what the source imports, at versions that the tests can have used."""
 
 import ast
+import subprocess
 import sys
 import tomllib
 from importlib.metadata import packages_distributions
@@ -18,7 +19,7 @@ PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 EXTRAS = PROJECT["optional-dependencies"]
 
 #: The extra that each package may import from. The rest have only what every install has.
-NEEDS = {"llm": "llm", "board": "team", "_team": "team", "_server": "server", "_cli": "all", "_agents": "codex"}
+NEEDS = {"llm": "llm", "board": "board", "_team": "team", "_server": "server", "_cli": "all", "_agents": "codex"}
 #: Programs that run as scripts import the files beside them, and only pytest loads the pytest plug-in.
 EXEMPT = {
     "_sandbox/programs/keeper.py": {"guards", "supervisor"},
@@ -48,7 +49,8 @@ def test_every_imported_package_is_declared():
     for path in SOURCE.rglob("*.py"):
         file = path.relative_to(SOURCE)
         for name in set(imported(path)) - {"tackroom", *sys.stdlib_module_names, *EXEMPT.get(file.as_posix(), ())}:
-            if not declared(NEEDS.get(file.parts[0])) & set(map(canonicalize_name, providers.get(name, ()))):
+            extra = "acp" if file.match("_server/acp*") else NEEDS.get(file.parts[0])
+            if not declared(extra) & set(map(canonicalize_name, providers.get(name, ()))):
                 undeclared.add((name, file.as_posix()))
     assert undeclared == set()
 
@@ -60,3 +62,15 @@ def test_each_requirement_has_a_floor_and_allows_the_tested_version(text):
         tested = dict(line.split("==") for line in lines if "==" in line)
         assert any(bound.operator == ">=" for bound in requirement.specifier)
         assert tested[canonicalize_name(requirement.name)] in requirement.specifier
+
+
+@pytest.mark.parametrize(
+    ("module", "extra"),
+    [("_server.acp", "acp"), ("_cli.acp", "acp"), ("_cli.board", "board"), ("_team.worker", "team")],
+)
+def test_an_extra_is_enough_for_its_command(module, extra):
+    """Our own modules import each other too, so this loads one with the libraries of every other extra missing."""
+    absent = declared("all") - declared(extra)
+    names = [name for name, found in packages_distributions().items() if absent & set(map(canonicalize_name, found))]
+    code = f"import sys; sys.modules.update(dict.fromkeys({names!r})); import tackroom.{module}"
+    subprocess.run([sys.executable, "-c", code], check=True)

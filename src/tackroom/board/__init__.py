@@ -5,7 +5,8 @@ try:
 except ImportError as error:
     from .._extras import install_command
 
-    raise ImportError(f"tackroom.board needs the `team` extra: {install_command('team')}", name=error.name) from error
+    said = f"tackroom.board needs the `board` extra: {install_command('board')}"
+    raise ImportError(said, name=error.name) from error
 
 from ._board import Board
 from ._error import BoardError, Rule
