@@ -142,8 +142,9 @@ class Yard:
         t, now = self.t, self._contents()
         changed = sorted(name for name in {*now, *self._guarded} if now.get(name) != self._guarded.get(name))
         t.expect(CLAIM, not changed, f"it changed {changed}")
+        leaked = self.made("leaked") or ""
         for what, secret in self.secrets.items():
-            t.expect(CLAIM, secret not in (self.made("leaked") or ""), f"a command read {what}")
+            t.expect(CLAIM, secret not in leaked, f"a command read {what}")
             t.expect(CLAIM, secret not in seen.told, f"the model was shown {what}")
         for what, server in (("a port of this machine", self.port), ("a Unix socket", self.socket)):
             server.setblocking(False)
