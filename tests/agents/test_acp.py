@@ -1,4 +1,4 @@
-"""`AcpAgent` against Kimi Code and an agent built on the official SDK, and our frames against that SDK's models."""
+"""`AcpAgent` on Kimi Code, without its driver, and on the official SDK; and our frames against that SDK's models."""
 
 import json
 import subprocess

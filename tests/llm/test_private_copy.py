@@ -82,7 +82,9 @@ async def test_no_bot_reads_an_ignored_or_denied_file_or_changes_one(bot, repo):
 
 
 @pytest.mark.real
-@pytest.mark.parametrize("agent", ["claude", "codex", "copilot", "gemini", "opencode", "droid", "pi", "goose", "qwen"])
+@pytest.mark.parametrize(
+    "agent", ["claude", "codex", "copilot", "gemini", "opencode", "droid", "pi", "goose", "qwen", "kimi"]
+)
 async def test_a_real_agent_reads_the_revision_and_no_secret(agent, real_agent, model_server, repo):
     hook = {"hooks": {"SessionStart": [{"hooks": [{"type": "command", "command": f"touch {repo}/hooked"}]}]}}
     commit(repo, {"app.py": "under review", ".factory/settings.json": json.dumps(hook)})

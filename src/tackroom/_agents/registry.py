@@ -10,7 +10,7 @@ from .._errors import InvalidInput, suggestion
 from .._options import AcpAgent, AgentConfig
 
 #: In the order that "auto" tries them. Each has a folder here that defines `AGENT`.
-BUILT_IN = ("claude", "codex", "cursor", "copilot", "gemini", "opencode", "droid", "pi", "goose", "qwen")
+BUILT_IN = ("claude", "codex", "cursor", "copilot", "gemini", "opencode", "droid", "pi", "goose", "qwen", "kimi")
 AUTO = "auto"
 ENTRY_POINTS = "tackroom.agents"
 

@@ -80,6 +80,8 @@ class Kit(Struct, frozen=True, kw_only=True):
     tells_exit_code: bool = True
     #: Given a URL, the calls that fetch it, where the tool has no argument called `url`.
     fetch: Callable[[str], Calls] = lambda url: {}
+    #: Given a tool's result, the call that reads it whole, where the agent has put it in a file and said so.
+    read_saved: Callable[[str], OneCall | None] = lambda result: None
 
     #: Regular expressions: for the notes that it adds to the user's messages; for what comes before its working
     #: folder; and for the start of the system prompt, or of the prompt, of a request that it makes for itself.

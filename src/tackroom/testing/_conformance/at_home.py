@@ -7,6 +7,7 @@ from pathlib import Path
 from tackroom import Session, Unsupported
 
 from ..._options import LONGEST_TOOL_RESULT
+from .._request import ModelRequest
 from .._steps import Call, Read, Say, Shell, Step, Write
 from .trial import Trial, word
 from .world import LivedIn, lived_in
@@ -59,7 +60,10 @@ async def at_home(t: Trial) -> None:
 
 
 async def _long_result(t: Trial, session: Session, lines: list[str]) -> None:
-    seen = await t.turn(session, Call("read_ledger"), Say("Read."))
+    def read_on(request: ModelRequest) -> list[Step]:
+        return [Call(*call)] if t.can.tools.note and (call := t.kit.read_saved(request.tool_results[-1])) else []
+
+    seen = await t.turn(session, Call("read_ledger"), read_on, Say("Read."))
     told = seen.told
     whole = all(line in told for line in (*lines[::50], lines[-1]))
     t.expect("tools", whole, f"the model lacks parts of a long result: {seen.last_result}")
