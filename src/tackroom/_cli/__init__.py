@@ -1,5 +1,7 @@
 """The `tackroom` command. Each subcommand is the `command` of the module named for it, loaded only when it runs."""
 
+import atexit
+import gc
 import io
 import sys
 from importlib import import_module
@@ -42,6 +44,24 @@ SECTIONS = {
 
 
 class _Commands(click.Group):
+    _loading = False
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """As the program. Modules are no garbage, so the collector is kept from them as they load and at exit."""
+        self._loading = True
+        gc.disable()
+        atexit.register(gc.freeze)
+        try:
+            return super().__call__(*args, **kwargs)
+        finally:
+            self._loaded()
+
+    def _loaded(self) -> None:
+        if self._loading:
+            self._loading = False
+            gc.freeze()
+            gc.enable()
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return [name for section in SECTIONS.values() for name in section]
 
@@ -49,6 +69,7 @@ class _Commands(click.Group):
         if cmd_name not in self.list_commands(ctx):
             return None
         command: click.Command = import_module(f"{__name__}.{cmd_name}").command
+        self._loaded()
         if ctx.resilient_parsing:
             from .completion import complete_values
 

@@ -11,7 +11,7 @@ import click
 from .._events import PermissionRequest, Result
 from .._options import AgentConfig
 from .._session.turn import Turn
-from ..terminal import Terminal, _keyboard, _lines, _standing
+from ..terminal import Terminal, _keyboard, _standing
 from ..terminal._text import one_line
 from ._interrupts import first_ctrl_c
 from ._selection import AgentSelection
@@ -55,6 +55,8 @@ def report_refusals(result: Result[Any] | None, selection: AgentSelection, termi
     for request in result.denied if result else ():
         if request.id in terminal._asked:
             continue
+        from ..terminal import _lines
+
         what = one_line(_lines.subject(request, selection.cwd))
         what = what if len(what) <= 100 else what[:99] + "…"
         if rule := selection.forbidding(request, result.agent if result else ""):

@@ -2,39 +2,35 @@
 
 import asyncio
 import contextlib
-import json
 import os
+import sys
 from collections.abc import AsyncIterator
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
-
-from rich.console import Console, Group
-from rich.padding import Padding
-from rich.text import Text
 
 from .._errors import TackroomError
 from .._events import PermissionRequest, Question, Result
 from .._permissions import Deny
-from . import _keyboard, _lines
+from . import _keyboard
 from ._standing import StandingApprovals
-from ._text import one_line, printable, spelled_out
-from ._view import TurnView
 
 if TYPE_CHECKING:
+    from rich.console import Console, Group
+    from rich.text import Text
+
     from .._session.turn import Turn
+    from ._view import TurnView
 
 T = TypeVar("T")
 
-_ASKS = {
-    "shell": "Allow this command?",
-    "edit": "Allow this edit to {}?",
-    "read": "Allow reading {}?",
-    "fetch": "Allow fetching {}?",
-}
-_KEYS = "bold cyan"
+#: Seconds in which a turn can start its agent, before we load what draws it. The agent's own start then hides that.
+HEAD_START = 0.06
 
 
-def console_on(fd: int) -> Console:
+def console_on(fd: int) -> "Console":
+    from rich.console import Console
+
     # FORCE_COLOR must not turn a pipe into a terminal, or narration and a spinner would end up in it.
     return Console(stderr=fd == 2, force_terminal=os.isatty(fd), markup=False, emoji=False, highlight=False)
 
@@ -44,7 +40,6 @@ class Terminal:
 
     def __init__(self, cwd: str | os.PathLike[str] = ".") -> None:
         self._cwd = Path(os.path.abspath(cwd))
-        self._out, self._err = console_on(1), console_on(2)
         self._standing = StandingApprovals(self._cwd)
         self._one_prompt = asyncio.Lock()
         self._view: TurnView | None = None
@@ -52,12 +47,21 @@ class Terminal:
         #: The ids of the requests that were put to the person.
         self._asked: set[str] = set()
 
+    @cached_property
+    def _out(self) -> "Console":
+        return console_on(1)
+
+    @cached_property
+    def _err(self) -> "Console":
+        return console_on(2)
+
     async def show(self, turn: "Turn[T]", *, print_answer: bool = True) -> Result[T]:
         """Run a turn that `stream` gave, and show it as it goes. In a pipe, stdout gets only the final answer."""
-        view = self._view = TurnView(self._out, self._err, self._cwd, print_answer=print_answer)
+        view = None
         asking: list[asyncio.Task[Any]] = []
         try:
             async with turn:
+                view = self._view = await self._new_view(print_answer)
                 # Echoed typing would break up the live region. In a pipeline, a pager may own the terminal's modes.
                 with _keyboard.echo(False) if self._out.is_terminal else contextlib.nullcontext(), view.shown():
                     try:
@@ -71,26 +75,34 @@ class Terminal:
                             task.cancel()
                         await asyncio.gather(*asking, return_exceptions=True)
         except TackroomError as error:
-            view.finish(error.partial)
+            if view:
+                view.finish(error.partial)
             raise
         finally:
             self._view = None
         view.finish(turn.result)
         return turn.result
 
+    async def _new_view(self, print_answer: bool) -> "TurnView":
+        if f"{__package__}._view" not in sys.modules:
+            async with self._one_prompt:  # A prompt needs the view to stand aside.
+                await asyncio.sleep(HEAD_START)
+        from ._view import TurnView
+
+        return TurnView(self._out, self._err, self._cwd, print_answer=print_answer)
+
     async def approve(self, request: PermissionRequest) -> bool | Deny:
         """For `permissions=`: shows the command or the diff, and takes yes, no, or always for this terminal's life."""
+        from . import _asking
+
         async with self._one_prompt:
             if self._standing.allows(request):
                 return True
             if not _keyboard.present():
                 return Deny("Nobody is at a terminal to approve this.")
             self._asked.add(request.id)
-            choices = Text.assemble(
-                ("[y]", _KEYS), " yes  ", ("[n]", _KEYS), " no  ", ("[a]", _KEYS), " always in this run "
-            )
-            choices.append(f"({one_line(self._standing.scope(request))})", "dim")
-            async with self._prompting(self._describe(request)):
+            choices = _asking.choices(self._standing.scope(request))
+            async with self._prompting(_asking.description(request, self._cwd)):
                 if self._view and request.diff:
                     self._view.previewed.add(request.tool_call_id)
                 while True:
@@ -106,16 +118,14 @@ class Terminal:
 
     async def answer(self, question: Question) -> str | list[str] | None:
         """For `on_question=`: takes an option's number, or any text. An empty line declines."""
+        from . import _asking
+
         if not _keyboard.present():
             return None
-        lines = [Text.assemble(("? ", "bold yellow"), (printable(question.text), "bold"))]
         options = {str(number): option for number, option in enumerate(question.options, 1)}
-        for number, option in options.items():
-            about = f"  {question.descriptions[option]}" if option in question.descriptions else ""
-            lines.append(Text.assemble((f"  {number} ", _KEYS), printable(option), (printable(about), "dim")))
         hint = "Your answer" if not options else f"{'Numbers' if question.multiple else 'A number'}, or your own answer"
-        async with self._one_prompt, self._prompting(Group(*lines)):
-            typed = await self._read(Text(hint, "dim"))
+        async with self._one_prompt, self._prompting(_asking.question(question, options)):
+            typed = await self._read(_asking.prompt((hint, "dim")))
         numbers = typed.replace(",", " ").split()
         if question.multiple and numbers and all(number in options for number in numbers):
             return [options[number] for number in numbers]
@@ -133,7 +143,7 @@ class Terminal:
             self._view.status = "Cancelling"
 
     @contextlib.asynccontextmanager
-    async def _prompting(self, subject: Group) -> AsyncIterator[None]:
+    async def _prompting(self, subject: "Group") -> AsyncIterator[None]:
         await asyncio.sleep(0.02)  # The events that led to the prompt are shown first.
         with self._view.paused() if self._view else contextlib.nullcontext(), _keyboard.echo(True):
             _keyboard.discard_typed()
@@ -144,8 +154,8 @@ class Terminal:
             finally:
                 self._prompters.clear()
 
-    async def _read(self, prompt: Text) -> str:
-        self._err.print(Text.assemble("  ", prompt, (" > ", _KEYS)), end="", soft_wrap=True)
+    async def _read(self, prompt: "Text") -> str:
+        self._err.print(prompt, end="", soft_wrap=True)
         typed = None
         try:
             typed = await _keyboard.read_line()
@@ -153,17 +163,3 @@ class Terminal:
             if not (typed or "").endswith("\n"):
                 self._err.line()
         return (typed or "").strip()
-
-    def _describe(self, request: PermissionRequest) -> Group:
-        """All that would be approved, with nothing cut or hidden."""
-        subject = spelled_out(_lines.subject(request, self._cwd))
-        ask = _ASKS.get(request.kind, "Allow {}?").format(subject.replace("\n", "\\n"))
-        head = Text.assemble(("? ", "bold yellow"), (ask, "bold"), overflow="fold")
-        if request.diff and request.kind != "shell":
-            return Group(head, *_lines.diff(request.diff, self._cwd, most=None))
-        if request.kind == "shell":
-            return Group(head, Padding(Text(subject, "cyan", overflow="fold"), (0, 0, 0, 4), expand=False))
-        if request.input and request.kind != "read":
-            detail = spelled_out(json.dumps(request.input, indent=2, ensure_ascii=False, default=str))
-            return Group(head, Padding(Text(detail, "dim", overflow="fold"), (0, 0, 0, 2), expand=False))
-        return Group(head)
