@@ -9,6 +9,7 @@ import pytest
 
 import tackroom as library
 from tackroom._agents import discovery, registry, status
+from tackroom._driver.driver import Driver
 from tackroom._driver.spec import AgentSpec
 from tackroom._session.chain import fit
 
@@ -138,6 +139,21 @@ async def test_auto_takes_the_first_that_is_ready(install, project):
     assert await picked() == "codex"
     install("claude", True)
     assert await picked() == "claude"
+
+
+async def test_a_version_that_the_probe_or_the_file_tells_needs_no_second_start(install, tmp_path):
+    codex, claude = install("codex", True), install("claude", True)
+    codex.write_text(codex.read_text().replace("result = {", 'result = {"userAgent": "tackroom/7.8.9 (Debian 12.0)", '))
+    claude.symlink_to(claude.rename(tmp_path / "4.5.6"))
+    assert [(await status.status(id)).version for id in ("codex", "claude")] == ["7.8.9", "4.5.6"]
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("agent", ["codex", "goose"])
+async def test_a_real_agent_tells_its_version_in_its_probe(agent, real_agent, monkeypatch):
+    monkeypatch.setattr(status, "npm_version", lambda program: None)
+    monkeypatch.delattr(Driver, "capture")
+    assert (await status.status(real_agent(agent))).version == registry.lookup(agent).tested
 
 
 async def test_a_probe_that_hangs_is_given_up(install, monkeypatch, no_leftovers):

@@ -115,6 +115,8 @@ class AcpDriver(JsonRpcDriver):
     async def open(self) -> None:
         await super().open()
         hello = await self.request("initialize", self.hello, wire.Hello)
+        if isinstance(hello.agent_info, dict):
+            self._said_version = str(hello.agent_info.get("version"))
         if hello.protocol_version != VERSION:
             name, version = self.setup.name, hello.protocol_version
             raise ProtocolError(f"{name} speaks ACP version {version}, and we speak {VERSION}.")

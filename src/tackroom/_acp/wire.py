@@ -31,6 +31,7 @@ class Offers(_Message):
 class Hello(_Message):
     protocol_version: int
     agent_capabilities: Offers | None = None
+    agent_info: Any = None
 
 
 class NewSession(_Message):

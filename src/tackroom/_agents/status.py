@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 from msgspec import DecodeError, Struct, json
 
-from .._driver.driver import Launch
+from .._driver.driver import Driver, Launch
 from .._driver.spec import AgentSpec
 from .._errors import InvalidInput, NotAuthenticated, NotInstalled
 from .._events import Quota
@@ -24,6 +24,8 @@ from .prepare import prepare, search_env
 PROBE_LIMIT = 30.0
 #: Seconds after which a probe no longer holds back the next, since it may be waiting for the network.
 PROBE_SHARE = 2.0
+
+_VERSION = r"\d+(?:\.\d+)+(?:-\w+)?"
 
 Login = Literal["ready", "missing", "unknown"]
 
@@ -107,10 +109,10 @@ async def status(
         return Status(id=id, name=spec.name, installed=False, path=str(path), note=str(error))
 
     state: Login = "ready"
-    if endpoint:
-        version = await _version(spec, options, path)
-    else:
-        version, state = await asyncio.gather(_version(spec, options, path), login(spec, options))
+    said = ""
+    if not endpoint:
+        state, said = await _probe(spec, options)
+    version = await _version(spec, options, path, said)
     note = None
     if not next(iter(spec.transports.values())).capabilities.verified:
         note = "unverified: no test has run its real program"
@@ -151,17 +153,22 @@ def npm_version(program: Path) -> str | None:
     return None
 
 
-async def _version(spec: AgentSpec, options: Options, program: Path) -> str | None:
+async def _version(spec: AgentSpec, options: Options, program: Path, said: str) -> str | None:
+    """The program is started for it only if neither its installation nor its probe has told."""
     if spec.args:
         return None  # A command of the user's own, which need not know `--version`.
     if version := npm_version(program):
         return version
+    if told := re.match(f"v?({_VERSION})", said):
+        return told[1]
+    if re.fullmatch(_VERSION, name := program.resolve().name):  # As Claude Code's installer has it.
+        return name
     driver = await prepare(spec, options)
     try:
         with contextlib.suppress(TimeoutError, OSError):
-            async with asyncio.timeout(PROBE_LIMIT):
+            async with asyncio.timeout(PROBE_LIMIT / 2):
                 printed = await driver.capture(Launch(["--version"]))
-            if match := re.search(r"\d+(?:\.\d+)+(?:-\w+)?", printed.stdout or printed.stderr):
+            if match := re.search(_VERSION, printed.stdout or printed.stderr):
                 return match[0]
         return None
     finally:
@@ -169,7 +176,15 @@ async def _version(spec: AgentSpec, options: Options, program: Path) -> str | No
 
 
 async def login(spec: AgentSpec, options: Options) -> Login:
+    return (await _probe(spec, options))[0]
+
+
+async def _probe(spec: AgentSpec, options: Options) -> tuple[Login, str]:
     driver = await prepare(spec, options)
+    return await _login_of(driver), driver._said_version
+
+
+async def _login_of(driver: Driver) -> Login:
     probe = asyncio.ensure_future(driver.logged_in())
     either: list[asyncio.Future[Any]] = [probe, driver.lost]
     try:
@@ -181,7 +196,7 @@ async def login(spec: AgentSpec, options: Options) -> Login:
     except NotAuthenticated:
         return "missing"
     except Exception:  # One agent's trouble must not hide the others.
-        logging.getLogger("tackroom").debug("the login of %s could not be probed", spec.id, exc_info=True)
+        logging.getLogger("tackroom").debug("the login of %s could not be probed", driver.setup.id, exc_info=True)
         return "unknown"
     finally:
         probe.cancel()

@@ -110,6 +110,8 @@ class Driver:
         self.model = setup.options.model
         #: False while the agent could not resume `session_id`, although it has been prompted.
         self.stored = True
+        #: Words of the agent's that start with its version, which spare `tackroom doctor` a second start of it.
+        self._said_version = ""
         self.process: Process | None = None
         #: Resolves to the cause when this driver can take no more turns.
         self.lost: asyncio.Future[TackroomError] = asyncio.get_running_loop().create_future()

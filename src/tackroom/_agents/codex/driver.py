@@ -153,7 +153,9 @@ class AppServer(JsonRpcDriver):
         self._thread = await asyncio.to_thread(ThreadSetup, self, self._shell)
         await self.spawn(self._thread.launch())
         client = {"name": "tackroom", "version": "1"}
-        await self.request("initialize", {"clientInfo": client, "capabilities": {"experimentalApi": True}})
+        hello = await self.request("initialize", {"clientInfo": client, "capabilities": {"experimentalApi": True}})
+        if isinstance(hello, dict):
+            self._said_version = str(hello.get("userAgent")).partition("/")[2]
         self.notify("initialized", {})
         if self.options.endpoint:
             return True

@@ -215,6 +215,7 @@ class DroidDriver(JsonRpcDriver):
         if self.options.endpoint or self._user.is_own_model(self.options.model):
             return True
         checkup = msgspec.json.decode((await self.capture(launch.LOGIN_PROBE)).stdout, type=wire.Checkup)
+        self._said_version = next((check.detail or "" for check in checkup.results if check.id == "env.info"), "")
         for check in checkup.results:
             if check.id == "auth.verify" and (check.status == "pass" or "not logged in" in (check.detail or "")):
                 return check.status == "pass"
