@@ -11,7 +11,7 @@ from pathlib import Path
 
 from tackroom.testing._isolation import isolation
 
-from . import agents, sandbox, starts, streams
+from . import agents, calls, sandbox, starts, streams
 from .comparing import python
 
 USER_CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
@@ -28,10 +28,14 @@ MEASURES = {
     "events": streams.events,
     "stalled": streams.stalled,
     "sessions": streams.sessions,
+    "guardians": streams.guardians,
     "scaling": streams.scaling,
     "import": starts.imports,
     "help": starts.help,
     "first-text": agents.first_text,
+    "run": calls.command,
+    "first-tools": calls.first_tools,
+    "pool": calls.pool,
     "sandbox": sandbox.costs,
     "doctor": agents.doctor,
     **{

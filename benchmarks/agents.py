@@ -9,8 +9,10 @@ import subprocess
 import sys
 import threading
 import time
+from collections import Counter
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 from msgspec.structs import replace
 
@@ -19,6 +21,7 @@ from tackroom import AgentConfig
 from tackroom._agents import registry
 from tackroom._agents.prepare import prepare
 from tackroom._agents.status import status
+from tackroom._driver.driver import Driver
 from tackroom._session.chain import fit
 from tackroom.testing import ModelServer, Say
 
@@ -136,7 +139,7 @@ def first_text(repeats, agents):
                 continue
             before_text = wire.read_text().partition(ANSWER)[0].split("\n")[:-1]
             ways = {"bare": partial(bare, recording=list(map(json.loads, before_text))), "cold": cold, "warm": warm}
-            trials = {name: partial(_run, way, agent, options) for name, way in ways.items()}
+            trials = {name: partial(run_to_end, way, agent, options) for name, way in ways.items()}
             times = interleave(trials, repeats)
         show(f"Time to first text in ms, {agent}", times)
         extra = [ours - theirs for ours, theirs in zip(times["cold"], times["bare"], strict=True)]
@@ -144,7 +147,7 @@ def first_text(repeats, agents):
         ratio(times, "cold", "warm", at_least=PINNED[agent])
 
 
-def _run(function, *arguments):
+def run_to_end(function, *arguments):
     return asyncio.run(function(*arguments))
 
 
@@ -155,12 +158,27 @@ def seconds(function):
 
 
 def doctor(repeats):
-    command = partial(subprocess.run, [sys.executable, "-m", "tackroom", "doctor"], stdout=subprocess.DEVNULL)
+    firsts, starts = [], Counter()
+
+    def command():
+        began = time.perf_counter()
+        with subprocess.Popen([sys.executable, "-m", "tackroom", "doctor"], stdout=subprocess.PIPE) as process:
+            process.stdout.readline()
+            firsts.append(time.perf_counter() - began)
+            process.stdout.read()
+
+    def counted(driver, launch, resolve=Driver.resolve):
+        starts[driver.setup.id] += 1
+        return resolve(driver, launch)
+
     command()
-    trials = {id: partial(_run, status, id) for id in registry.BUILT_IN} | {"doctor": command}
-    times = interleave({name: partial(seconds, trial) for name, trial in trials.items()}, min(repeats, 2))
+    trials = {id: partial(run_to_end, status, id) for id in registry.BUILT_IN} | {"doctor": command}
+    with mock.patch.object(Driver, "resolve", counted):
+        times = interleave({name: partial(seconds, trial) for name, trial in trials.items()}, min(repeats, 2))
     rounds = list(zip(*(times[id] for id in registry.BUILT_IN), strict=True))
     times |= {"slowest probe": list(map(max, rounds)), "all probes in turn": list(map(sum, rounds))}
     show("Seconds for each agent's probe alone, and for `tackroom doctor`", times)
     ratio(times, "doctor", "slowest probe")
     ratio(times, "doctor", "all probes in turn")
+    judge("to its first row", firsts[1:], at_most=1)
+    judge("most starts of one agent", [max(starts.values(), default=0) / len(rounds)], at_most=1)

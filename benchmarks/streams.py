@@ -34,7 +34,7 @@ def events(repeats):
         results = compare("stream", dialect, ["tackroom", "floor", "line by line"], repeats, EVENTS, TOKEN)
         cpu = {name: [seconds / EVENTS * 1e6 for seconds in each] for name, each in column(results, "cpu").items()}
         show(f"CPU per event in µs, over {EVENTS:,} events, {dialect}", cpu)
-        ratio(cpu, "tackroom", "floor", at_most=2)
+        ratio(cpu, "tackroom", "floor", at_most=1.5)
         ratio(cpu, peer, "tackroom", at_least=times)
 
 
@@ -58,8 +58,12 @@ def sessions(repeats):
             ours = figures.pop("tackroom")
             show(f"{title}, with {SESSIONS} open sessions, {dialect}", figures)
             judge("tackroom", ours, at_most=limit)
-            if key == "memory":
-                judge("and all its guardians (PSS)", column(results, "guardians")["tackroom"], at_most=200)
+
+
+def guardians(repeats):
+    """Once, since memory hardly varies."""
+    print(f"Memory in MB (PSS) with {SESSIONS} open sessions")
+    judge("all their guardians", [trial("sessions", "tackroom", "acp", SESSIONS)["guardians"]], at_most=200)
 
 
 def scaling(repeats):
