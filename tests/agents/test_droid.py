@@ -13,9 +13,9 @@ from pathlib import Path
 import pytest
 
 import tackroom
-from tackroom._agents.droid import hook as droid_hook
 from tackroom._agents.droid import tools as droid_tools
 from tackroom._agents.status import status
+from tackroom._driver import hook as droid_hook
 from tackroom._sandbox import view
 from tackroom.testing import Break, Call, Fail, MaxTokens, Parallel, Read, Say, Shell, Stall, Write
 from tests.agents.stable import stable

@@ -1,4 +1,4 @@
-"""For agents that keep their settings in layers of JSON, and their variables in `.env` files."""
+"""For agents that keep their settings in layers of JSON or in TOML, and their variables in `.env` files."""
 
 import re
 from pathlib import Path
@@ -49,3 +49,12 @@ def read_variables(file: Path) -> dict[str, str]:
 
     bindings = parse_stream(StringIO(file.read_text("utf-8-sig", "replace")))
     return {each.key: each.value for each in bindings if each.key and each.value is not None}
+
+
+def toml(value: object) -> str:
+    """One value as TOML, on one line."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{toml(key)} = {toml(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(toml, value)) + "]"
+    return msgspec.json.encode(value).decode().replace("\x7f", "\\u007f")

@@ -5,10 +5,9 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-import msgspec
-
 from ..._driver import variables
 from ..._driver.driver import Json, Launch, Setup
+from ..._driver.settings_files import toml
 from ..._errors import Unsupported
 from ..._options import LONGEST_TOOL_RESULT, TOOL_SERVER, Endpoint, McpServer, Options
 from .failures import RETRY_LOG
@@ -141,15 +140,6 @@ def refuses(options: Options) -> dict[str, str]:
     if options.sandbox and sys.platform != "linux":
         return {"sandbox": "it has no setting for its shell, and only on Linux can it be shown another"}
     return {}
-
-
-def toml(value: object) -> str:
-    """One value, on one line."""
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{toml(key)} = {toml(item)}" for key, item in value.items()) + "}"
-    if isinstance(value, list):
-        return "[" + ", ".join(map(toml, value)) + "]"
-    return msgspec.json.encode(value).decode().replace("\x7f", "\\u007f")
 
 
 def flags(config: Json) -> list[str]:

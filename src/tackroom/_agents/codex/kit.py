@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from ..._driver.kit import Files, Kit, Settled, Typing, World, touching_hook
-from .config import toml
+from ..._driver.settings_files import toml
 from .workspace import INSTRUCTION_FILES, SKILL_FOLDERS
 
 _CHOICES = [{"label": "Bay", "description": "Brown"}, {"label": "Grey", "description": "Pale"}]

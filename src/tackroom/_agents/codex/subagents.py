@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from ..._driver import instruction_files
 from ..._driver.driver import Driver, Json
-from .config import toml
+from ..._driver.settings_files import toml
 from .own import OwnConfig
 
 #: A name becomes part of a dotted key, where another one could reach a setting.

@@ -16,6 +16,7 @@ from ..._acp.calls import Call
 from ..._acp.driver import AcpDriver
 from ..._acp.settings import MODEL
 from ..._driver.driver import Json, Launch, Parts, Setup
+from ..._driver.hook_relay import HookRelay
 from ..._driver.sink import Sink
 from ..._errors import ProtocolError, TackroomError
 from ..._events import Notice, Retry, Usage
@@ -25,7 +26,6 @@ from . import tools
 from .gate import ALLOWED, Gate, HookCall
 from .journal import MAIN, Entry, Journal, Outcome, Tokens, has_standing_approvals
 from .launch import Start, own_folder
-from .relay import HookRelay
 
 #: What the hook and the journal tell is recorded as these notifications, which a replay then sends.
 _HOOK, _JOURNAL = "_tackroom/hook", "_tackroom/journal"

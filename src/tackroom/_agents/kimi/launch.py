@@ -7,11 +7,9 @@ import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 
-import msgspec
-
 from ..._driver import homes
 from ..._driver.driver import Driver, Json, Launch, View
-from ..._driver.settings_files import lookup, merged, strings
+from ..._driver.settings_files import lookup, merged, strings, toml
 from ..._errors import InvalidInput
 from ..._events import Notice
 from ..._options import McpServer
@@ -74,7 +72,7 @@ class Start:
         driver, options = self._driver, self._options
         shared = homes.entries(self._real, without=["config.toml", "mcp.json", _TRUST, "session_index.jsonl"])
         homes.share(self._real, self.home, folders=_KEPT_FOLDERS, files=shared)
-        lines = (f"{_toml(key)} = {_toml(value)}\n" for key, value in self._settings(hook).items())
+        lines = (f"{toml(key)} = {toml(value)}\n" for key, value in self._settings(hook).items())
         driver.write_file("home/config.toml", "".join(lines))
         servers = _tables(homes.read_settings(self._real / "mcp.json").get("mcpServers"))
         servers |= {name: _server_entry(server) for name, server in options.mcp_servers.items()}
@@ -137,14 +135,6 @@ def _read_config(file: Path) -> Json:
 def _tables(section: object) -> dict[str, Json]:
     named = section.items() if isinstance(section, dict) else ()
     return {name: entry for name, entry in named if isinstance(entry, dict)}
-
-
-def _toml(value: object) -> str:
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{_toml(key)} = {_toml(item)}" for key, item in value.items()) + "}"
-    if isinstance(value, list):
-        return "[" + ", ".join(map(_toml, value)) + "]"
-    return msgspec.json.encode(value).decode().replace("\x7f", "\\u007f")
 
 
 def _server_entry(server: McpServer) -> Json:

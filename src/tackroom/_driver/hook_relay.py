@@ -1,4 +1,4 @@
-"""Our end of the hook."""
+"""Our end of `hook.py`, for an agent whose own requests cannot carry a policy."""
 
 import asyncio
 import contextlib
@@ -10,10 +10,10 @@ import sys
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
-from ..._driver.driver import Drift
-from ..._errors import ProtocolError
-from ..._permissions import Decision
-from ..._process import framing
+from .._errors import ProtocolError
+from .._permissions import Decision
+from .._process import framing
+from .driver import Drift
 
 
 class HookRelay:

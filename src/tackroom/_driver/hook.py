@@ -1,6 +1,6 @@
-"""The program that Kimi runs around a tool call. It relays the call to the session, and the answer back.
+"""The program that an agent runs around a tool call. It relays the call to the session, and the answer back.
 
-Kimi refuses the call on exit code 2 and lets it through on any other, so every failure here must give 2.
+An agent refuses the call on exit code 2 and lets it through on any other, so every failure here must give 2.
 It runs by path, outside the package, and so imports only the standard library.
 """
 
