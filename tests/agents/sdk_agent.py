@@ -1,6 +1,7 @@
 """An agent built on ACP's official Python SDK, which validates whatever it is sent."""
 
 import asyncio
+import sys
 
 import acp
 from acp import schema
@@ -32,12 +33,13 @@ class Agent:
         offers = {
             "loadSession": True,
             "promptCapabilities": {"image": True},
-            "mcpCapabilities": {"http": True},
+            "mcpCapabilities": {"http": "--no-http" not in sys.argv},
             "sessionCapabilities": {"fork": {}},
         }
         return acp.InitializeResponse.model_validate({"protocolVersion": 1, "agentCapabilities": offers})
 
-    async def new_session(self, cwd, **_):
+    async def new_session(self, cwd, mcp_servers=None, **_):
+        self.servers = mcp_servers
         return acp.NewSessionResponse.model_validate(self.state(sessionId="first"))
 
     async def fork_session(self, session_id, cwd, **_):
@@ -81,6 +83,26 @@ class Agent:
         await self.send(session_id, **patch, status="completed" if chosen == "allow_once" else "failed")
         return chosen
 
+    async def use_tools(self):
+        """With the official MCP client, which cancels a call that it stops waiting for."""
+        from mcp import ClientSession, StdioServerParameters, stdio_client
+
+        [server], beaten = self.servers, asyncio.Event()
+
+        async def progress(*_):
+            beaten.set()
+
+        start = StdioServerParameters(command=server.command, args=server.args)
+        async with stdio_client(start) as pipes, ClientSession(*pipes) as client:
+            await client.initialize()
+            names = [tool.name for tool in (await client.list_tools()).tools]
+            held = asyncio.create_task(client.call_tool("hold", {}, progress_callback=progress))
+            await beaten.wait()
+            echoed = await client.call_tool("echo", {"text": "é\n🐴" * 30_000})
+            held.cancel()
+            ended = await client.call_tool("wait_for_the_hold", {})
+        return f"{names} {echoed.content[0].text.count('é' + chr(10) + '🐴')} {ended.content[0].text}"
+
     async def prompt(self, session_id, prompt, **_):
         prompt[0].text = prompt[0].text.split("</session-note>\n\n")[-1]
         edit = {"kind": "edit", "content": [{"type": "diff", "path": "a.txt", "oldText": "old\n", "newText": "new\n"}]}
@@ -102,6 +124,14 @@ class Agent:
                 await self.send(session_id, sessionUpdate="tool_call_update", toolCallId="3", **words(text))
             for id in ("3", "never announced"):
                 await self.ask(session_id, toolCallId=id, title="Bash", **words("Requesting approval to\nrun it"))
+        elif prompt[0].text == "question":
+            kinds = {"Bay": "allow_once", "Grey": "allow_once", "Skip": "reject_once"}
+            options = [schema.PermissionOption(option_id=id, name=id, kind=kind) for id, kind in kinds.items()]
+            call = schema.ToolCallUpdate(tool_call_id="4", title="Which horse?")
+            answer = await self.client.request_permission(session_id=session_id, tool_call=call, options=options)
+            await self.say(session_id, answer.outcome.option_id)
+        elif prompt[0].text == "tools":
+            await self.say(session_id, await self.use_tools())
         elif prompt[0].text == "wait":
             await self.use(session_id, toolCallId="2", title="Edit a.txt", **edit)
             await self.cancelled.wait()

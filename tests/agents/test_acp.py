@@ -1,5 +1,6 @@
 """`AcpAgent` on Kimi Code, without its driver, and on the official SDK; and our frames against that SDK's models."""
 
+import asyncio
 import json
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from acp import schema
 
 import tackroom
 from tackroom import AcpAgent, Image, PermissionRequest, Plan, ToolCall, ToolResult, ToolUpdate
+from tackroom._tools import listener
 from tackroom.testing import Call, Say
 
 AGENT = AcpAgent([sys.executable, Path(__file__).with_name("sdk_agent.py")])
@@ -102,6 +104,36 @@ async def test_a_request_shows_what_the_agent_has_said_of_its_call(tmp_path):
     assert shown == [("echo } && ls", "echo } && ls"), (None, "Bash: Requesting approval to run it")]
     assert next(event for event in events if isinstance(event, ToolCall)).input == {"command": "echo } && ls"}
     assert not any(isinstance(event, ToolUpdate) for event in events)
+
+
+async def test_allowing_everything_answers_no_question(tmp_path):
+    assert (await tackroom.run(AGENT, "question", cwd=tmp_path, permissions="allow")).text == "Skip"
+
+
+async def test_tools_go_over_stdio_to_an_agent_without_http(tmp_path, monkeypatch, no_leftovers):
+    monkeypatch.setattr(listener, "HEARTBEAT", 0.05)
+    released, events, record = asyncio.Event(), [], tmp_path / "wire.jsonl"
+
+    async def hold() -> str:
+        try:
+            await asyncio.Future()
+        finally:
+            released.set()
+
+    async def wait_for_the_hold() -> str:
+        await released.wait()
+        return "released"
+
+    def echo(text: str) -> str:
+        return text
+
+    agent = AcpAgent([*AGENT.command, "--no-http"])
+    options = {"cwd": tmp_path, "env": {"HTTP_PROXY": "http://127.0.0.1:9"}, "timeout": 60, "on_event": events.append}
+    result = await tackroom.run(agent, "tools", tools=[hold, wait_for_the_hold, echo], record=record, **options)
+    assert result.text == "['hold', 'wait_for_the_hold', 'echo'] 30000 released"
+    assert [event.status for event in events if isinstance(event, ToolResult)].count("cancelled") == 1
+    assert "session/new" in validated(record) and "Bearer" not in record.read_text()
+    assert '"env":[]' in record.read_text() and "***" not in record.read_text()  # No token, not even a masked one.
 
 
 async def test_instructions_that_lead_out_of_the_repository_are_refused(tmp_path):

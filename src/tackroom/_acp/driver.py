@@ -13,10 +13,10 @@ from msgspec.structs import replace
 
 from .._driver.driver import NO_DELTA, Drift, Json, Parts, Setup
 from .._driver.jsonrpc import METHOD_NOT_FOUND, JsonRpcDriver, RpcError
-from .._driver.sink import Sink
+from .._driver.sink import Sink, settled
 from .._errors import ModelError, ProtocolError, SessionNotFound, TackroomError, Unsupported
 from .._events import Plan, PlanStep, StopReason, TextDelta, ThinkingDelta, ToolUpdate, Unknown, Usage
-from .._options import McpServer, Options
+from .._options import TOOL_SERVER, McpServer, Options
 from .._permissions import Decision
 from .._process.process import Process
 from . import wire
@@ -126,7 +126,12 @@ class AcpDriver(JsonRpcDriver):
 
     async def open_session(self, options: Options) -> None:
         """Create, resume or fork the conversation."""
-        method, params = opening(self.setup.name, options, self.servers(), self.offers or wire.Offers(), self.offered)
+        offers, servers = self.offers or wire.Offers(), self.servers()
+        if TOOL_SERVER in servers and not (offers.mcp_capabilities and offers.mcp_capabilities.http):
+            from .._driver.mcp_servers import through_bridge
+
+            servers = servers | {TOOL_SERVER: through_bridge(self, servers[TOOL_SERVER])}
+        method, params = opening(self.setup.name, options, servers, offers, self.offered)
         session = await self.request(method, params) or {}
         self.session_id = options.resume or msgspec.convert(session, wire.NewSession).session_id
         self.note_settings(session)
@@ -329,7 +334,10 @@ class AcpDriver(JsonRpcDriver):
             return super().on_request(method, params)
         asked = msgspec.convert(params, wire.PermissionAsked)
         options = {option.kind: option.option_id for option in asked.options}
-        return self._reply(self.permit(self.patched(asked.tool_call)), options)
+        call = self.patched(asked.tool_call)
+        if call.kind == "other" and sum(option.kind == "allow_once" for option in asked.options) > 1:
+            return self._reply(settled(Decision(False)), options)  # It is a question, which no policy can answer.
+        return self._reply(self.permit(call), options)
 
     def permit(self, call: Call) -> asyncio.Future[Decision]:
         # Asking at once keeps the request in its place among the events.

@@ -17,11 +17,9 @@ def opening(
     takes = offers.mcp_capabilities or wire.McpTransports()
     for server in servers.values():
         if server.url and not (takes.sse if server.sse else takes.http):
-            option, kind = (
-                ("tools" if options.tools and not server.sse else "mcp_servers"),
-                "SSE" if server.sse else "HTTP",
-            )
-            raise Unsupported(f"{name} takes no MCP server over {kind}, which `{option}` needs.", options=[option])
+            kind = "SSE" if server.sse else "HTTP"
+            message = f"{name} takes no MCP server over {kind}, which `mcp_servers` needs."
+            raise Unsupported(message, options=["mcp_servers"])
     params = {"cwd": str(options.cwd), "mcpServers": [server_entry(*each) for each in servers.items()]}
     if not (earlier := options.resume or options.fork):
         return "session/new", params
