@@ -45,8 +45,18 @@ class Editor:
             self.waiting.set()
             await asyncio.Future()
         kind = self.answers.pop(0)
-        chosen = next(option.option_id for option in options if option.kind == kind)
+        chosen = next(option.option_id for option in options if kind in (option.kind, option.name))
         return schema.RequestPermissionResponse(outcome=schema.AllowedOutcome(outcome="selected", option_id=chosen))
+
+    async def create_elicitation(self, message, mode, **_):
+        self.asked.append((message, mode.requested_schema.properties))
+        if not self.answers:
+            self.waiting.set()
+            await asyncio.Future()
+        content = self.answers.pop(0)
+        if content is None:
+            return schema.DeclineElicitationResponse(action="decline")
+        return schema.AcceptElicitationResponse(action="accept", content=content)
 
     def of(self, kind):
         return [update for update in self.updates if update.session_update == kind]
@@ -56,12 +66,12 @@ class Editor:
 
 
 @contextlib.asynccontextmanager
-async def connected(editor, *flags):
+async def connected(editor, *flags, offers=None):
     pipes = {"stdin": asyncio.subprocess.PIPE, "stdout": asyncio.subprocess.PIPE}
     process = await asyncio.create_subprocess_exec(sys.executable, "-m", "tackroom", "acp", *flags, **pipes)
-    agent = acp.connect_to_agent(editor, process.stdin, process.stdout)
+    agent = acp.connect_to_agent(editor, process.stdin, process.stdout, use_unstable_protocol=True)
     try:
-        assert (await agent.initialize(protocol_version=1)).agent_capabilities.load_session
+        assert (await agent.initialize(protocol_version=1, client_capabilities=offers)).agent_capabilities.load_session
         yield agent
     finally:
         await agent.close()
@@ -143,6 +153,68 @@ async def test_a_chain_always_attachments_and_errors(fake, project, no_leftovers
             with pytest.raises(acp.RequestError, match=words) as raised:
                 await call
             assert raised.value.code == code
+
+
+def asking(*questions):
+    return [Call("AskUserQuestion", {"questions": list(questions)}), lambda request: Say(request.tool_results[-1])]
+
+
+HORSES = [{"label": "Bay", "description": "Brown"}, {"label": "Grey", "description": "Pale"}]
+WHICH = {"question": "Which horse?", "header": "Horse", "options": HORSES, "multiSelect": False}
+ALL_THAT = WHICH | {"question": "Which for the cart?", "multiSelect": True}
+
+
+@pytest.mark.real
+async def test_questions_and_commands_reach_the_editor(model_server, project):
+    os.environ["TACKROOM_API_KEY"] = model_server.endpoint.api_key
+    flags = ("-a", "claude", "--endpoint", model_server.endpoint.url)
+    (folder := project / ".claude/commands").mkdir(parents=True)
+    (folder / "fix.md").write_text("---\ndescription: Fix a file\n---\nMend $ARGUMENTS now.")
+    forms = schema.ClientCapabilities.model_validate({"elicitation": {"form": {}}})
+    editor = Editor({"choice": "Grey"}, {"choice": ["Bay", "Grey"], "words": "A mule"}, None)
+
+    def listed():
+        commands = editor.of("available_commands_update")[-1].available_commands
+        return {each.name: each.description for each in commands}
+
+    async with connected(editor, *flags, offers=forms) as agent:
+        id = (await agent.new_session(cwd=str(project), mcp_servers=[])).session_id
+        model_server.play([*asking(WHICH, ALL_THAT), *asking(WHICH), *asking(WHICH)])
+        await prompt(agent, id, "Ask me")
+        assert '"Which horse?"="Grey"' in editor.text() and "Bay, Grey, A mule" in editor.text()
+        (question, fields), (_, several) = editor.asked
+        shown = [(each.const, each.description) for each in fields["choice"].one_of]
+        assert (question, shown, several["choice"].type) == (
+            "Which horse?",
+            [("Bay", "Brown"), ("Grey", "Pale")],
+            "array",
+        )
+        await prompt(agent, id, "Ask again")
+        assert "Grey" not in model_server.requests[-1].tool_results[-1]
+        running = asyncio.create_task(prompt(agent, id, "And again"))
+        await asyncio.wait_for(editor.waiting.wait(), 60)
+        await agent.cancel(session_id=id)
+        assert await running == "cancelled"
+
+        assert listed() == {"fix": "Fix a file"}
+        (folder / "tidy.md").write_text("Sweep the yard.\n\nThen the stalls.")
+        model_server.play([Say("Mended."), Say("It is a folder.")])
+        link = schema.ResourceContentBlock(type="resource_link", name="a.py", uri="file:///src/a.py")
+        await prompt(agent, id, "/Fix ", link, schema.TextContentBlock(type="text", text=" gently"))
+        assert "Mend /src/a.py gently now." in model_server.requests[-1].prompt
+        await prompt(agent, id, "/tmp is what?")
+        assert "/tmp is what?" in model_server.requests[-1].prompt
+        assert listed() == {"fix": "Fix a file", "tidy": "Sweep the yard."}
+
+    editor = Editor("Grey", "Skip")
+    async with connected(editor, *flags) as agent:
+        await agent.load_session(cwd=str(project), session_id=id, mcp_servers=[])
+        assert list(listed()) == ["fix", "tidy"]
+        model_server.play(asking(WHICH, ALL_THAT))
+        await prompt(agent, id, "Ask without a form")
+    told = model_server.requests[-1].tool_results[-1]
+    assert '"Which horse?"="Grey"' in told and "Bay" not in told
+    assert editor.asked[0].title == "Which horse?" and "Bay: Brown" in editor.asked[0].content[0].content.text
 
 
 async def test_an_idle_agent_is_ended_past_the_limit_and_resumes(fake, project, isolated, no_leftovers):

@@ -34,7 +34,7 @@ def command(selection: AgentSelection) -> None:
     def open(cwd: Path, mcp_servers: dict[str, Any], recorder: Recorder) -> Session:
         here = selection.elsewhere(cwd)
         options: dict[str, Any] = here.options | {"history": recorder, "track_changes": tracks_by_default(cwd)}
-        return session(here.agent(default="ask", mcp_servers=mcp_servers), **options)
+        return session(here.agent(default="ask", on_question="ask", mcp_servers=mcp_servers), **options)
 
     chain = session(selection.agent(default="ask"), **selection.options).chain  # A mistake in the flags stops us here.
     images = all(link.id == AUTO or capabilities(link).images for link in chain)

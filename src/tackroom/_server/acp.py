@@ -1,5 +1,6 @@
 """Any of our agents, or a failover chain, as one ACP agent on standard input and output."""
 
+import asyncio
 import contextlib
 import os
 import uuid
@@ -21,6 +22,8 @@ from .conversations import ConversationManager
 #: Few editors ever close a session. Past this many agents, the longest idle one ends, and resumes when it is needed.
 MOST_AGENTS = 8
 PAGE = 100
+#: Seconds in which an editor takes in a new session's id. It drops an update that comes before.
+SETTLING = 0.05
 
 
 @contextlib.contextmanager
@@ -40,11 +43,17 @@ class _Agent:
         self._name, self._open, self._store, self._images = name, open, store, images
         self.manager = ConversationManager(store, self._take_slot)
         self._sessions: dict[str, EditorSession] = {}
+        self._has_forms = False
+        self._listing: set[asyncio.Task[None]] = set()
 
     def on_connect(self, conn: acp.Client) -> None:
         self._editor = conn
 
-    async def initialize(self, **_: Any) -> schema.InitializeResponse:
+    async def initialize(
+        self, client_capabilities: schema.ClientCapabilities | None = None, **_: Any
+    ) -> schema.InitializeResponse:
+        asks = client_capabilities.elicitation if client_capabilities else None
+        self._has_forms = asks is not None and asks.form is not None
         return schema.InitializeResponse(
             protocol_version=1,
             agent_info=schema.Implementation(name="tackroom", title=self._name, version=version("tackroom")),
@@ -65,7 +74,10 @@ class _Agent:
         with _as_request_errors():
             recorder = Recorder(self._store, "editor", id=str(uuid.uuid4()), cwd=_folder(cwd))
             opened = await self._start(recorder, cwd, mcp_servers)
-            return schema.NewSessionResponse(session_id=recorder.id, config_options=await opened.options() or None)
+            options = await opened.options()
+        self._listing.add(listing := asyncio.create_task(_list_commands_soon(opened)))
+        listing.add_done_callback(self._listing.discard)
+        return schema.NewSessionResponse(session_id=recorder.id, config_options=options or None)
 
     async def load_session(
         self, cwd: str, session_id: str, mcp_servers: Sequence[object] | None = None, **_: Any
@@ -80,6 +92,7 @@ class _Agent:
             await self.close_session(session_id)
             opened = await self._start(Recorder(self._store, "editor", stored), cwd, mcp_servers)
             await opened.replay()
+            await opened.list_commands()
             return schema.LoadSessionResponse(config_options=await opened.options() or None)
 
     async def list_sessions(self, cwd: str | None = None, cursor: str | None = None, **_: Any) -> Any:
@@ -99,7 +112,7 @@ class _Agent:
 
     async def prompt(self, session_id: str, prompt: Sequence[object], **_: Any) -> Any:
         with _as_request_errors():
-            return wire.response(await self._session(session_id).prompt(wire.prompt_parts(prompt)))
+            return wire.response(await self._session(session_id).prompt(prompt))
 
     async def cancel(self, session_id: str, **_: Any) -> None:
         if opened := self._sessions.get(session_id):
@@ -131,7 +144,9 @@ class _Agent:
 
     async def _start(self, recorder: Recorder, cwd: str, servers: Sequence[object] | None) -> EditorSession:
         named = wire.mcp_servers(servers or ())
-        opened = EditorSession(self.manager, recorder, Path(cwd), named, self._editor, self._open)
+        opened = EditorSession(
+            self.manager, recorder, Path(cwd), named, self._editor, self._open, has_forms=self._has_forms
+        )
         try:
             await opened.agent.started()
         except BaseException:
@@ -145,6 +160,12 @@ class _Agent:
             if not await self.manager.make_room():
                 break
         return lambda: None
+
+
+async def _list_commands_soon(opened: EditorSession) -> None:
+    await asyncio.sleep(SETTLING)
+    with contextlib.suppress(ConnectionError):
+        await opened.list_commands()
 
 
 def _folder(cwd: str) -> str:

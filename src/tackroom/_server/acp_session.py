@@ -1,20 +1,30 @@
-"""One of the editor's conversations, in ACP's terms: its updates, its permission requests and its model picker."""
+"""One of the editor's conversations, in ACP's terms: its updates, requests, commands and model picker."""
 
 import asyncio
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from acp import Client, RequestError, schema
 
 from .._errors import TackroomError
-from .._events import PermissionRequest, Plan, Retry, StopReason, TextDelta, ThinkingDelta, ToolCall, ToolResult
-from .._options import Image
+from .._events import (
+    PermissionRequest,
+    Plan,
+    Question,
+    Retry,
+    StopReason,
+    TextDelta,
+    ThinkingDelta,
+    ToolCall,
+    ToolResult,
+)
 from .._session.session import Session
 from .._transcript import Prompted, joined
 from ..history._recorder import Recorder
 from ..terminal._standing import StandingApprovals
+from . import acp_questions
 from . import acp_wire as wire
 from .conversations import ConversationManager
 
@@ -33,12 +43,16 @@ class EditorSession:
         servers: dict[str, Any],
         editor: Client,
         open: Opener,
+        *,
+        has_forms: bool,
     ) -> None:
         self.agent = manager.open(recorder, self._start)
         self._id, self._cwd, self._servers, self._editor, self._open = recorder.id, cwd, servers, editor, open
         self._standing = StandingApprovals(cwd)
         self._one_request = asyncio.Lock()
         self._model: str | None = None
+        self._put = acp_questions.in_a_form if has_forms else acp_questions.as_a_request
+        self._commands: dict[str, str] = {}
 
     async def _start(self, recorder: Recorder) -> Session:
         session = await self._open(self._cwd, self._servers, recorder)
@@ -78,7 +92,16 @@ class EditorSession:
             elif isinstance(item, TextDelta | ThinkingDelta | ToolCall | ToolResult | Plan):
                 await self._send(updates.of(item))
 
-    async def prompt(self, parts: list[str | Image]) -> StopReason:
+    async def list_commands(self) -> None:
+        """Tell the editor of them, if they have changed."""
+        if session := self.agent.session:
+            before, self._commands = self._commands, await asyncio.to_thread(session.describe_commands)
+            if self._commands != before:
+                await self._send(wire.commands_update(self._commands))
+
+    async def prompt(self, blocks: Sequence[object]) -> StopReason:
+        session = self.agent.session
+        parts = wire.prompt_parts(blocks, session.commands if session else self._commands.keys)
         updates = wire.UpdateTranslator(self._cwd)
         asking: list[asyncio.Task[None]] = []
         try:
@@ -90,12 +113,15 @@ class EditorSession:
                         await self._send(updates.anew(event.discarded))
                     if isinstance(event, PermissionRequest) and event.pending:  # Under "ask".
                         asking.append(asyncio.create_task(self._ask(event)))
+                    if isinstance(event, Question) and event.pending:
+                        asking.append(asyncio.create_task(self._answer(event)))
         finally:
             for task in asking:
                 task.cancel()
             await asyncio.gather(*asking, return_exceptions=True)
         if problem := self.agent.recorder.problem:
             raise problem
+        await self.list_commands()
         return turn.result.stop_reason
 
     async def _send(self, update: wire.Update | None) -> None:
@@ -109,6 +135,14 @@ class EditorSession:
                 allowed = self._standing.allows(request) or await self._editor_allows(request)
         finally:
             await (request.allow() if allowed else request.deny())
+
+    async def _answer(self, question: Question) -> None:
+        answer = None
+        try:
+            async with self._one_request:
+                answer = await self._put(self._editor, self._id, question)
+        finally:
+            await question.answer(answer)
 
     async def _editor_allows(self, request: PermissionRequest) -> bool:
         always = f"Always in this session ({self._standing.scope(request)})"

@@ -5,7 +5,8 @@ import json
 import os
 import re
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, Literal, TypeAlias, assert_never
 from urllib.parse import urlsplit
@@ -15,7 +16,7 @@ from acp import RequestError, schema
 
 from .. import _events as events
 from .._errors import ContextOverflow, InvalidInput, NotAuthenticated, SessionNotFound, TackroomError, Unsupported
-from .._options import TOOL_SERVER, Image
+from .._options import TOOL_SERVER, Command, Image
 from .._transcript import Failed
 from ..terminal._lines import diff_rows
 from ..terminal._stops import CUT_SHORT
@@ -28,6 +29,7 @@ Update: TypeAlias = (
     | schema.ToolCallProgress
     | schema.AgentPlanUpdate
     | schema.UsageUpdate
+    | schema.AvailableCommandsUpdate
 )
 
 #: The most characters of a tool's output that the editor gets, counted from the end.
@@ -71,8 +73,20 @@ def mcp_servers(servers: Iterable[object]) -> dict[str, dict[str, Any]]:
     return named
 
 
-def prompt_parts(blocks: Sequence[object]) -> list[str | Image]:
+def prompt_parts(blocks: Sequence[object], commands: Callable[[], Iterable[str]]) -> list[str | Image | Command]:
+    """A prompt may start with `/` and one of the `commands`. An editor ends a block of text at each file it names."""
+    inline = schema.TextContentBlock, schema.ResourceContentBlock
+    words = [str(_part(block)) for block in takewhile(lambda block: isinstance(block, inline), blocks)]
+    typed = re.fullmatch(r"\s*/(\S+)(.*)", "".join(words), re.DOTALL)
+    if typed and typed[1].lower() in map(str.lower, commands()):
+        return [Command(typed[1], typed[2].strip()), *map(_part, blocks[len(words) :])]
     return [_part(block) for block in blocks]
+
+
+def commands_update(described: Mapping[str, str]) -> Update:
+    arguments = schema.AvailableCommandInput(schema.UnstructuredCommandInput(hint="arguments, if any"))
+    listed = [schema.AvailableCommand(name=name, description=text, input=arguments) for name, text in described.items()]
+    return schema.AvailableCommandsUpdate(session_update="available_commands_update", available_commands=listed)
 
 
 def _part(block: object) -> str | Image:
@@ -117,7 +131,7 @@ def response(stop_reason: events.StopReason) -> schema.PromptResponse:
     return schema.PromptResponse(stop_reason=_STOPS.get(stop_reason, "end_turn"))
 
 
-def _content(words: str) -> list[Any]:
+def fenced(words: str) -> list[Any]:
     """Editors draw a tool's content as Markdown, so it goes in a fence that nothing inside can close."""
     words = words[-LONGEST_OUTPUT:].rstrip("\n")
     fence = "`" * max(3, 1 + max(map(len, re.findall("`+", words)), default=0))
@@ -198,11 +212,11 @@ class UpdateTranslator:
                 )
             case events.ToolUpdate(id, output):  # An update replaces the content, so it carries all so far.
                 self._output[id] = (self._output.get(id, "") + output)[-LONGEST_OUTPUT:]
-                return _progress(id, "in_progress", _content(self._output[id]))
+                return progress(id, "in_progress", fenced(self._output[id]))
             case events.ToolResult(id, status, output, diff):
                 paths, streamed = self._paths.pop(id, []), self._output.pop(id, "")
-                content = _diffs(diff, paths, self._cwd) if diff else _content(output or streamed)
-                return _progress(id, "completed" if status == "completed" else "failed", content)
+                content = _diffs(diff, paths, self._cwd) if diff else fenced(output or streamed)
+                return progress(id, "completed" if status == "completed" else "failed", content)
             case events.Plan(steps):
                 entries = [schema.PlanEntry(content=s.text, priority="medium", status=s.status) for s in steps]
                 return schema.AgentPlanUpdate(session_update="plan", entries=entries)
@@ -232,11 +246,11 @@ def _thought(words: str) -> Update:
     return schema.AgentThoughtChunk(session_update="agent_thought_chunk", content=text(words))
 
 
-def _progress(id: str, status: Literal["in_progress", "completed", "failed"], content: list[Any]) -> Update:
+def progress(id: str, status: Literal["in_progress", "completed", "failed"], content: list[Any]) -> Update:
     return schema.ToolCallProgress(
         session_update="tool_call_update", tool_call_id=id, status=status, content=content or None
     )
 
 
 def running(id: str) -> Update:
-    return _progress(id, "in_progress", [])
+    return progress(id, "in_progress", [])

@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from msgspec import Struct
@@ -143,6 +143,21 @@ def commands(spec: AgentSpec, options: Options) -> dict[str, Entry]:
     return _first_of_each(_entries(layouts, options, commands=True))
 
 
+def _description(about: Mapping[str, str], text: str) -> str:
+    return " ".join((about.get("description") or _plain(text.partition("\n\n")[0])).split())[:LONGEST_DESCRIPTION]
+
+
+def described(entries: Iterable[Entry]) -> dict[str, str]:
+    """What each says that it is for, by name. One that cannot be read says why."""
+    found = {}
+    for entry in sorted(entries, key=lambda entry: entry.name):
+        try:
+            found[entry.name] = _description(*entry.read())
+        except InvalidInput as error:
+            found[entry.name] = str(error)
+    return found
+
+
 def listing(entries: Sequence[Entry]) -> str:
     """For the instructions of an agent that does not load these itself. One that cannot be read is left out."""
     lines = []
@@ -152,8 +167,7 @@ def listing(entries: Sequence[Entry]) -> str:
         except InvalidInput:
             continue
         if about.get("disable-model-invocation", "").lower() != "true":
-            description = " ".join((about.get("description") or _plain(text.partition("\n\n")[0])).split())
-            lines.append(f"- {entry.name} ({entry.file}): {description[:LONGEST_DESCRIPTION]}")
+            lines.append(f"- {entry.name} ({entry.file}): {_description(about, text)}")
     heading = "You have these skills. When one fits, read its file and follow it. Its paths start at its folder."
     return "\n".join([heading, *lines]) if lines else ""
 

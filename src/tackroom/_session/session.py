@@ -123,6 +123,11 @@ class Session:
         link = self._core.link.links[0]
         return sorted(entry.name for entry in library.commands(link.spec, link.options).values())
 
+    def describe_commands(self) -> dict[str, str]:
+        """The same names, each with its file's description or first paragraph."""
+        link = self._core.link.links[0]
+        return library.described(library.commands(link.spec, link.options).values())
+
     async def lend(self, tools: Sequence[Callable[..., Any]] = (), *, instructions: str = "") -> None:
         """Add to its own tools and instructions, in place of what was lent before. A running agent starts again."""
         lent = check_options({"cwd": self._core.link.options.cwd, "tools": tools, "instructions": instructions})

@@ -115,6 +115,9 @@ class SyncSession:
     def commands(self) -> list[str]:
         return self._session.commands()
 
+    def describe_commands(self) -> dict[str, str]:
+        return self._session.describe_commands()
+
     def models(self) -> list[str]:
         return self._portal.call(self._session.models)
 
