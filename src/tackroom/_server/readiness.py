@@ -12,9 +12,10 @@ from .._agents import quota, registry
 from .._agents.status import Status, installed, survey
 from .._capabilities import Capabilities
 from .._errors import TackroomError
-from .._options import AcpAgent, AgentConfig, check_options
+from .._options import AcpAgent, check_options
 from .._sandbox.probe import obstacle
-from .._session.chain import capabilities, fit
+from .._session.api import session
+from .._session.chain import capabilities
 from .agents import AgentSupply
 from .changes import Changes
 from .narrowing import has_sandbox
@@ -89,7 +90,7 @@ class Readiness:
         host = urlsplit(options.endpoint.url).netloc.rpartition("@")[2] if options.endpoint else None
         standing = Standing(status, bool(probed), capabilities(config), host)
         try:
-            fit(AgentConfig(name, **given))
+            session(config, cwd=options.cwd)
         except TackroomError as error:
             standing.obstacle = str(error)
         return standing
