@@ -10,7 +10,7 @@ _LIBRARIES = {
     "acp": "acp",
     "board": "sqlalchemy alembic psycopg",
     "codex": "codex_cli_bin",
-    "llm": "pydantic_ai unidiff openai anthropic",
+    "llm": "pydantic_ai pathspec unidiff openai anthropic",
     "team": "dbos",
     "server": "fastapi jinja2 markupsafe ag_ui",
 }

@@ -76,7 +76,8 @@ def test_a_branch_is_reviewed_by_the_latest_rules_of_its_base_with_its_messages(
         "Note: Generated files were left out: api.gen.",
         "Note: Excluded files were left out: x.snap.",
     ]
-    tackroom("review", ref, "uv.lock", "--description", "Update the pins", claude=fake)
+    tackroom("review", ref, "uv.lock", "--description", "Update the pins", "--no-guidelines", claude=fake)
+    assert "Never use eval." not in fake.requests[1].system
     assert "+pins" in fake.prompts[1] and "+new" not in fake.prompts[1]
     assert "Update the pins" in fake.prompts[1] and "parser faster" not in fake.prompts[1]
 

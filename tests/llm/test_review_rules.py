@@ -75,7 +75,7 @@ async def test_paths_and_patterns_count_from_the_folder(reviewed, tmp_path):
     assert notices == ["Nothing changed in quiet."]
 
 
-@pytest.mark.parametrize("wrong", [{"paths": "src"}, {"exclude": [""]}, {"base": "mian"}, {"description": 7}])
+@pytest.mark.parametrize("wrong", [{"paths": "src"}, {"exclude": ["[z-a]"]}, {"base": "mian"}, {"description": 7}])
 async def test_a_wrong_argument_is_refused(wrong, tmp_path):
     with pytest.raises(tackroom.InvalidInput, match=next(iter(wrong))):
         await review(DIFF, engine=FakeAgent(), cwd=tmp_path, **wrong)

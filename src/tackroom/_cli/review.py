@@ -45,6 +45,7 @@ _LEFT_OUT = {
     multiple=True,
     help="The project's rules, as the base has them. Repeatable.  [default: REVIEW.md, and AGENTS.md or CLAUDE.md]",
 )
+@click.option("--no-guidelines", is_flag=True, help="Send the model none of the usual ones.")
 @click.option("--revision", metavar="COMMIT", help="For a piped diff, the commit whose files the agent reads.")
 @click.option(
     "--base", metavar="COMMIT", help="The commit whose attributes and guidelines count.  [default: REF, or HEAD]"
@@ -76,6 +77,7 @@ def command(
     exclude: tuple[str, ...],
     description: str | None,
     guidelines: tuple[str, ...],
+    no_guidelines: bool,
     revision: str | None,
     base: str | None,
     form: str,
@@ -113,7 +115,7 @@ def command(
         if not str(change["diff"]).strip():
             hint = "" if ref else " For what a branch has committed, name its base: tackroom review main"
             warn(f"There are no changes to review.{hint}")
-        scope = {"paths": paths, "exclude": exclude, "guidelines": guidelines or None}
+        scope = {"paths": paths, "exclude": exclude, "guidelines": guidelines if guidelines or no_guidelines else None}
         return await review(**change | scope | options, engines=engines)
 
     outcome = run_async(work())

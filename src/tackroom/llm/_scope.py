@@ -40,7 +40,7 @@ class Scope:
         self._paths = {_from_top(path, cwd, root): path for path in paths}
         try:
             self._exclude = GitIgnoreSpec.from_lines(re.sub(r"^\./", "/", pattern) for pattern in exclude)
-        except ValueError as error:
+        except (ValueError, re.error) as error:
             raise InvalidInput(f"`exclude` takes patterns as in .gitignore. {error}.") from None
 
     async def left_out(self, files: Sequence[File], base: Base, notify: Notify) -> dict[str, Omission]:
