@@ -49,7 +49,7 @@ def test_the_manuals_programs_run_on_real_agents(serve, model_server, real_agent
     programs = {library: program for program, library in PROGRAMS}
     model_server.play([Say("It is a shop"), Say("A shop")])
     assert run(programs.pop("openai")) == "A shop\n"
-    assert "It is a shop" in model_server.requests[-1].text
+    assert "It is a shop" in model_server.requests[-1].text and model_server.requests[-1].prompt == "Shorter"
 
     assert list(programs) == ["agents", "langchain", "litellm"]
     for library, program in programs.items():

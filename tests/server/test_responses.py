@@ -69,8 +69,8 @@ def events(server, **body):
 
 
 @pytest.mark.real
-@pytest.mark.parametrize("agent", ["claude", "codex"])
-def test_a_real_agent_goes_on_in_its_own_session(serve, model_server, real_agent, agent):
+def test_a_real_agent_goes_on_in_its_own_session(serve, model_server, real_agent):
+    agent = "claude"  # The manual's first program does so with Codex.
     flags = ("--endpoint", model_server.url, "--pool", "0")
     server = serve(*flags, agent=real_agent(agent), env=KEY)
     (server.repo / "a.txt").write_text("walnut")
