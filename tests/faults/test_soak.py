@@ -25,7 +25,7 @@ pytestmark = pytest.mark.slow
 TURNS = length("TACKROOM_SOAK_TURNS", 90)
 SESSIONS = max(len(DIALECTS), min(50, TURNS // 100))
 REAL_TURNS = length("TACKROOM_SOAK_REAL_TURNS", 0)
-REAL_AGENTS = ["claude", "codex", "copilot", "gemini", "opencode", "droid", "pi", "goose", "qwen"]
+REAL_AGENTS = ["claude", "codex", "copilot", "gemini", "opencode", "droid", "pi", "goose", "qwen", "kimi"]
 
 #: What the puppet does in the middle of its text, and the error that this must cause.
 FAULTS = {
