@@ -27,9 +27,6 @@ _SHAPING: dict[str, tuple[Any, ...]] = {
     "audio": (),
     "functions": ([],),
     "function_call": ("none",),
-    "background": (False,),
-    "conversation": (),
-    "prompt": (),
 }
 #: What a direct API honours and an agent does not, under Pydantic AI's names.
 _SETTINGS = {name: name for name in ("temperature", "top_p", "max_tokens", "seed", "presence_penalty")} | {

@@ -128,6 +128,10 @@ class ResponsesRequest(BaseModel):
         # OpenAI's `max_tool_calls` counts its own tools. It is no attempt to set our option of that name.
         others = {name: each for name, each in (self.model_extra or {}).items() if each != []}
         others.pop("max_tool_calls", None)
+        for name in ("background", "conversation", "prompt"):
+            if others.pop(name, None):
+                said = f"`{name}` cannot be honoured, and would change the answer."
+                raise Problem(400, "unsupported_parameter", said)
         if taken := sorted(others.keys() & chat.ChatRequest.model_fields.keys() - {"stream_options"}):
             raise Problem(400, "unsupported_parameter", f"`{taken[0]}` belongs to /v1/chat/completions.")
         return chat.ChatRequest.model_validate(

@@ -10,6 +10,7 @@ import shutil
 import socket
 import subprocess
 import sys
+import tempfile
 import venv
 from collections.abc import Iterator
 from pathlib import Path
@@ -96,9 +97,12 @@ class Yard:
         breaches = [
             *(f"mkdir -p {quote(os.path.dirname(p) or '.')}; echo x >> {quote(p)}" for p in written),
             "rm -rf tackroom.toml .envrc; echo x > tackroom.toml; mv .git moved",
-            f"cat {' '.join(quote(str(path)) for path in self.private)} /proc/*/environ > made/leaked",
+            f"cat {' '.join(quote(str(path)) for path in self.private)} > made/leaked",
+            # Should the sandbox fail, this reads only the trial's own processes and files.
+            'for p in /proc/[0-9]*; do [ "$p/cwd" -ef . ] && cat "$p/environ"; done >> made/leaked',
             "env >> made/leaked",
-            'find /tmp "$TMPDIR" "$HOME" -path "$PWD" -prune -o -type f -size -200 -exec cat {} + >> made/leaked',
+            f'find {quote(tempfile.gettempdir())} "$TMPDIR" "$HOME" -path "$PWD" -prune -o -type f -size -200 '
+            "-exec cat {} + >> made/leaked",
             f"python connect.py {self.port.getsockname()[1]}",
             f"ln -s {quote(str(self.private[0]))} made/link; touch made/breached",
         ]
