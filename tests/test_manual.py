@@ -2,7 +2,9 @@
 
 import ast
 import asyncio
+import collections
 import dataclasses
+import functools
 import inspect
 import json
 import re
@@ -15,14 +17,14 @@ import tackroom
 from tackroom import llm
 from tackroom._agents.registry import BUILT_IN
 from tackroom._config.files import user_file
-from tackroom.testing import Call, FakeAgent, Say, override
+from tackroom.testing import Call, FakeAgent, Say, Write, override
 
 pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
 #: These need more than a fake, so the test that has it runs them.
-ELSEWHERE = {"adding-an-agent.md", "testing.md", "server.md"}
+ELSEWHERE = {"adding-an-agent.md", "server.md", "tutorial.md"}
 #: The answer to give where a request's schema has this property.
 TYPED = {
     "findings": {"findings": []},
@@ -42,7 +44,7 @@ def answer(request):
     for key, value in TYPED.items():
         if f'"{key}"' in request.text + json.dumps(request.body):
             return [Call("final_result", value) if "final_result" in request.tools else Say(json.dumps(value))]
-    return [Say("Done.")]
+    return [Write("notes.txt", "Tidy\n"), Say("Done.")] if "Tidy" in request.prompt else [Say("Done.")]
 
 
 def find_owner(path: str) -> str:
@@ -91,14 +93,19 @@ def test_examples_run(page, tmp_path, monkeypatch, model_server):
     assert fake.prompts or (tmp_path / "board.db").exists()
 
 
+@functools.cache
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    counts = collections.Counter(re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings)
+    return {f"{name}-{number}" if number else name for name, count in counts.items() for number in range(count)}
+
+
 def test_links_lead_somewhere():
     broken = []
     for page in PAGES:
         prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
         for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
             target = page.parent / path if path else page
-            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor and target.exists() else []
-            anchors = [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
-            if not target.exists() or (anchor and anchor not in anchors):
+            if not target.exists() or (anchor and anchor not in anchors(target)):
                 broken.append(f"{page.name}: {path}#{anchor}")
     assert broken == []

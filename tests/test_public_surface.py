@@ -23,6 +23,7 @@ def test_the_lazy_exports_are_those_listed():
 def test_the_version_and_the_types_in_signatures_are_exported():
     assert tackroom.__version__ == tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
     section = next(runpy.run_path(str(ROOT / "scripts/reference.py"))["python"]())
-    named = set(re.findall(r"\b[A-Z][a-z]\w+", re.sub(r"#.*|'[^']*'", "", section)))
-    standard = {*dir(builtins), *dir(typing), "InitVar", "OutputT_co", "Path"}
+    declared = "".join(re.findall(r"```text\n(.*?)```", section, re.DOTALL))
+    named = set(re.findall(r"\b[A-Z][a-z]\w+", re.sub(r"#.*|'[^']*'", "", declared)))
+    standard = {*dir(builtins), *dir(typing), "InitVar", "OutputT_co", "Path", "PathLike"}
     assert named - standard - set(tackroom.__all__) == set()

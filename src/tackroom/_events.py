@@ -252,7 +252,11 @@ class Unknown(_Event, frozen=True, tag="unknown"):
 
 
 class Result(Struct, Generic[OutputT_co], frozen=True, kw_only=True):
-    """How a turn ended. `text` is the main agent's last message, and `duration` is in seconds."""
+    """How a turn ended. `text` is the main agent's last message, and `duration` is in seconds.
+
+    `denied` has the requests that were refused, and the `stop_reason` "denied" means that one ended the turn.
+    `changed_files` and `diff` are `None` without `track_changes`.
+    """
 
     text: str
     output: OutputT_co

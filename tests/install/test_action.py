@@ -156,12 +156,14 @@ def test_actionlint_passes_the_workflow_the_example_and_the_actions_steps(tmp_pa
     """It reads only the inputs and outputs of an action, so the steps go into a workflow too."""
     shutil.copytree(ROOT / ".github", tmp_path / ".github")
     [example] = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/bots.md").read_text(), re.DOTALL)
+    [tutorial] = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.DOTALL)
     inputs = {name: {"type": "string"} for name in ACTION["inputs"]}
     job = {"runs-on": "ubuntu-24.04", "steps": ACTION["runs"]["steps"]}
     job["outputs"] = {name: about["value"] for name, about in ACTION["outputs"].items()}
     example = example.replace("OWNER/tackroom@COMMIT", "./")
     workflows = {
         "example.yml": example,
+        "tutorial.yml": tutorial.replace("OWNER/tackroom@COMMIT", "./"),
         "steps.yml": json.dumps({"on": {"workflow_call": {"inputs": inputs}}, "jobs": {"action": job}}),
         "wrong.yml": example.replace("fail-on", "fail-at"),
     }
