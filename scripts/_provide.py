@@ -49,7 +49,7 @@ def pip(python, action, *arguments, constraints=CONSTRAINTS):
     return done.returncode == 0
 
 
-def installed(folder, arguments, constraints=CONSTRAINTS, also=None):
+def installed(folder, arguments, constraints=CONSTRAINTS, also=None, base=sys.executable):
     """A virtual environment with what pip installs for these arguments. Returns its folder of programs."""
     python, stamp = folder / "bin/python", folder / "installed"
     wanted = digest(arguments, constraints.read_text(), also)
@@ -59,7 +59,7 @@ def installed(folder, arguments, constraints=CONSTRAINTS, also=None):
         if python.exists() and stamp.exists() and stamp.read_text() == wanted:
             return python.parent
         say(f"Installing the Python packages into {folder} (a minute or two, once)")
-        if not (folder / "bin/pip").exists() and not succeeds(sys.executable, "-m", "venv", "--clear", folder):
+        if not (folder / "bin/pip").exists() and not succeeds(base, "-m", "venv", "--clear", folder):
             sys.exit("Cannot make a virtual environment. On Debian or Ubuntu, install python3-venv.")
         if not pip(python, "install", "--no-compile", *arguments, constraints=constraints):
             sys.exit("pip could not install the packages. Its message is above.")
@@ -94,8 +94,13 @@ def lowest_environment():
 
 def clients():
     """The list is complete, so pip has nothing to work out."""
-    pins = ROOT / "scripts/clients/requirements.txt"
-    installed(CACHE / "environments/clients", ["--no-deps", "--requirement", str(pins)], pins)
+    pins, base = ROOT / "scripts/clients/requirements.txt", Path(sys.executable)
+    if sys.version_info >= (3, 15):  # LiteLLM needs fastuuid, which has no wheel for it.
+        base = CACHE / "python/bin/python"
+        if not base.exists():
+            from_conda_forge(CACHE / "python", "python=3.13")
+    if base.exists():
+        installed(CACHE / "environments/clients", ["--no-deps", "--requirement", str(pins)], pins, base=base)
 
 
 def wheels(python):
