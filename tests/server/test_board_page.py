@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 from tackroom._driver.diffs import unified_diff
 from tackroom.board import Board, LineComment
 from tackroom.board._ledger import Ledger, WorkLog
-from tests.server.browser import MARKUP, look, press, tab_to
+from tests.server.browser import MARKUP, Held, look, press, tab_to
 from tests.team.project import Project
 
 pytestmark = pytest.mark.slow
@@ -75,7 +75,9 @@ def test_a_person_alone_adds_edits_finds_moves_and_finishes_tasks(serve, tab):
             expect(page.locator("#lane-todo .card")).to_have_count(count)
         page.get_by_label("Search the tasks").fill("CONFIG")
         expect(page.locator(".card")).to_have_count(2)
-        page.get_by_label("Filter by priority").select_option("high")
+        for priority in ("urgent", "high"):
+            page.get_by_label("Filter by priority").press("ArrowDown")
+            expect(page.locator("#filter [selected]")).to_have_text(priority)
         expect(page.locator(".card")).to_have_count(1)
         page.reload()
         page.locator(".card").click()
@@ -93,6 +95,23 @@ def test_a_person_alone_adds_edits_finds_moves_and_finishes_tasks(serve, tab):
         expect(page.get_by_label("Move to")).to_have_value("cancelled")
         task = board.task(blocked.id)
         assert (task.description, task.owner, task.after) == ("Written in another tab", "builder", (1, 3))
+
+        # An edit changes only what was edited, whatever was saved before.
+        lead.update(blocked.id, labels=["slow, flaky"])
+        expect(page.locator(".facts")).to_contain_text("flaky")
+        page.get_by_text("Edit", exact=True).click()
+        page.get_by_label("Priority").select_option("low")
+        slow = Held(page, f"**/board/{blocked.id}")
+        press(page, "Save")
+        expect(page.get_by_label("Priority")).to_be_hidden()
+        slow.release()
+        expect(page.locator(".facts")).to_contain_text("low", use_inner_text=True)
+        page.get_by_text("Edit", exact=True).click()
+        expect(page.get_by_label("Priority")).to_have_value("low")
+        page.get_by_label("Title").fill("Use it")
+        press(page, "Save")
+        expect(page.get_by_role("heading", level=1)).to_have_text("Use it")
+        assert (board.task(blocked.id).priority, board.task(blocked.id).labels) == ("low", ("slow, flaky",))
 
         page.get_by_role("link", name="Inbox").click()
         for count in (100, 150, 160):
@@ -154,8 +173,19 @@ def test_a_review_with_comments_on_lines_and_a_commit_that_comes_meanwhile(serve
         expect(page.locator(".remark")).to_have_count(2)
         assert page.locator(".draft, .rescued").count() == 0
 
-        log.end("gave_up", "The parser is missing.")
+        log.note(worktree="/data/task-1")
+        edit = {
+            "paths": ["/data/task-1/a.py", "/data/task-10/b.py"],
+            "diff": unified_diff("/data/task-1/a.py", "", "a"),
+        }
+        asked = log.ask("permission", "Write a.py", edit)
+        expect(page.locator(".ask > .paths")).to_have_text("a.py, /data/task-10/b.py")
         page.get_by_role("link", name="Inbox").click()
+        expect(page).to_have_title("(1) Inbox · Tackroom")
+        assert "a.py" in page.locator(".ask").inner_text() and "/task-1/" not in page.locator(".ask").inner_text()
+
+        log.withdraw(asked)
+        log.end("gave_up", "The parser is missing.")
         expect(page.locator(".problem")).to_have_text("The parser is missing.")
         press(page, "Try again")
         expect(page.get_by_text("Nothing needs you")).to_be_visible()

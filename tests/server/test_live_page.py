@@ -79,6 +79,21 @@ def test_typing_and_selecting_go_on_through_updates_and_a_slow_send(server, tab)
     assert "More." not in update.value.text()  # It carried nothing of the turn before.
 
 
+def test_the_end_of_a_chat_comes_into_sight_on_sending_and_stays_while_the_composer_grows(server, tab):
+    server.fake.play([Say("Line\n\n" * 60), Say("Begun", more=True), Hold(), Say("\n\nMore" * 30)])
+    page = tab(server, chat(server))
+    say(page, "First")
+    expect(page.locator(".usage")).to_be_in_viewport()
+    page.locator("#scroll").press("Home")
+    expect(page.locator(".prompt")).to_be_in_viewport(ratio=1)
+    say(page, "Second")
+    expect(page.get_by_text("Begun")).to_be_in_viewport()
+    page.get_by_label("Message").fill("A long\n" * 8)
+    expect(page.locator("#working")).to_be_in_viewport()
+    server.fake.release()
+    expect(page.locator(".usage").nth(1)).to_be_in_viewport()
+
+
 def test_two_tabs_keep_their_own_drafts_and_both_see_an_answer(server, tab):
     server.fake.play([Shell("true"), Say("Done")])
     path = chat(server)

@@ -78,6 +78,7 @@ def test_a_chat_with_an_approval_a_reload_an_undo_and_a_stop(server, page):
     assert page.evaluate("navigator.clipboard.readText()") == CODE
 
     hostile = f"{MARKUP} ![a picture](http://127.0.0.1:9/a.png) [a link](javascript:alert(3))\n\n{TABLE}"
+    hostile += "\n\nSee [prices.py](/shop/prices.py:3)\nand no more."
     server.fake.play([Shell("touch refused"), Say(hostile, more=True), Stall()])
     say(page, MARKUP)
     page.get_by_label("Reason for denying").fill("Not now")
@@ -89,6 +90,9 @@ def test_a_chat_with_an_approval_a_reload_an_undo_and_a_stop(server, page):
     expect(page.locator(".reason")).to_have_text("Denied: Not now")
     assert page.locator("main img, main script, main a[href^=javascript]").count() == 0
     assert not (server.repo / "refused").exists()
+    expect(answer.get_by_role("link")).to_have_text(["a picture"])
+    expect(answer.get_by_title("/shop/prices.py:3")).to_have_text("prices.py")
+    assert answer.inner_text().endswith("prices.py\nand no more.")
     page.set_viewport_size({"width": 360, "height": 800})
     assert page.locator("th").first.bounding_box()["height"] < 100  # Its words are not broken into letters.
 
@@ -110,6 +114,10 @@ def test_a_command_and_an_image_reach_the_chosen_model_and_the_choices_can_chang
     page.get_by_label("Message").press_sequentially("/fix")
     expect(page.get_by_role("button", name="/fix-issue")).to_be_visible()
     page.keyboard.press("Tab")
+    expect(page.get_by_label("Message")).to_have_value("/fix-issue ")
+    page.get_by_label("Message").fill("/fi")
+    expect(page.get_by_role("button", name="/fix-issue")).to_be_visible()
+    page.keyboard.press("Enter")
     page.keyboard.type("12")
     page.reload()
     expect(page.get_by_label("Remove this image")).to_be_visible()
@@ -231,3 +239,14 @@ def test_agents_are_ready_at_once_on_a_server_with_an_endpoint(claude, model_ser
     expect(page.locator(".usage")).to_be_visible()
     assert model_server.requests[-1].body["model"] == "claude-chosen"
     assert (server.repo / "inside").exists() and not (server.folder / "outside").exists()
+
+    # What a running turn cannot take is not sent without it.
+    model_server.play([Say("Begun", more=True), Stall()])
+    say(page, "Go on")
+    expect(page.get_by_placeholder("Add to this turn")).to_be_visible()
+    picture = page.screenshot(clip={"x": 0, "y": 0, "width": 9, "height": 9})
+    page.get_by_label("Attach an image").set_input_files({"name": "a.png", "mimeType": "image/png", "buffer": picture})
+    expect(page.get_by_label("Remove this image")).to_be_visible()
+    say(page, "Like this")
+    expect(page.get_by_role("alert")).to_contain_text("takes only text")
+    expect(page.get_by_label("Message")).to_have_value("Like this")

@@ -192,6 +192,15 @@ def test_with_human_review_nothing_is_merged_until_a_person_has_approved_that_co
     run.send_signal(signal.SIGINT)
     assert f"tackroom board review 2 --commit {second.commit[:10]} --approve" in project.finish(run, 130)
     assert project.files() == ["README.md", "one"] and git(project.repo, "show", "tackroom/team:one") == "2"
+
+    # In the next run, it does not have to wait for the only builder, who has taken a new task.
+    (project.notes / "open").unlink()
+    (project.notes / "second").rmdir()
+    project.lead.add("Third")
+    run = project.start()
+    project.reached("second")
     person.approve(2, commit=second.commit)
-    project.run()
+    eventually(lambda: board.task(2).column == "done")
     assert project.files() == ["README.md", "one", "two"]
+    project.lead.move(3, "cancelled")
+    project.finish(run)

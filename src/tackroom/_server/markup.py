@@ -11,17 +11,24 @@ from msgspec.structs import replace
 
 from .._events import PermissionRequest, ToolCall, ToolResult
 from .._transcript import Entry
+from ..board import Attempt, Request
 from .highlighting import highlighted, lexer_for_language
 
 #: Longer code has no colours, which would be worked out anew for each piece of it that arrives.
 MOST_COLOURED = 20_000
 
 # Without the image rule, `![alt](url)` is a link: a remote image would tell its server what the agent had read.
-_markdown = MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"]).disable("image")
+_markdown = MarkdownIt("commonmark", {"html": False, "breaks": True})
+_markdown.enable(["table", "strikethrough"]).disable("image")
 
 
 def _link(renderer: Any, tokens: Any, index: int, options: Any, env: Any) -> Any:
-    tokens[index].attrs |= {"rel": "noopener noreferrer nofollow", "target": "_blank"}
+    """Agents link to files by their paths, which lead nowhere in a browser."""
+    attributes = tokens[index].attrs
+    if attributes["href"].lower().startswith(("http://", "https://", "mailto:")):
+        attributes |= {"rel": "noopener noreferrer nofollow", "target": "_blank"}
+    else:
+        attributes["title"] = _markdown.normalizeLinkText(attributes.pop("href"))
     return renderer.renderToken(tokens, index, options, env)
 
 
@@ -69,5 +76,21 @@ def relative(entries: Iterable[Entry], cwd: str | None) -> Iterator[Entry]:
             title = item.title if item.kind == "shell" else item.title.replace(f" {folder}", " ")
             item = replace(item, title=title, paths=[path.removeprefix(folder) for path in item.paths])
         if cwd and isinstance(item, ToolResult | PermissionRequest) and item.diff:
-            item = replace(item, diff=re.sub(rf"(?m)^(--- |\+\+\+ ){re.escape(folder)}", r"\1", item.diff))
+            item = replace(item, diff=_relative_diff(item.diff, folder))
         yield entry if item is entry.item else replace(entry, item=item)
+
+
+def relative_requests(requests: Iterable[Request], attempts: Iterable[Attempt]) -> Iterator[Request]:
+    """Likewise for what a team's members ask, each from its task's worktree."""
+    folders = {attempt.task_id: f"{attempt.worktree}/" for attempt in attempts if attempt.worktree}
+    for request in requests:
+        if request.kind == "permission" and request.task_id and (folder := folders.get(request.task_id)):
+            paths = [path.removeprefix(folder) for path in request.detail.get("paths", ())]
+            diff = _relative_diff(request.detail.get("diff") or "", folder)
+            yield replace(request, detail=request.detail | {"paths": paths, "diff": diff})
+        else:
+            yield request
+
+
+def _relative_diff(diff: str, folder: str) -> str:
+    return re.sub(rf"(?m)^(--- |\+\+\+ ){re.escape(folder)}", r"\1", diff)

@@ -3,6 +3,7 @@
 import asyncio
 
 from fastapi import APIRouter
+from msgspec.structs import replace
 from starlette.responses import RedirectResponse, Response
 
 from .._capabilities import FEATURES
@@ -56,6 +57,7 @@ async def inbox_page(state: State, page: Page) -> Response:
         board, name, shown = state.board, state.member.name, page.number("shown", SHOWN)
         needs, read = glances.needs(board, name, shown), glances.read_messages(board, name, shown + 1)
         has_more = max(len(read), *needs.counts.values()) > shown
+        needs = replace(needs, requests=list(markup.relative_requests(needs.requests, board.attempts())))
         context = {"chats": chats, "needs": needs, "read": read[:shown], "longer": has_more and shown + SHOWN}
         return page.render("inbox", 200, section="inbox", **context)
 

@@ -8,6 +8,7 @@ from msgspec import Struct
 from .._agents.quota import in_words
 from ..board import Attempt, Board, Profile, Request, Run, Spend
 from ..board._records import WAITING_FOR_A_PERSON
+from .markup import relative_requests
 from .team import living_workers
 
 _ROLES = ("plan", "build", "review", None)
@@ -29,13 +30,14 @@ class Activity(Struct):
     @classmethod
     def of(cls, board: Board) -> Self:
         attempts = {attempt.task_id: attempt for attempt in board.attempts() if attempt.worker}
-        return cls(attempts, board.requests(), living_workers(board), {each.name: each for each in board.members()})
+        requests = list(relative_requests(board.requests(), attempts.values()))
+        return cls(attempts, requests, living_workers(board), {each.name: each for each in board.members()})
 
     def on(self, task_id: int) -> Doing | None:
         if (attempt := self.attempts.get(task_id)) is None:
             return None
         if attempt.worker not in self.workers:
-            return Doing("paused until the next run")
+            return Doing("waiting for its turn" if self.workers else "paused until the next run")
         if any(request.task_id == task_id for request in self.requests):
             return Doing("waits for your answer", "yours")
         if attempt.stage == WAITING_FOR_A_PERSON:

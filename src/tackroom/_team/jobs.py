@@ -4,6 +4,7 @@ import asyncio
 from typing import NoReturn
 
 from ..board import Attempt, BoardError
+from ..board._records import WAITING_FOR_A_PERSON, WAITING_FOR_ITS_BUILDER
 from . import workplace
 from .context import WorkerContext
 from .flow import Progress, Stage
@@ -82,13 +83,21 @@ class Jobs:
             del self.held[job_id]
             return OVER
         if job is None:
-            await self._room.enter(job_id)
+            if await self._only_waits(task_id):
+                self._room.step_aside(job_id)
+            else:
+                await self._room.enter(job_id)
             attempt = await asyncio.to_thread(self._context.ledger.take, task_id, job_id)
             if attempt is None:
                 self._room.step_aside(job_id)
                 return OVER
             job = self.held[job_id] = Job(self._context, attempt, self._room)
         return await job.run(stage, progress)
+
+    async def _only_waits(self, task_id: int) -> bool:
+        """Such a job gave up its room before its worker went, and needs none to be taken over."""
+        attempts = await asyncio.to_thread(self._context.board.attempts, task_id)
+        return attempts[-1].stage in (WAITING_FOR_A_PERSON, WAITING_FOR_ITS_BUILDER)
 
 
 def _key(attempt: Attempt) -> tuple[int, int]:

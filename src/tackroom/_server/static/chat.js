@@ -1,7 +1,7 @@
 // A chat's composer and its settings.
 
 import { actions, send } from "./forms.js";
-import { sending } from "./pictures.js";
+import { hasPictures, sending } from "./pictures.js";
 
 const [composer, message, menu, models] = ["composer", "message", "commands", "models"].map((id) => document.getElementById(id));
 const asked = new Map();
@@ -19,10 +19,12 @@ function commands() {
   return listed(agent?.value ?? composer.dataset.agent, `commands?${folder}`);
 }
 
+const isNamed = (name, typed) => [name, name.split(":").at(-1)].some((each) => each.toLowerCase() === typed.toLowerCase());
+
 // Text that starts with a slash is a command only if the project has one of that name, since it may be a path.
 async function turnOf(text) {
   const [, typed, rest] = text.trim().match(/^\/(\S+)\s*(.*)$/s) ?? [];
-  const command = typed && (await commands()).find((name) => [name, name.split(":").at(-1)].some((each) => each.toLowerCase() === typed.toLowerCase()));
+  const command = typed && (await commands()).find((name) => isNamed(name, typed));
   return command ? { command: typed, text: rest } : { text };
 }
 
@@ -39,9 +41,10 @@ actions.newChat = async ({ text, ...choices }) => {
   return conversation;
 };
 
-actions.say = ({ text }, form) => {
+actions.say = async ({ text }, form) => {
   const api = form.dataset.post;
   if (!("steers" in form.dataset)) return start(api, text);
+  if (hasPictures() || (await turnOf(text)).command) throw new Error("A running turn takes only text. Send an image or a command when it has ended, or stop it.");
   return send(`${api}/steer`, { text }).catch((error) => (error.code === "not_running" ? start(api, text) : Promise.reject(error)));
 };
 
@@ -57,8 +60,11 @@ async function suggest() {
 
 message.addEventListener("input", suggest);
 composer.addEventListener("sent", suggest);
+composer.addEventListener("sent", () => document.getElementById("scroll")?.scrollTo(0, 1e9));
 message.addEventListener("keydown", (event) => {
-  if (event.key !== "Tab" || event.shiftKey || !menu.firstElementChild) return;
+  const isWhole = [...menu.children].some(({ textContent }) => isNamed(textContent.slice(1), message.value.slice(1)));
+  const completes = event.key === "Tab" || (event.key === "Enter" && !isWhole && !event.isComposing);
+  if (!completes || event.shiftKey || !menu.firstElementChild) return;
   event.preventDefault();
   menu.firstElementChild.click();
 });

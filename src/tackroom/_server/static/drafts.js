@@ -7,6 +7,12 @@ const isTicked = (field) => field.type === "checkbox" || field.type === "radio";
 const isText = (field) => field.matches("textarea, input:not([type]), input[type=text]");
 export const valueOf = (field) => (isTicked(field) ? String(field.checked) : field.value);
 
+// The value that the server gave it.
+export function defaultOf(field) {
+  if (field.tagName === "SELECT") return (field.querySelector("[selected]") ?? field.options[0])?.value ?? "";
+  return isTicked(field) ? String(field.defaultChecked) : field.defaultValue;
+}
+
 function keyOf(field) {
   const form = field.form;
   if (!field.name || !form?.getAttribute("id") || form.matches("[data-filter]")) return null;
@@ -58,20 +64,17 @@ export function clear(field, sent) {
   }
   forget(field);
   if (isTicked(field)) field.checked = field.defaultChecked;
-  else if (field.tagName === "SELECT") for (const option of field.options) option.selected = option.defaultSelected;
-  else field.value = field.defaultValue;
+  else field.value = defaultOf(field);
 }
-
-const defaults = new WeakMap();
 
 // Call it before an update, and its result after. Gives the fields with unsent text that the update has removed.
 export function watch() {
-  const fields = [...document.querySelectorAll("#app :is(input, textarea)[name]")].filter(isText);
-  for (const field of fields) defaults.set(field, field.defaultValue);
-  const typed = fields.filter((field) => field.value !== field.defaultValue && !field.form?.matches("[aria-busy], [data-filter]"));
+  const fields = [...document.querySelectorAll("#app :is(input, textarea, select)[name]")].filter((field) => isText(field) || field.options);
+  const untouched = fields.filter((field) => field.value === defaultOf(field));
+  const typed = fields.filter((field) => isText(field) && !untouched.includes(field) && !field.form?.matches("[aria-busy], [data-filter]"));
   return () => {
-    // A browser no longer shows the server's text in a field that a script has once set.
-    for (const field of fields) if (field.value === defaults.get(field) && field.value !== field.defaultValue) field.value = field.defaultValue;
+    // A browser no longer shows the server's value in a field that the person or a script has once set.
+    for (const field of untouched) if (field.value !== defaultOf(field)) field.value = defaultOf(field);
     restore();
     return typed.filter((field) => !field.isConnected);
   };

@@ -35,6 +35,7 @@ function fieldsOf(form, button) {
   const fields = {};
   for (const field of form.elements) {
     if (!field.name || field.disabled || field.type === "file" || (field.tagName === "BUTTON" && field !== button)) continue;
+    if (form.dataset.method === "PATCH" && drafts.valueOf(field) === drafts.defaultOf(field)) continue;
     if (field.type === "checkbox" && !field.hasAttribute("value")) fields[field.name] = field.checked;
     else if (field.type === "checkbox") fields[field.name] = [...(fields[field.name] ?? []), ...(field.checked ? [valueOf(field)] : [])];
     else if (field.type !== "radio" || field.checked) fields[field.name] = valueOf(field);

@@ -30,11 +30,23 @@ function showConnection(problem) {
   document.body.classList.toggle("lost", Boolean(problem));
 }
 
+const isAtEnd = (scroller, height = scroller.clientHeight) => scroller.scrollHeight - scroller.scrollTop - height < 60;
+
+// It stays at its end when a growing composer, a banner or a phone's keyboard takes some of its room.
+function stick(scroller) {
+  let height = scroller.clientHeight;
+  scroller.scrollTop = scroller.scrollHeight;
+  new ResizeObserver(() => {
+    if (isAtEnd(scroller, height)) scroller.scrollTop = scroller.scrollHeight;
+    height = scroller.clientHeight;
+  }).observe(scroller);
+}
+
 // What is at its end follows what is added. Anywhere else, what the person is reading stays where it is.
 function watchScrolling() {
   const scroller = app.querySelector("[data-stick]");
   if (!scroller) return () => {};
-  const atEnd = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 60 && getSelection().isCollapsed;
+  const atEnd = isAtEnd(scroller) && getSelection().isCollapsed;
   const top = scroller.getBoundingClientRect().top;
   const anchor = [...scroller.querySelectorAll("[id]:not([data-more], :has([id]))")].find((each) => each.getBoundingClientRect().bottom > top);
   const was = anchor?.getBoundingClientRect().top;
@@ -137,7 +149,7 @@ setInterval(() => document.hidden || refresh(), 60_000); // For "5 min ago".
 
 adopt(app, known);
 drafts.restore();
-app.querySelector("[data-stick]")?.scrollTo(0, 1e9);
+app.querySelectorAll("[data-stick]").forEach(stick);
 connect((topics) => {
   if (!topics) showConnection(banner.textContent || GONE);
   if (!topics || banner.textContent || topics.includes("") || (!document.hidden && topics.includes(app.dataset.topic))) refresh();

@@ -6,6 +6,7 @@ const LARGEST = 20 * 2 ** 20; // In all, so that the request stays within the se
 const [picker, tray] = ["files", "pictures"].map((id) => document.getElementById(id));
 const shelf = caches.open(`pictures ${document.documentElement.dataset.project} ${location.pathname}`);
 const held = new Map();
+export const hasPictures = () => held.size > 0;
 
 async function show(key, file) {
   // The page loads no image from anywhere, so it draws one.
