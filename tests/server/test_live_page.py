@@ -1,6 +1,8 @@
 """Whatever happens meanwhile, nothing typed is lost, and no click lands on what the person has not seen."""
 
 import signal
+import socket
+import subprocess
 
 import pytest
 from playwright.sync_api import expect
@@ -46,6 +48,20 @@ def test_a_double_click_allows_one_request_of_two(server, tab):
         expect(page.get_by_role("alert")).to_contain_text("nothing was done")
         assert log.request(third).status == "waiting"
         log.withdraw(third)
+
+
+def test_a_killed_workers_request_leaves_the_inbox_and_takes_no_answer(server, tab):
+    with Board(server.board) as board, subprocess.Popen(["cat"], stdin=subprocess.PIPE) as process:
+        ledger = Ledger(board, "doomed")
+        ledger.join(socket.gethostname(), process.pid, 600, [])
+        request = WorkLog(ledger, "planner").ask("permission", "Run it", {"command": "ls"})
+        page = tab(server, "/inbox")
+        expect(page.locator(".ask")).to_have_count(1)
+        process.kill()
+        process.wait()
+        expect(page.get_by_text("Nothing needs you")).to_be_visible()
+        assert board.requests() == []
+        assert "is gone" in server.post(f"/api/board/requests/{request}/answer", 409, allow=True)["error"]["message"]
 
 
 def test_typing_and_selecting_go_on_through_updates_and_a_slow_send(server, tab):

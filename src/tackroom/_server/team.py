@@ -4,9 +4,9 @@ import asyncio
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
-from .._team.context import has_exited
 from ..board import Board
 from ..board import _glances as glances
+from ..board._liveness import has_exited
 from .problems import Problem
 from .settings import Settings
 

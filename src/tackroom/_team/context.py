@@ -1,8 +1,6 @@
 """What all the jobs of one worker share: the board, the repository, who can work, and the budget."""
 
 import asyncio
-import os
-import socket
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -10,7 +8,6 @@ from .._errors import BudgetExceeded, NotAuthenticated, NotInstalled, RateLimite
 from .._events import Usage
 from .._session.session import Session
 from .._workspace.repository import Repository
-from ..board import Worker
 from ..board._ledger import Ledger
 from .config import MemberConfig, Role, Team
 from .member_options import unopened_session
@@ -28,19 +25,6 @@ class TeamBudgetSpent(BudgetExceeded):
 def tokens(usage: Usage) -> int | None:
     known = usage.input_tokens is not None and usage.output_tokens is not None
     return (usage.input_tokens or 0) + (usage.output_tokens or 0) if known else None
-
-
-def has_exited(worker: Worker) -> bool:
-    """Whether the worker's process is known to be gone. Of another machine's, only its lease can tell."""
-    if worker.host != socket.gethostname() or os.name == "nt":  # where signal 0 would be Ctrl-C
-        return False
-    try:
-        os.kill(worker.pid, 0)
-    except ProcessLookupError:
-        return True
-    except PermissionError:
-        pass
-    return False
 
 
 class WorkerContext:

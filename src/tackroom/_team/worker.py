@@ -19,9 +19,10 @@ from .._workspace.git import GitError
 from .._workspace.repository import Repository
 from ..board import Attempt, Board, BoardError, Profile, Run
 from ..board._ledger import Ledger, WorkLog
+from ..board._liveness import has_exited
 from . import durable, workplace
 from .config import Team
-from .context import WorkerContext, has_exited
+from .context import WorkerContext
 from .furnishing import check_copy
 from .jobs import Jobs
 from .member_options import check_members, require_sandbox

@@ -10,8 +10,9 @@ from .._workspace.git import GitError
 from .._workspace.worktree import Worktree
 from ..board import Attempt, BoardError
 from ..board._limits import recorded
+from ..board._liveness import has_exited
 from . import prompts
-from .context import WorkerContext, has_exited
+from .context import WorkerContext
 
 log = logging.getLogger("tackroom")
 

@@ -13,6 +13,7 @@ from . import _schema as schema
 from . import _tasks as rows
 from ._database import Database
 from ._error import BoardError
+from ._liveness import is_waiting
 from ._location import default_location
 from ._member import Member
 from ._records import (
@@ -177,8 +178,9 @@ class Board:
 
     def requests(self, *, task_id: int | None = None, include_closed: bool = False) -> list[Request]:
         """The permission requests and questions that wait for a person."""
-        waiting = sa.true() if include_closed else schema.requests.c.status == "waiting"
-        return self._records(Request, schema.requests, waiting, *_about(schema.requests, task_id))
+        with self._database.read() as reader:
+            waiting = sa.true() if include_closed else is_waiting(reader)
+            return reader.records(Request, schema.requests, waiting, *_about(schema.requests, task_id))
 
     def spend(self, *, run_id: int | None = None, task_id: int | None = None) -> list[Spend]:
         """What each member has used: in all, in one run or on one task."""

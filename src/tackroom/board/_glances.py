@@ -9,6 +9,7 @@ from . import _tasks as rows
 from ._board import Board
 from ._error import BoardError
 from ._limits import identifier
+from ._liveness import is_waiting
 from ._records import WAITING_FOR_A_PERSON, Message, Request, Run, Task, TranscriptEntry
 from ._schema import attempts, labels, messages, requests, runs, tasks, transcript
 
@@ -25,13 +26,13 @@ class Needs(Struct, frozen=True):
 
 def needs(board: Board, name: str, limit: int) -> Needs:
     kinds = {
-        "requests": requests.c.status == "waiting",
         "reviews": _is_to_review(name),
         "stuck": tasks.c.problem.is_not(None),
         "unread": sa.and_(messages.c.recipient == name, messages.c.read_at.is_(None)),
     }
-    counting = sa.select(*(sa.select(sa.func.count()).where(kind).scalar_subquery() for kind in kinds.values()))
     with board._database.read() as reader:
+        kinds["requests"] = is_waiting(reader)
+        counting = sa.select(*(sa.select(sa.func.count()).where(kind).scalar_subquery() for kind in kinds.values()))
         counts = dict(zip(kinds, reader.execute(counting).one(), strict=True))
 
         def first(kind: str, order: sa.Column[int]) -> list[Task]:

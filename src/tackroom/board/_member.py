@@ -12,6 +12,7 @@ from . import _schema as schema
 from . import _tasks as rows
 from ._database import Database, Writer
 from ._error import BoardError
+from ._liveness import is_waiting
 from ._records import (
     COLUMNS,
     PRIORITIES,
@@ -303,6 +304,8 @@ class Member:
             request = found[0]
             if request.status != "waiting":
                 raise BoardError("answered", f"Request {request_id} is no longer waiting: it was {request.status}")
+            if not writer.records(Request, requests, this, is_waiting(writer)):
+                raise BoardError("answered", f"Request {request_id} is no longer waiting: its worker is gone")
             if request.member == self.name:
                 raise BoardError("self_approval", f"Request {request_id} is {self.name}'s own")
             if kind not in (None, request.kind):
