@@ -97,7 +97,7 @@ def test_a_person_alone_adds_edits_finds_moves_and_finishes_tasks(serve, tab):
         assert (task.description, task.owner, task.after) == ("Written in another tab", "builder", (1, 3))
 
         # An edit changes only what was edited, whatever was saved before.
-        lead.update(blocked.id, labels=["slow, flaky"])
+        lead.update(blocked.id, labels=["red, flaky"])
         expect(page.locator(".facts")).to_contain_text("flaky")
         page.get_by_text("Edit", exact=True).click()
         page.get_by_label("Priority").select_option("low")
@@ -111,7 +111,15 @@ def test_a_person_alone_adds_edits_finds_moves_and_finishes_tasks(serve, tab):
         page.get_by_label("Title").fill("Use it")
         press(page, "Save")
         expect(page.get_by_role("heading", level=1)).to_have_text("Use it")
-        assert (board.task(blocked.id).priority, board.task(blocked.id).labels) == ("low", ("slow, flaky",))
+        assert (board.task(blocked.id).priority, board.task(blocked.id).labels) == ("low", ("red, flaky",))
+
+        other = board.member("bot")
+        other.move(hostile.id, "in_progress")
+        other.submit(hostile.id, commit="c" * 40)
+        page.goto(f"{server.url}/board/{hostile.id}")
+        press(page, "Approve")
+        press(page, "Move to Done")
+        expect(page.locator("#column")).to_have_text("Done")
 
         page.get_by_role("link", name="Inbox").click()
         for count in (100, 150, 160):
@@ -226,7 +234,7 @@ def test_a_team_is_run_stopped_and_reviewed_from_the_page(serve, tab, tmp_path):
     expect(page.locator("#task-1")).to_contain_text("paused")
     assert page.locator("main .spinner, #stop-run").count() == 0
     page.get_by_role("link", name="See the planning").click()
-    expect(page.locator("#transcript")).to_contain_text("Add feet")
+    expect(page.locator("#transcript .code")).to_contain_text('"title": "Add feet"')
     assert "I will not" not in page.locator("main").inner_text() and project.board.runs()[1].goal.count("\n") == 2
     look(page, "run")
 

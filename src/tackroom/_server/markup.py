@@ -1,10 +1,12 @@
 """Agents' and users' text as HTML. Nothing in it becomes a tag, a script or a request."""
 
+import contextlib
 import re
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from typing import Any
 
+import msgspec
 from markdown_it import MarkdownIt
 from markupsafe import Markup
 from msgspec.structs import replace
@@ -56,6 +58,10 @@ _markdown.add_render_rule("td_open", _cell)
 
 
 def markdown(text: str) -> Markup:
+    """A plan, a verdict or another answer that is one JSON object is code, whose strings must not be read as markup."""
+    if text.lstrip().startswith("{"):
+        with contextlib.suppress(msgspec.DecodeError, UnicodeError, RecursionError):
+            text = f"```json\n{msgspec.json.format(text)}\n```"
     return Markup(_markdown.render(text))
 
 
