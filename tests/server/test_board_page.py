@@ -60,8 +60,10 @@ def test_a_person_alone_adds_edits_finds_moves_and_finishes_tasks(serve, tab):
         page.keyboard.press("Shift+ArrowLeft")
         expect(page.locator("#lane-backlog .card")).to_have_count(2)
         page.keyboard.press("6")
-        confirm(page, "Go back")
-        page.locator("#task-1").press("5")
+        page.evaluate("""() => {  // The next question opens before the browser has said that this one is closed.
+            document.querySelector("dialog button:not([value=yes])").click();
+            document.getElementById("task-1").dispatchEvent(new KeyboardEvent("keydown", { key: "5", bubbles: true }));
+        }""")
         confirm(page, "Finish")
         expect(page.locator("#lane-done .card")).to_have_count(1)
         assert (board.task(blocked.id).column, board.reviews(1)[0].verdict) == ("backlog", "finished")

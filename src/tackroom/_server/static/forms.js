@@ -47,9 +47,13 @@ export function confirmed(question, verb = "Go ahead") {
   const dialog = document.getElementById("confirm");
   dialog.querySelector("p").textContent = question;
   dialog.querySelector("[value=yes]").textContent = verb;
-  dialog.returnValue = "";
+  // "close" comes late, so the last question's may come while this one is open.
+  dialog.onclose?.();
   dialog.showModal();
-  return new Promise((answer) => dialog.addEventListener("close", () => answer(dialog.returnValue === "yes"), { once: true }));
+  return new Promise((answer) => {
+    dialog.onsubmit = ({ submitter }) => answer(submitter.value === "yes");
+    dialog.onclose = () => dialog.open || answer(false);
+  });
 }
 
 function close(menu) {
