@@ -4,7 +4,7 @@ import ast
 import subprocess
 import sys
 import tomllib
-from importlib.metadata import packages_distributions
+from importlib.metadata import packages_distributions, requires
 from pathlib import Path
 
 import pytest
@@ -62,6 +62,16 @@ def test_each_requirement_has_a_floor_and_allows_the_tested_version(text):
         tested = dict(line.split("==") for line in lines if "==" in line)
         assert any(bound.operator == ">=" for bound in requirement.specifier)
         assert tested[canonicalize_name(requirement.name)] in requirement.specifier
+
+
+def test_a_requirement_with_extras_has_the_ceilings_that_our_other_requirements_give_it():
+    """Before 23.3, pip settles on the newest `name[extra]`, and gives up when it meets a ceiling afterwards."""
+    ours = [Requirement(each) for each in (*PROJECT["dependencies"], *(e for extra in EXTRAS.values() for e in extra))]
+    with_extras = {each.name: each.specifier for each in ours if each.extras}
+    theirs = (Requirement(text) for each in ours if each.name != "tackroom" for text in requires(each.name) or ())
+    shared = [each for each in theirs if each.extras and each.name in with_extras]
+    ceilings = [(each.name, bound) for each in shared for bound in each.specifier if bound.operator == "<"]
+    assert ceilings and [(name, bound) for name, bound in ceilings if bound.version in with_extras[name]] == []
 
 
 @pytest.mark.parametrize(
