@@ -1,6 +1,7 @@
 """`tackroom chat`, on a real pseudo-terminal."""
 
 import re
+from pathlib import Path
 
 import pytest
 
@@ -20,6 +21,7 @@ def say(screen, keys, expected):
 def test_turns_lines_history_and_surviving_a_cancel_and_an_error(on_screen, fake, project, no_leftovers):
     agent = fake([Say("Answer one"), Shell("touch made"), Say("Answer two"), Say("Endless", more=True), Hold()])
     screen = on_screen("chat", "-a", "fake")
+    say(screen, "/cost", "Nothing is used yet")
     say(screen, "first\x1b\rsecond\\\rthird", "Answer one")
     say(screen, "/etc/hosts is a path", "always in this run")
     screen.type("y\r")
@@ -99,3 +101,17 @@ def test_an_opening_prompt_the_projects_commands_compacting_and_cost(on_screen, 
     assert screen.exit_code() == 0
     assert agent.prompts[0].endswith("Say hello") and agent.prompts[1] == "Fix the issues 12 and 13."
     assert "We fixed two." in agent.requests[-1].text and "Hello there" not in agent.requests[-1].text
+
+
+def test_tab_offers_commands_on_the_last_row_but_not_another_agents_own(on_screen, fake, project, no_leftovers):
+    for folder in (".codex/skills/.system/expel", ".codex/skills/expand"):
+        (Path.home() / folder).mkdir(parents=True)
+        (Path.home() / folder / "SKILL.md").write_text("Do it.")
+    fake([Say("\n\n".join("Line" for _ in range(12)) + " last")])
+    screen = on_screen("chat", "-a", "fake", "Talk", rows=12)
+    screen.until(lambda: "last" in screen.text and screen.text.endswith("\n>"))
+    screen.type("/ex\t")
+    screen.wait_for("/expand")
+    assert "/exit" in screen.text and "/expel" not in screen.text
+    screen.type("it\r")
+    assert screen.exit_code() == 0

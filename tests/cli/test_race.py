@@ -53,6 +53,12 @@ def test_the_live_view_shows_each_entry_and_ctrl_c_applies_nothing(project, fake
     assert not (project / "answer").exists()
 
 
+def test_the_winners_answer_is_drawn_on_a_terminal(fake, on_screen):
+    fake([Write("answer", "right"), Say("It is **right**.")])
+    screen = on_screen(*RACE, "-a", "fake", "Go")
+    assert screen.exit_code() == 0 and screen.text.endswith("It is right.")
+
+
 def test_every_entry_is_in_the_history_and_the_winner_can_be_continued_and_undone(project, fake, tackroom):
     fake([Write("answer", "wrong\n"), Say("No")], id="wrong")
     right = fake([Write("answer", "right\n"), Say("I mended it"), Say("Again")], id="right")

@@ -61,7 +61,7 @@ def test_a_failure_has_its_exit_code(tackroom, fake, status, code, error):
 @pytest.mark.parametrize(
     ("steps", "stdout", "words"),
     [
-        ([Shell("git status"), Say("")], "", "To allow it: --allow 'shell:git status *'"),
+        ([Shell("git status | tail -4"), Say("")], "", "To allow it: --allow 'shell:git status *'\n"),
         ([Say("The first half,", more=True), MaxTokens()], "The first half,\n", "cut off"),
         ([Overflow()], "", "context is full"),
         ([Say(" ")], "", "without an answer"),

@@ -192,3 +192,17 @@ async def test_bad_input_is_refused_before_the_agent_is_prompted(here, until, wo
     with pytest.raises(tackroom.InvalidInput, match=words):
         await tackroom.run(fake, "Go", until=until, **here)
     assert not fake.prompts
+
+
+@pytest.mark.parametrize("folder", [".venv/bin", "node_modules/.bin"])
+async def test_a_check_that_needs_an_environment_activated_costs_no_turn(here, tmp_path, folder):
+    (tmp_path / folder).mkdir(parents=True)
+    (program := tmp_path / folder / "examine").write_text("#!/bin/sh\n")
+    program.chmod(0o755)
+    fake = tries(42)
+    with pytest.raises(tackroom.InvalidInput, match=f"not on PATH.*`{folder}/examine -q`"):
+        await tackroom.run(fake, "Solve it", until=["true", "examine -q"], **here)
+    assert fake.prompts == []
+
+    activated = {"PATH": f"{program.parent}:{os.environ['PATH']}"}
+    assert (await tackroom.run(fake, "Solve it", until="examine -q", env=activated, **here)).checks[-1].passed

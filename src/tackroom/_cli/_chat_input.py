@@ -72,5 +72,5 @@ def input_line(
         history=_history() if keeps else InMemoryHistory(),
         completer=_Commands(agents, commands),
         complete_while_typing=False,
-        reserve_space_for_menu=0,
+        reserve_space_for_menu=6,
     )

@@ -165,7 +165,7 @@ class _Chat:
                 for each, text in COMMANDS.items():
                     click.echo(f"{click.style(each.ljust(9), fg='cyan')} {text}")
                 if names := self._session.commands():
-                    click.echo(f"Yours and the project's: {one_line(' '.join(f'/{name}' for name in names))}")
+                    self._terminal._out.print(one_line(f"Commands and skills: /{' /'.join(names)}"))
                 _say("Alt-Enter, or \\ before Enter, starts a new line. Up recalls a message. Ctrl-C cancels a turn.")
             case "/new", _:
                 await self._replace(self._names, Recorder(self._recorder.home, "chat"))
@@ -179,6 +179,8 @@ class _Chat:
                 raise InvalidInput(f"{name} moves one turn, and takes no argument. Repeat it for more.")
             case "/compact", _:
                 await self._compact()
+            case "/cost", _ if not self._spent:
+                _say("Nothing is used yet.")
             case "/cost", _:
                 _say(_lines.used(sum(self._spent, Usage.ZERO)) or "This agent does not say what it uses.")
             case "/agent", None:

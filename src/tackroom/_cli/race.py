@@ -5,11 +5,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import click
+from rich.console import Console
 
 from .._agents.registry import AUTO
 from .._errors import TackroomError
 from .._options import AgentConfig, Until
 from .._session.race import Race, race
+from ..terminal._markdown import draw
 from ..terminal._text import printable
 from ._agent_options import AgentSelection, agent_options
 from ._interrupts import run_async
@@ -56,7 +58,12 @@ def command(
     options = {"history": selection.keeps_history(), **selection.options}
     view = RaceLines() if as_json else RaceView(names)
     won = watch(agents, read_prompt(words), view, until=until, wait_for_all=wait_for_all, apply=apply, **options)
-    if not as_json:
+    if as_json:
+        return
+    if apply and sys.stdout.isatty():
+        console = Console(highlight=False)
+        console.print(*draw(console, won.winner.text), sep="\n")
+    else:
         _print(won.winner.text.strip() + "\n" if apply else won.winner.diff or "", is_patch=not apply)
 
 

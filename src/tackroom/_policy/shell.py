@@ -51,6 +51,10 @@ class Parsed(NamedTuple):
     #: Those of the commands, by number, that read a pipe and have no word that the shell could expand into files.
     piped: frozenset[int] = frozenset()
 
+    def needing_a_rule(self) -> list[list[str]]:
+        """The commands, less those that only filter another's output."""
+        return [words for number, words in enumerate(self.commands) if not (number in self.piped and _is_filter(words))]
+
 
 def _walk(root: Node) -> Iterator[Node]:
     stack = [root]
@@ -120,8 +124,7 @@ def matches(pattern: str, words: Sequence[str]) -> bool:
 def allowed(line: str, patterns: Sequence[str]) -> bool:
     parsed = parse(line)
     return parsed.plain and all(
-        any(matches(pattern, words) for pattern in patterns) or (number in parsed.piped and _is_filter(words))
-        for number, words in enumerate(parsed.commands)
+        any(matches(pattern, words) for pattern in patterns) for words in parsed.needing_a_rule()
     )
 
 

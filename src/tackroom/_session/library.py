@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from .._agents import registry
 from .._agents.prepare import search_env
@@ -139,8 +140,13 @@ def skills(spec: AgentSpec, options: Options) -> list[Entry]:
 
 def commands(spec: AgentSpec, options: Options) -> dict[str, Entry]:
     """All that a `Command` can name. Where two agents have one of a name, this agent's counts."""
-    layouts = [spec.layout, SHARED, *(each.layout for each in registry.drivable())]
+    layouts = [spec.layout, SHARED, *(_less_its_own(each.layout) for each in registry.drivable())]
     return _first_of_each(_entries(layouts, options, commands=True))
+
+
+def _less_its_own(layout: Layout) -> Layout:
+    """A hidden folder inside one of skills has those that the agent came with, which are for its own tools."""
+    return replace(layout, skills=[each for each in layout.skills if each.rpartition("/.")[0] not in layout.skills])
 
 
 def _description(about: Mapping[str, str], text: str) -> str:

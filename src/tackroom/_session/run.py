@@ -224,9 +224,10 @@ class TurnRun:
     async def _until_checks_pass(self, connection: Connection, parts: Parts) -> StopReason:
         if not (checker := self._checker):
             return await self._attempt(connection, parts)
-        from .until import runner
+        from .until import require_programs, runner
 
         core, link, rounds = self._core, connection.link, checker.until.rounds
+        require_programs(checker.until, link)
         async with runner(link) as run:
 
             async def check(number: int) -> Check | None:

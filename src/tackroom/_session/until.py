@@ -12,6 +12,7 @@ from .._errors import InvalidInput
 from .._events import Check, Event, Notice
 from .._options import Until
 from .._policy.paths import base_of, expression, resolve
+from .._process.programs import which
 from .._workspace import checks as running
 from .._workspace.applying import listed
 from .._workspace.changes import Changes, FileChange
@@ -30,8 +31,23 @@ PROTECT = "protect"
 
 _COLOURS = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\0")
 _OF_A_FAILURE = re.compile(r"error|fail|panic|assert|not ok|^E ", re.IGNORECASE)
+#: Where a project installs programs that are on PATH only once its environment is activated.
+_INSTALLED = (".venv/bin", "venv/bin", "node_modules/.bin")
 
 Runner = Callable[[Until, Callable[[Check], None]], Awaitable[Check | None]]
+
+
+def require_programs(until: Until, link: Link) -> None:
+    """No work of the agent's could make such a check pass, so its rounds would be paid for in vain."""
+    path = environment(registry.to_start(link.spec), link.options).get("PATH", "")
+    for command in until.commands:
+        if not (first := re.match(r"\s*([\w.-]+)(\s|$)", command)) or which(first[1], path):
+            continue
+        if folder := next((each for each in _INSTALLED if which(first[1], link.options.cwd / each)), None):
+            raise InvalidInput(
+                f"The check needs `{first[1]}`, which is not on PATH. Activate the project's environment, "
+                f"or write `{folder}/{command.strip()}`."
+            )
 
 
 @contextlib.asynccontextmanager

@@ -75,6 +75,7 @@ def undone(entry: Undone) -> str:
 def output(text: str, most: int = MOST_OUTPUT_LINES) -> list[Text]:
     """The end of a tool's output, which is where its verdict is."""
     lines = text.strip().split("\n")
+    most += len(lines) == most + 1  # One line takes no more room than saying that it is left out.
     shown = [printable(line.rstrip("\r").rpartition("\r")[2][:2000]) for line in lines[-most:]]
     hidden = [f"… {len(lines) - len(shown):,} earlier lines"] if len(lines) > len(shown) else []
     return [clipped((f"  │ {line}", "dim")) for line in hidden + shown] if text.strip() else []
@@ -105,7 +106,7 @@ def diff(text: str, cwd: Path, most: int | None = MOST_DIFF_LINES) -> list[Text]
         rows = [row for row in rows if row[0] != "f"]
     width = max((len(str(number or "")) for _, number, _ in rows), default=0)
     lines = []
-    for sign, number, row in rows[:most]:
+    for sign, number, row in rows if len(rows) - 1 == most else rows[:most]:
         if sign == "f":
             lines.append(Text(f"  {spelled_out(relative(row, cwd))}", "bold"))
         else:

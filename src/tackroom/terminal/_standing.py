@@ -45,7 +45,7 @@ def _patterns(request: PermissionRequest) -> list[str]:
     if request.kind == "shell":
         from .._policy import shell
 
-        return [_command_pattern(words) for words in shell.parse(request.command or "").commands]
+        return [_command_pattern(words) for words in shell.parse(request.command or "").needing_a_rule()]
     if request.kind in ("read", "search", "edit"):
         return [glob.escape(path) for path in request.paths]
     if request.kind == "fetch":
