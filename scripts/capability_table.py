@@ -1,5 +1,6 @@
 """Rewrites the generated part of docs/agents.md from the agents' capabilities. Run it where Tackroom is installed."""
 
+from collections import Counter
 from pathlib import Path
 
 from tackroom._agents import registry
@@ -21,10 +22,16 @@ def matrix(columns):
     return table(["", *heads], *(row for row in rows if set(row[1:]) != {"no"}))
 
 
-def notes(title, can):
+def usual_ways(everyones):
+    """How a feature is emulated, where several agents have it the same way."""
+    ways = Counter((feature, each.note) for can in everyones for feature, each in can.items() if each == "emulated")
+    return [way for way, count in ways.items() if count > 2]
+
+
+def notes(title, can, usual):
     by_note = {}
     for feature, capability in can.items():
-        if capability.note:
+        if capability.note and (feature, capability.note) not in usual:
             by_note.setdefault((MARKS[capability], capability.note), []).append(f"`{feature}`")
     lines = [f"- {', '.join(features)} ({mark}): {note}" for (mark, note), features in by_note.items()]
     lines += [f"- Without asking, `{kind}`: {what}" for kind, what in can.unasked.items()]
@@ -39,11 +46,16 @@ def notes(title, can):
 
 def generated():
     specs = [registry.lookup(agent) for agent in registry.BUILT_IN]
-    default, others, remarks = [], {}, []
+    usual = usual_ways(transport.capabilities for spec in specs for transport in spec.transports.values())
+    default, others = [], {}
+    remarks = ["Unless an agent's notes say otherwise, features are emulated as follows:"]
+    remarks.append("\n".join(f"- `{feature}`: {note}" for feature, note in usual))
     for spec in specs:
         for index, (name, transport) in enumerate(spec.transports.items()):
             (others.setdefault(name, []) if index else default).append((spec, transport.capabilities))
-            remarks += notes(f'{spec.name}, `transport="{name}"`' if index else spec.name, transport.capabilities)
+            remarks += notes(
+                f'{spec.name}, `transport="{name}"`' if index else spec.name, transport.capabilities, usual
+            )
     rows = [
         [f"`{spec.id}`", spec.name, spec.tested or "unverified", f"`{spec.install}`", f"`{spec.login}`"]
         for spec in specs

@@ -7,6 +7,7 @@ import importlib
 import inspect
 import re
 import textwrap
+from itertools import takewhile
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -91,9 +92,14 @@ def function(node):
     return [*summary(node), f"{keyword} {node.name}({ast.unparse(node.args)}){returns}"]
 
 
-def members(node):
+def members(node, source=()):
+    """With the `#:` comment above each field, if the lines of `source` are given."""
     for each in node.body:
         if isinstance(each, ast.AnnAssign) and not each.target.id.startswith("_"):
+            above = takewhile(lambda line: line.startswith("#: "), map(str.strip, source[: each.lineno - 1][::-1]))
+            yield from (f"# {line[3:]}" for line in reversed([*above]))
+            if ast.unparse(each.annotation).startswith("Annotated["):
+                each.annotation = each.annotation.slice.elts[0]
             yield re.sub(r" = _\w.*", " = ...", ast.unparse(each))  # A default that has a private name.
         elif isinstance(each, ast.FunctionDef | ast.AsyncFunctionDef):
             is_overload = any(ast.unparse(decorator) == "overload" for decorator in each.decorator_list)
@@ -170,7 +176,8 @@ def describe(name, value):
         base for base in map(ast.unparse, node.bases) if re.search("Error$|^Exception$|^Model$|^str$|^Mapping", base)
     ]
     heading = f"class {name}({', '.join(bases)})" if bases else f"class {name}"
-    return about, [heading, *(f"    {line}" for line in members(node))]
+    source = inspect.getsource(value).splitlines() if getattr(plugin, name, None) is value else ()
+    return about, [heading, *(f"    {line}" for line in members(node, source))]
 
 
 def public(module_name):

@@ -41,4 +41,4 @@ def test_the_tutorial(real_agent, model_server, tmp_path, monkeypatch):
     monkeypatch.setattr(tackroom, "run_sync", lambda *a, **k: run_sync(*a, **k, endpoint=model_server.endpoint))
     model_server.play(mend)
     exec(re.search(r"```python\n(.*?)```", PAGE, re.DOTALL)[1], names)
-    assert "prices.py" in names["result"].changed_files
+    assert names["result"].changed_files == ["prices.py"]
