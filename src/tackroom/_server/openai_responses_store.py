@@ -114,7 +114,7 @@ class ResponseStore:
         if self._path:
             os.close(os.open(self._path, os.O_CREAT | os.O_WRONLY, 0o600))
         with contextlib.ExitStack() as unless_ready:
-            db = sqlite3.connect(self._path or ":memory:", PATIENCE, isolation_level=None)
+            db = sqlite3.connect(self._path or ":memory:", timeout=PATIENCE, isolation_level=None)
             unless_ready.callback(db.close)
             if (format := db.execute("PRAGMA user_version").fetchall()[0][0]) > FORMAT:
                 raise NotSaved(f"{self._path} was written by a newer Tackroom (format {format}). Upgrade this one.")

@@ -94,7 +94,7 @@ def connect(path: Path | None, *, with_earlier_files: bool) -> sqlite3.Connectio
             path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
             with contextlib.suppress(FileExistsError):
                 os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
-        db = sqlite3.connect(path or ":memory:", PATIENCE, isolation_level=None, check_same_thread=False)
+        db = sqlite3.connect(path or ":memory:", timeout=PATIENCE, isolation_level=None, check_same_thread=False)
     try:
         db.create_function("casefold", 1, str.casefold, deterministic=True)
         db.execute("PRAGMA secure_delete = ON")
@@ -150,7 +150,7 @@ def _take_over(db: sqlite3.Connection, file: Path) -> None:
         return
     try:
         address = f"{file.as_uri()}?mode=rw"
-        with contextlib.closing(sqlite3.connect(address, 0, isolation_level=None, uri=True)) as earlier:
+        with contextlib.closing(sqlite3.connect(address, timeout=0, isolation_level=None, uri=True)) as earlier:
             earlier.executescript("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE")
             if _format(earlier, file) != 1:
                 return

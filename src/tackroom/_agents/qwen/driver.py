@@ -120,7 +120,8 @@ class Qwen(AcpDriver):
                 self.turn.restart()
                 self.turn.text(text)
         if self._replies:
-            if result.get("stopReason") == "end_turn" and (cut := self._replies.stop_reason(self.session_id or "")):
+            is_complete = msgspec.convert(result, wire.TurnEnd).stop_reason == "end_turn"
+            if is_complete and (cut := self._replies.stop_reason(self.session_id or "")):
                 result = result | {"stopReason": cut}
             self._replies.clear()
         super().finished(result)
