@@ -267,7 +267,7 @@ async def test_a_profile_that_shows_only_the_workspace_holds(codex, model_server
     model_server.play([Read(isolated.home / "key"), Shell("touch made"), Say("Tried.")])
     await tackroom.run(codex, "Go", transport=transport, permissions="allow")
     assert "swordfish" not in model_server.requests[-1].text
-    assert [path.name for path in tmp_path.iterdir()] == ["made"]
+    assert [path.name for path in tmp_path.iterdir()] == ["made"], model_server.requests[-1].tool_results
 
 
 @real
@@ -382,7 +382,9 @@ def managed(real_agent, isolated):
     layer, script = isolated.home / "etc", isolated.home / "managed-codex"
     mount = f"mount -t overlay overlay -o lowerdir={layer}:/etc /etc"
     unshare = f"unshare --mount{' --map-root-user' * bool(os.geteuid())}"
-    write(script, f"""#!/bin/sh\nexec {unshare} sh -c '{mount} && exec "$@"' sh {program} "$@"\n""")
+    # Codex keeps a folder in /tmp for each user, and root's is not ours.
+    as_before = f"unshare --map-user={os.geteuid()} --map-group={os.getegid()}" * bool(os.geteuid())
+    write(script, f"""#!/bin/sh\nexec {unshare} sh -c '{mount} && exec "$@"' sh {as_before} {program} "$@"\n""")
     script.chmod(0o755)
     layer.mkdir()
     if subprocess.run([script, "--version"], capture_output=True).returncode:
