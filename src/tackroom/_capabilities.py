@@ -1,12 +1,9 @@
 """What an agent can do, as data that needs no process."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import KW_ONLY, InitVar, dataclass, field, fields
 from typing import Literal, Self
 
 from ._events import ToolKind
-
-# ruff: noqa: RUF009  (`_feature` returns a `field`.)
 
 
 class Capability(str):
@@ -38,15 +35,17 @@ def unsupported(why: str = "") -> Capability:
     return Capability("unsupported", why)
 
 
-_LACKING = unsupported()
+class _Default(Capability):
+    meaning: str
 
 
-def _feature(meaning: str, default: Capability = _LACKING) -> Capability:
+def _feature(meaning: str, default: Capability | None = None) -> Capability:
     """The session emulates a feature with a `default` for any agent that declares nothing else."""
-    return field(default=default, metadata={"meaning": meaning})
+    made = _Default("emulated", default.note) if default else _Default("unsupported")
+    made.meaning = meaning
+    return made
 
 
-@dataclass(eq=False, repr=False)
 class Capabilities(Mapping[str, Capability]):
     """Every feature's `Capability`, as an attribute or by key.
 
@@ -56,8 +55,6 @@ class Capabilities(Mapping[str, Capability]):
     one of the caller's tools. `verified` is false where no test has run the real binary.
     """
 
-    natively: InitVar[str] = ""
-    _: KW_ONLY
     streaming: Capability = _feature("Text arrives in pieces")
     thinking: Capability = _feature("Reasoning arrives as `ThinkingDelta`")
     plan: Capability = _feature("The to-do list arrives as `Plan`")
@@ -94,18 +91,24 @@ class Capabilities(Mapping[str, Capability]):
     token_budget: Capability = _feature("`token_budget=`")
     cost_budget_usd: Capability = _feature("`cost_budget_usd=`")
     recipe: Capability = _feature("`recipe=`")
-    unasked: Mapping[ToolKind, str] = field(default_factory=dict)
-    differences: Mapping[str, str] = field(default_factory=dict)
-    tool_timeout: float | None = None
-    verified: bool = True
 
-    def __post_init__(self, natively: str) -> None:
-        if unknown := set(natively.split()) - FEATURES.keys():
+    def __init__(
+        self,
+        natively: str = "",
+        *,
+        unasked: Mapping[ToolKind, str] | None = None,
+        differences: Mapping[str, str] | None = None,
+        tool_timeout: float | None = None,
+        verified: bool = True,
+        **features: Capability,
+    ) -> None:
+        given = dict.fromkeys(natively.split(), native()) | features
+        if unknown := given.keys() - FEATURES.keys():
             raise ValueError(f"There is no feature called {', '.join(sorted(unknown))}.")
-        self.unasked = dict(self.unasked or {})
-        for name in natively.split():
-            if self[name] is getattr(Capabilities, name):
-                setattr(self, name, native())
+        vars(self).update(given)
+        self.unasked: Mapping[ToolKind, str] = dict(unasked or {})
+        self.differences: Mapping[str, str] = dict(differences or {})
+        self.tool_timeout, self.verified = tool_timeout, verified
 
     def __getitem__(self, feature: str) -> Capability:
         if feature not in FEATURES:
@@ -124,4 +127,4 @@ class Capabilities(Mapping[str, Capability]):
 
 
 #: What each feature means.
-FEATURES: dict[str, str] = {each.name: each.metadata["meaning"] for each in fields(Capabilities) if each.metadata}
+FEATURES: dict[str, str] = {name: each.meaning for name, each in vars(Capabilities).items() if type(each) is _Default}

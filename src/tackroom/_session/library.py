@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -187,6 +186,8 @@ def expand(command: Command, spec: AgentSpec, options: Options) -> str:
     if not (entry := known.get(name) or (by_last_part[0] if len(by_last_part) == 1 else None)):
         others = suggestion(name, known) if known else "This workspace has none, and nor have you."
         raise InvalidInput(f"There is no command or skill called {command.name!r}. {others}")
+    import shlex
+
     template, given = entry.read()[1], command.arguments.strip()
     try:
         words = shlex.split(given)

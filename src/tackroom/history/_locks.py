@@ -32,7 +32,9 @@ class TurnLock:
 
 def is_held(store: Path, token: str) -> bool:
     try:
-        with contextlib.closing(sqlite3.connect(f"{_file(store, token).as_uri()}?mode=ro", timeout=0, uri=True)) as probe:
+        with contextlib.closing(
+            sqlite3.connect(f"{_file(store, token).as_uri()}?mode=ro", timeout=0, uri=True)
+        ) as probe:
             probe.execute("PRAGMA schema_version")
     except sqlite3.Error as error:
         return error.sqlite_errorcode == sqlite3.SQLITE_BUSY
