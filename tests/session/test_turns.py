@@ -1,5 +1,6 @@
 import asyncio
 import copy
+import gc
 import os
 import pickle
 from datetime import UTC, datetime
@@ -190,3 +191,19 @@ def test_a_forked_copy_runs_its_own_agent_and_leaves_ours_alone():
                 os._exit(2)
         assert os.waitpid(child, 0)[1] == 0
         assert session.run("three").text == ours
+
+
+async def test_a_finished_turn_is_freed_without_the_collector():
+    def results():
+        return sum(isinstance(each, tackroom.Result) for each in gc.get_objects())
+
+    async with tackroom.session(FakeAgent(parrot), history=True) as session:
+        gc.collect()
+        gc.disable()
+        try:
+            before = results()
+            for _ in range(10):
+                await session.run("Go")
+            assert results() - before <= 2
+        finally:
+            gc.enable()

@@ -136,6 +136,10 @@ class Exchange(Sink):
         self._since_refusal: set[str] | None = None
         self._grace: asyncio.TimerHandle | None = None
 
+    def detach(self) -> None:
+        """Let go of the turn, so that no cycle keeps its text until it is collected."""
+        self._on_tool = lambda call, result: None
+
     @property
     def running(self) -> bool:
         return self._phase is not Phase.FINISHED

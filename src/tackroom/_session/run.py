@@ -141,6 +141,8 @@ class TurnRun:
     def _ended(self, task: asyncio.Task[Result[Any]]) -> None:
         if not task.cancelled() and task.exception() is None:
             self.feed.events.append(Done(task.result()))
+        for exchange in self._exchanges:
+            exchange.detach()
         self.state, self.feed.ended = State.ENDED, True
         self._steerable.set()
         self.feed.wake()

@@ -43,6 +43,7 @@ class Watchdog:
 
     def stop(self) -> None:
         self._idle = self._total = None
+        self._on_idle = self._on_late = lambda: None  # Or a cycle would keep the turn's text until it is collected.
         self._arm()
 
     def _arm(self) -> None:
