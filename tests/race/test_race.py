@@ -249,3 +249,25 @@ async def test_a_killed_race_leaves_the_workspace_as_it_was_and_nothing_for_good
     assert not psutil.wait_procs(started, timeout=60)[1] and contents(repo) == before
     assert bool(copies()) == guardians_too
     await tackroom.race([doing("true")], "Go", until="true")
+
+
+KILLED_IN_THE_APPLY = """
+import os, sys, tackroom
+from tackroom.testing import FakeAgent, Say, Shell
+
+def kill(event, arguments):
+    if event == "os.rename" and os.fsdecode(arguments[1]) == os.path.abspath("notes"):
+        os.kill(os.getpid(), 9)
+
+sys.addaudithook(kill)
+tackroom.race_sync([FakeAgent([Shell("echo right >answer; echo 6 >>notes"), Say("Done")])], "Go", until="true")
+"""
+
+
+@pytest.mark.slow
+async def test_a_winner_that_was_half_applied_is_rolled_back_by_the_next_race(repo):
+    before = contents(repo)
+    assert subprocess.run([sys.executable, "-c", KILLED_IN_THE_APPLY]).returncode == -signal.SIGKILL
+    assert (repo / "answer").read_text() == "right\n" and "6" not in (repo / "notes").read_text()
+    await tackroom.race([doing("true")], "Go", until="grep -q none answer")
+    assert contents(repo) == before

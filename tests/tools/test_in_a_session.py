@@ -3,8 +3,10 @@ import contextvars
 import subprocess
 import sys
 
+import pytest
+
 import tackroom
-from tackroom.testing import Call, FakeAgent, Say, Shell
+from tackroom.testing import Call, FakeAgent, Parallel, Say, Shell
 
 
 async def test_a_call_shows_once_needs_no_approval_and_stops_the_clock(no_leftovers):
@@ -108,3 +110,20 @@ async def test_a_result_past_the_limit_says_that_it_was_cut(no_leftovers):
 
     text = (await tackroom.run(calling("dump"), "Go", tools=[dump])).text
     assert len(text) == 200_000 and text.endswith("up to 200,000 characters.]")
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("id", ["claude", "codex"])  # Both make other calls one at a time.
+async def test_read_only_calls_run_together(id, real_agent, model_server, tmp_path):
+    both = asyncio.Barrier(2)
+
+    async def look_up(horse: str) -> str:
+        async with asyncio.timeout(30):
+            await both.wait()
+        return f"{horse} met the other"
+
+    model_server.play([Parallel([Call("look_up", {"horse": name}) for name in ("Bay", "Dun")]), Say("Done.")])
+    tools = [tackroom.Tool(look_up, read_only=True)]
+    await tackroom.run(real_agent(id), "Go", cwd=tmp_path, endpoint=model_server.endpoint, tools=tools)
+    seen = " ".join(model_server.requests[-1].tool_results)
+    assert "Bay met the other" in seen and "Dun met the other" in seen
