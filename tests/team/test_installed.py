@@ -53,6 +53,7 @@ def test_setup_and_copy_furnish_each_copy_and_nothing_of_theirs_is_merged_or_cha
     project.lead.add("Renew")
     script = f"""
         set -e; cat .env data/a.csv generated; test ! -e data/private.txt
+        sleep 1  # Python would keep the setup's bytecode for an edit of the same size in the same second.
         sed -i s/old/new/ {" ".join(SOURCES)}; git rm -q README.md; git add -A
         test "$(venv/bin/show) $({SHOW_NODE})" = "new new new new new new"
         rm -r node_modules/dependency venv/lib/*/site-packages/dependency; echo edited >data/a.csv; touch work
