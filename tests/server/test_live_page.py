@@ -1,5 +1,6 @@
 """Whatever happens meanwhile, nothing typed is lost, and no click lands on what the person has not seen."""
 
+import random
 import signal
 import socket
 import subprocess
@@ -9,7 +10,7 @@ from playwright.sync_api import expect
 
 from tackroom.board import Board
 from tackroom.board._ledger import Ledger, WorkLog
-from tackroom.testing import Hold, Say, Shell, Stall
+from tackroom.testing import Hold, Pause, Say, Shell, Stall
 from tests.server.browser import Held, press, say
 
 pytestmark = pytest.mark.slow
@@ -110,6 +111,18 @@ def test_the_end_of_a_chat_comes_into_sight_on_sending_and_stays_while_the_compo
     expect(page.locator(".usage").nth(1)).to_be_in_viewport()
 
 
+def test_a_person_can_scroll_back_while_an_answer_streams(server, tab):
+    server.fake.play([Say("Line\n\n" * 60, more=True), *[Say("word ", more=True), Pause(0.02)] * 3000])
+    page = tab(server, chat(server))
+    say(page, "First")
+    expect(page.get_by_text("word word")).to_be_in_viewport()
+    for _ in range(8):
+        page.locator("#scroll").evaluate("scroller => scroller.scrollTo(0, 1e9)")
+        expect(page.locator("#working")).to_be_in_viewport()
+        page.locator("#scroll").press("Home")
+        expect(page.locator(".prompt")).to_be_in_viewport(ratio=1)
+
+
 def test_two_tabs_keep_their_own_drafts_and_both_see_an_answer(server, tab):
     server.fake.play([Shell("true"), Say("Done")])
     path = chat(server)
@@ -159,3 +172,29 @@ def test_a_lost_network_and_a_killed_server_show_and_heal(serve, tab):
     page.get_by_label("Message").press("Enter")
     expect(page.locator(".prompt").last).to_have_text("Next")
     expect(page.get_by_text("Going on")).to_be_visible()
+
+
+UPDATE_IN_TURN = """async (pages) => {
+  const { adopt, morph } = await import("/static/morph.js");
+  const parsed = (html) => Object.assign(document.createElement("div"), { innerHTML: html });
+  const root = document.body.appendChild(parsed(""));
+  const changes = new MutationObserver(() => {});
+  adopt(root, parsed(""));
+  changes.observe(root, { childList: true });
+  return pages.map((html) => {
+    morph(root, parsed(html));
+    const taken = changes.takeRecords().flatMap((change) => [...change.removedNodes]);
+    return [root.innerHTML, taken.filter((node) => node.id && node.isConnected).map((node) => node.id)];
+  });
+}"""
+
+
+def test_an_update_gives_what_was_sent_and_moves_no_element_that_keeps_its_order(server, tab):
+    chance = random.Random(1)
+
+    def some(name):
+        text = chance.choice(["", " ", "\n", name])
+        return text + f'<p id="{name}">{chance.choice("xy")}</p>' * (chance.random() < 0.7)
+
+    pages = ["".join(map(some, "abcdef")) for _ in range(300)]
+    assert tab(server, chat(server)).evaluate(UPDATE_IN_TURN, pages) == [[html, []] for html in pages]

@@ -32,10 +32,22 @@ function showConnection(problem) {
 
 const isAtEnd = (scroller, height = scroller.clientHeight) => scroller.scrollHeight - scroller.scrollTop - height < 60;
 
+// A key or the wheel starts a glide, which stops if the position is set. For its first frames it is still at the end.
+const GLIDE = 400;
+const glide = { began: -Infinity, reached: 0 };
+const isLeavingEnd = (scroller) => performance.now() - glide.began < GLIDE && scroller.scrollTop <= glide.reached;
+
+function noteGlide({ key, shiftKey, deltaY, target, currentTarget: scroller }) {
+  const byKey = ["Home", "PageUp", "ArrowUp"].includes(key) || (key === " " && shiftKey);
+  if (deltaY < 0 || (byKey && !target.matches("input, textarea, select"))) Object.assign(glide, { began: performance.now(), reached: scroller.scrollTop });
+  glide.reached = Math.min(glide.reached, scroller.scrollTop);
+}
+
 // It stays at its end when a growing composer, a banner or a phone's keyboard takes some of its room.
 function stick(scroller) {
   let height = scroller.clientHeight;
   scroller.scrollTop = scroller.scrollHeight;
+  for (const name of ["keydown", "wheel", "scroll"]) scroller.addEventListener(name, noteGlide, { passive: true });
   new ResizeObserver(() => {
     if (isAtEnd(scroller, height)) scroller.scrollTop = scroller.scrollHeight;
     height = scroller.clientHeight;
@@ -46,13 +58,14 @@ function stick(scroller) {
 function watchScrolling() {
   const scroller = app.querySelector("[data-stick]");
   if (!scroller) return () => {};
-  const atEnd = isAtEnd(scroller) && getSelection().isCollapsed;
+  const atEnd = isAtEnd(scroller) && !isLeavingEnd(scroller) && getSelection().isCollapsed;
   const top = scroller.getBoundingClientRect().top;
   const anchor = [...scroller.querySelectorAll("[id]:not([data-more], :has([id]))")].find((each) => each.getBoundingClientRect().bottom > top);
   const was = anchor?.getBoundingClientRect().top;
   return () => {
+    const moved = anchor?.isConnected ? anchor.getBoundingClientRect().top - was : 0;
     if (atEnd) scroller.scrollTop = scroller.scrollHeight;
-    else if (anchor?.isConnected) scroller.scrollTop += anchor.getBoundingClientRect().top - was;
+    else if (Math.abs(moved) >= 1) scroller.scrollTop += moved;
   };
 }
 

@@ -72,7 +72,9 @@ function updateChildren(parent, next) {
   for (const node of left) waiting.has(node) ? (done = false) : node.remove();
   let place = parent.firstChild;
   for (let [node, child] of pairs) {
-    while (place && (!sources.has(place) || waiting.has(place) || place.parentNode !== parent)) place = place.nextSibling;
+    // An element that is moved stops scrolling, and in some browsers loses the focus. So the text before it moves instead.
+    const givesWay = (text) => text instanceof Text && node instanceof Element && node.parentNode === parent && !isSelected(text);
+    while (place && (!sources.has(place) || waiting.has(place) || place.parentNode !== parent || givesWay(place))) place = place.nextSibling;
     if (!node) adopt((node = document.importNode(child, child.nodeName === "TEMPLATE")), child), behind.add(node);
     if (node === place) place = place.nextSibling;
     else if (node.isConnected && parent.isConnected && parent.moveBefore) parent.moveBefore(node, place);
