@@ -39,7 +39,8 @@ class _Commands(Completer):
 
 def _history() -> History:
     try:
-        path = platformdirs.user_state_path("tackroom", appauthor=False, ensure_exists=True) / "chat-history"
+        path = platformdirs.user_state_path("tackroom", appauthor=False) / "chat-history"
+        path.parent.mkdir(0o700, parents=True, exist_ok=True)
         path.touch(mode=0o600)
     except OSError:  # A home that cannot be written is no reason to refuse a chat.
         return InMemoryHistory()
