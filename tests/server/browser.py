@@ -110,8 +110,9 @@ def say(page, text):
 
 
 def tab_to(page, target):
-    """Reach it with the Tab key alone."""
+    """Reach it with the Tab key alone, once it has been there for as long as a person needs to see it."""
     expect(target).to_be_visible()
+    expect(target).not_to_have_attribute("aria-disabled", "true")
     for _ in range(200):
         if target.evaluate("(element) => element === document.activeElement"):
             return
