@@ -4,6 +4,7 @@ import contextlib
 import os
 
 from tackroom import Sandbox
+from tackroom._globbing import paths_in
 from tackroom._process.process import capture
 from tackroom._sandbox.confinement import Confinement
 from tackroom._sandbox.limits import limits_for
@@ -29,4 +30,4 @@ async def confined(cwd, permissions="edit", **limits):
 
 
 def listing(folder):
-    return sorted(str(path.relative_to(folder)) for path in folder.rglob("*") if ".git/" not in str(path))
+    return sorted(str(path.relative_to(folder)) for path in paths_in(folder, "**/*") if ".git/" not in str(path))

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from .._errors import InvalidInput
+from .._globbing import paths_in
 from .._jsonc import without_comments as without_comments
 
 
@@ -42,7 +43,7 @@ def link(target: Path, place: Path) -> None:
 
 
 def entries(folder: Path, *, without: Iterable[str] = ()) -> set[str]:
-    return {each.name for each in folder.glob("*")} - set(without)
+    return {each.name for each in paths_in(folder, "*")} - set(without)
 
 
 def read_settings(file: Path) -> dict[str, Any]:

@@ -89,7 +89,7 @@ class Mounts:
         mounts |= {path: ("--bind", str(path)) for path in self._write}
         for path in readable:
             if path.exists() and path not in self._write and not self._is_shown(path):
-                mounts[path] = ("--ro-bind", str(path))
+                mounts[path] = ("--ro-bind-try", str(path))  # It may be gone by a later turn, as after a checkout.
         for path in _private_in_etc():
             mounts[path] = ("--ro-bind", str(folder / "nothing" / ("folder" if path.is_dir() else "file")))
         mounts |= {path: ("--dir",) for path in limits.empty if not self._is_shown(path)}

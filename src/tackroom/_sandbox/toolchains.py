@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
+from .._globbing import paths_in
 from .._process.secrets import is_secret
 
 SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc", "/opt", "/nix/store", "/snap")
@@ -78,7 +79,7 @@ def _within(path: str | Path, folders: Sequence[str | Path]) -> bool:
 
 def _programs(cwd: Path, write: Sequence[Path], home: Path, env: Mapping[str, str]) -> Iterator[Path]:
     # What a workspace's own link leads to is its author's choice, so it must really be a Python.
-    for marker in (*cwd.glob("*/pyvenv.cfg"), *cwd.glob("*/*/pyvenv.cfg")):
+    for marker in (*paths_in(cwd, "*/pyvenv.cfg"), *paths_in(cwd, "*/*/pyvenv.cfg")):
         yield from _interpreter(marker.parent, home)
     for folder in map(Path, dict.fromkeys(env.get("PATH", "").split(os.pathsep))):
         if not folder.is_absolute() or str(folder) in ("/usr/bin", "/bin"):

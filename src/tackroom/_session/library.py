@@ -15,6 +15,7 @@ from .._driver.homes import user_home
 from .._driver.instruction_files import leads_out, repository_folders
 from .._driver.spec import AgentSpec, Layout
 from .._errors import InvalidInput, suggestion
+from .._globbing import paths_in
 from .._options import Command, Options
 
 #: Every agent gets the skills in these.
@@ -110,7 +111,7 @@ def _in_folder(folder: Path, place: str, layout: Layout) -> Iterator[Entry]:
         for file in _skill_files(folder, DEEPEST):
             yield Entry(file.parent.name, file, place, True, layout.first_argument)
         return
-    for file in sorted(folder.rglob("*")):
+    for file in paths_in(folder, "**/*"):
         if file.suffix.lower() in (".md", ".toml") and file.is_file():
             name = ":".join(file.relative_to(folder).with_suffix("").parts).removesuffix(".prompt")
             yield Entry(name, file, place, False, layout.first_argument)
@@ -118,7 +119,7 @@ def _in_folder(folder: Path, place: str, layout: Layout) -> Iterator[Entry]:
 
 def _skill_files(folder: Path, depth: int) -> Iterator[Path]:
     """Skills may be grouped in folders. A group that is a link is not searched, since it could lead anywhere."""
-    for inner in sorted(folder.glob("*/")):
+    for inner in paths_in(folder, "*/"):
         if (inner / "SKILL.md").is_file():
             yield inner / "SKILL.md"
         elif depth > 1 and not inner.is_symlink() and not inner.name.startswith((".", "node_modules")):
@@ -216,10 +217,13 @@ def expand(command: Command, spec: AgentSpec, options: Options) -> str:
 
 
 def code_left_off(spec: AgentSpec, options: Options) -> list[str]:
-    """The workspace's files whose hooks, servers and allow rules the agent would obey if it were run by hand."""
+    """The workspace's files whose hooks, servers and allow rules the agent would obey if it were run by hand.
+
+    An empty folder has none, and may be a placeholder of another session's sandbox.
+    """
     if options.project_config is not None:
         return []
     home = user_home(search_env(options))
     folders = [folder for folder in repository_folders(options.cwd) if folder != home]
-    found = (path for folder in folders for pattern in spec.layout.code for path in sorted(folder.glob(pattern)))
-    return [os.path.relpath(path, options.cwd) for path in found]
+    found = (path for folder in folders for pattern in spec.layout.code for path in paths_in(folder, pattern))
+    return [os.path.relpath(path, options.cwd) for path in found if path.is_file() or paths_in(path, "*")]

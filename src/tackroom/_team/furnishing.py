@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from .._errors import InvalidInput
+from .._globbing import paths_in
 from .._workspace.copies import in_steps
 from .._workspace.environment import Environment
 from .._workspace.leftovers import is_within, with_parents
@@ -43,7 +44,7 @@ async def check_copy(root: Path, copy: Sequence[str]) -> None:
 def _matching(root: Path, pattern: str, outside: list[str]) -> Iterator[str]:
     """Never a file that git has: one that the builder deleted must not come back for the checks."""
     listed = set(outside)
-    for found in [root / pattern] if os.path.lexists(root / pattern) else root.glob(pattern):
+    for found in [root / pattern] if os.path.lexists(root / pattern) else paths_in(root, pattern):
         path = found.relative_to(root).as_posix()
         if listed.isdisjoint(with_parents(path)):
             yield from (each for each in outside if is_within(each, path)) if found.is_dir() else ()

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .._errors import TackroomError
+from .._globbing import paths_in
 from .._process.secrets import is_secret
 from .copies import in_steps
 from .leftovers import with_parents
@@ -187,7 +188,7 @@ def _linked_programs(relocation: Relocation) -> Iterator[tuple[str, str]]:
 
 def _corrections(source: Path, relocation: Relocation, *, links: bool = False) -> Iterator[tuple[Path, bytes | str]]:
     """The files that name an old place, with their new contents, and the links that do, with their new targets."""
-    named = {file for pattern in _NAMING for file in source.glob(pattern) if file.parent.resolve() == file.parent}
+    named = {file for pattern in _NAMING for file in paths_in(source, pattern) if file.parent.resolve() == file.parent}
     for file in named:
         if file.is_file() and not file.is_symlink() and file.stat().st_size <= _LONGEST_TEXT:
             text = os.fsdecode(file.read_bytes()) if os.access(file, os.R_OK) else ""

@@ -9,6 +9,7 @@ from typing import Any
 
 from ..._driver import front_matter, instruction_files
 from ..._driver.driver import Json
+from ..._globbing import paths_in
 from .config import EFFORTS, UserConfig, project_exclusions
 
 _OWN = ("CLAUDE.md", ".claude/CLAUDE.md", "CLAUDE.local.md")
@@ -53,7 +54,7 @@ class Workspace:
         folders = self._untold([folder for folder in reversed(file.parents) if self._cwd in folder.parents], reader)
         nested = self._read(self._cwd, folders) if folders else ""
         rules = self._untold([rule for rule, scope in self._conditional.items() if _covers(*scope, file)], reader)
-        skills = [each for folder in folders for each in sorted(folder.glob(".claude/skills/*/SKILL.md"))]
+        skills = [each for folder in folders for each in paths_in(folder, ".claude/skills/*/SKILL.md")]
         return _joined(nested, instruction_files.read(self._cwd, [*map(str, rules)]), self._listing(skills))
 
     def subagents(self) -> dict[str, Json]:

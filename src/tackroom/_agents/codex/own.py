@@ -14,6 +14,7 @@ from msgspec import Struct
 
 from ..._driver import homes, instruction_files
 from ..._driver.driver import Json
+from ..._globbing import paths_in
 from ..._options import Options
 
 
@@ -57,7 +58,7 @@ class Layer:
         # Codex reports a mistake in a file that it loads, and in better words than we could.
         with contextlib.suppress(ValueError, RecursionError):
             self.settings = msgspec.convert(tomllib.loads(_text(folder / "config.toml")), Settings)
-        self.rules = {file: _text(file) for file in sorted(folder.glob("rules/*.rules"))}
+        self.rules = {file: _text(file) for file in paths_in(folder, "rules/*.rules")}
 
 
 class OwnConfig:

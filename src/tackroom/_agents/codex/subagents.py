@@ -11,6 +11,7 @@ from msgspec import Struct
 from ..._driver import instruction_files
 from ..._driver.driver import Driver, Json
 from ..._driver.settings_files import toml
+from ..._globbing import paths_in
 from .own import OwnConfig
 
 #: A name becomes part of a dotted key, where another one could reach a setting.
@@ -42,7 +43,7 @@ def config(driver: Driver, own: OwnConfig) -> Json:
 def _of_the_workspace(driver: Driver, own: OwnConfig) -> Iterator[_Role]:
     """Codex loads them only from a folder that it trusts."""
     root = instruction_files.repository_folders(driver.options.cwd)[0].resolve()
-    for file in (file for layer in own.untrusted for file in sorted(layer.folder.glob("agents/**/*.toml"))):
+    for file in (file for layer in own.untrusted for file in paths_in(layer.folder, "agents/**/*.toml")):
         if file.is_file() and not instruction_files.leads_out(file, root):
             with contextlib.suppress(OSError, ValueError, RecursionError):  # Codex too goes on without such a one.
                 role = msgspec.convert(tomllib.loads(file.read_text("utf-8-sig")), _Role)

@@ -13,6 +13,7 @@ from ..._driver.driver import Json
 from ..._driver.settings_files import strings
 from ..._errors import InvalidInput
 from ..._events import ToolKind
+from ..._globbing import paths_in
 from ..._options import TOOL_SERVER, Options
 
 SHELL = "run_shell_command"
@@ -155,7 +156,7 @@ def _read(places: Iterable[Path]) -> dict[str, list[Json]]:
     """The tables in these files, and in the files of these folders."""
     tables: dict[str, list[Json]] = {"rule": [], "safety_checker": []}
     for place in places:
-        for file in sorted(place.glob("*.toml")) if place.is_dir() else [place] if place.is_file() else []:
+        for file in paths_in(place, "*.toml") if place.is_dir() else [place] if place.is_file() else []:
             try:
                 document = tomllib.loads(file.read_text("utf-8-sig"))
                 for name, found in tables.items():

@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 from ..._driver import instruction_files
+from ..._globbing import paths_in
 from ..._options import Options
 
 FOLDER = ".agents/plugins"
@@ -29,7 +30,7 @@ def obstacle(folder: Path) -> str | None:
 def copy_skills(folder: Path, copy: Path) -> None:
     root = instruction_files.repository_folders(folder.parents[1])[0].resolve()
     copy.mkdir(parents=True)
-    for skills in folder.glob("*/skills"):
+    for skills in paths_in(folder, "*/skills"):
         walk = () if instruction_files.leads_out(skills, root) else os.walk(skills)
         for file in (Path(parent, name) for parent, _, names in walk for name in names):
             if file.is_file() and not instruction_files.leads_out(file, root):

@@ -10,6 +10,7 @@ import msgspec
 from ..._driver import front_matter, homes, instruction_files
 from ..._driver.driver import Json
 from ..._errors import InvalidInput
+from ..._globbing import paths_in
 
 _STRING = r'"(?:[^"\\]|\\.)*"'
 _PLACEHOLDER = r"\{(env|file):([^}]+)\}"
@@ -53,7 +54,7 @@ class Files:
         agents: Json = {}
         for base in (folder / name for name in ("agent", "agents", "mode", "modes")):
             primary = {"mode": "primary"} if base.name.startswith("mode") else {}
-            for file in sorted(base.glob("*.md" if primary else "**/*.md")):
+            for file in paths_in(base, "*.md" if primary else "**/*.md"):
                 if agent := _agent(self._text(file)):
                     name = agent.pop("name", None) or file.relative_to(base).with_suffix("").as_posix()
                     agents[str(name)] = agent | primary

@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from ..._driver import instruction_files, settings_files
+from ..._globbing import paths_in
 from ..._options import Options
 from .configs import Configs
 
@@ -56,7 +57,7 @@ class Workspace:
     def safe_skills(self, *, shared: bool) -> list[Path]:
         """`shared` includes those that it would find by itself."""
         places = [each for each in self._skills if shared or each not in SHARED_SKILLS]
-        skills = (skill for folder in self._folders for each in places for skill in sorted((folder / each).glob("*")))
+        skills = (skill for folder in self._folders for each in places for skill in paths_in(folder / each, "*"))
         return [each for each in skills if each.is_dir() and not any(s.is_relative_to(each) for s in self.stray_skills)]
 
     def mentioned(self, prompt: str, home: Path) -> list[str]:

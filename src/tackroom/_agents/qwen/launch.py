@@ -20,6 +20,7 @@ from ..._driver.driver import Driver, Json, Launch, Setup
 from ..._driver.settings_files import lookup, merged, read_variables, strings, variables_named
 from ..._errors import Unsupported
 from ..._events import Notice, ToolKind
+from ..._globbing import paths_in
 from ..._options import LONGEST_TOOL_RESULT, McpServer, Options
 from .replies import Replies
 
@@ -100,7 +101,7 @@ def is_skill(name: str, setup: Setup) -> bool:
     prefixes = dict.fromkeys([*folders, Path(setup.command[-1]).resolve().with_name("bundled")], "")
     prefixes |= {each: f"{each.parent.name}:" for each in own_folder(setup.env).glob("extensions/*/skills")}
     for folder, prefix in prefixes.items():
-        for file in filter(Path.is_file, folder.glob("*/SKILL.md")):
+        for file in filter(Path.is_file, paths_in(folder, "*/SKILL.md")):
             named = re.search(r"""^name:\s*["']?([^\s"']+)""", file.read_text("utf-8", "replace"), re.MULTILINE)
             if named and name == prefix + named[1]:
                 return True

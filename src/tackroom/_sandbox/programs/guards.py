@@ -70,6 +70,13 @@ class Guards:
         changed = (path for path, target in self._found.items() if before.get(path) != target)
         return sorted(path for path in changed if path not in self._held)
 
+    def share(self, path: str) -> bool:
+        """Keep another session's placeholder from being removed, if it is there."""
+        with contextlib.suppress(OSError):
+            if is_placeholder(path):
+                self._hold(path)
+        return path in self._held
+
     def lower(self) -> None:
         for path in sorted(self._held, reverse=True):
             fd = self._held.pop(path)
@@ -93,12 +100,15 @@ class Guards:
                 hidden.add(os.path.realpath(root))
             for entry in walk(root, set() if self.unreadable else NOT_SEARCHED):
                 path = entry.path
-                if root == self.cwd and entry.name.casefold() in self._last_names:
+                named = root == self.cwd and entry.name.casefold() in self._last_names
+                denied = self.unreadable and self.unreadable.fullmatch(path)
+                if (named or denied) and stands_for_nothing(path):
+                    continue  # It may be another session's, and go at any moment, and a mount on it with it.
+                if named:
                     inner = path[len(root) :]
                     if inner.casefold().endswith(self._endings) and NOT_SEARCHED.isdisjoint(inner.split("/")[:-1]):
                         self._found[path] = os.readlink(path) if entry.is_symlink() else ""
                 ordinary = entry.is_file(follow_symlinks=False) or entry.is_dir() or entry.is_symlink()
-                denied = self.unreadable and self.unreadable.fullmatch(path)
                 if (denied and os.path.exists(path)) or not ordinary:
                     hidden.add(os.path.realpath(path))
         hidden = {path for path in hidden if within(path, [self.cwd, *self.roots])}
@@ -115,18 +125,21 @@ class Guards:
                             os.mkdir(folder, PLACEHOLDER)
                     if not is_placeholder(folder):
                         break
-                    fd = os.open(folder, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
+                    self._hold(folder)
                 except FileNotFoundError:
                     if not os.path.isdir(os.path.dirname(folder)):
                         return
                     continue  # Another session has just removed it.
                 except OSError:  # Then no command can create it either.
                     return
-                fcntl.flock(fd, fcntl.LOCK_SH)
-                if os.fstat(fd).st_nlink:
-                    self._held[folder] = fd
-                else:
-                    os.close(fd)
+
+    def _hold(self, path: str) -> None:
+        fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
+        fcntl.flock(fd, fcntl.LOCK_SH)
+        if os.fstat(fd).st_nlink:
+            self._held[path] = fd
+        else:
+            os.close(fd)
 
 
 def is_placeholder(path: str) -> bool:
@@ -134,6 +147,16 @@ def is_placeholder(path: str) -> bool:
     mode = found.st_mode
     fits = stat.S_ISDIR(mode) or (stat.S_ISREG(mode) and not found.st_size)
     return fits and bool(mode & stat.S_ISVTX) and not mode & stat.S_IWOTH
+
+
+def stands_for_nothing(path: str) -> bool:
+    """Whether it has gone, or is a placeholder in which nothing else has been put."""
+    try:
+        if not is_placeholder(path):
+            return False
+        return not os.path.isdir(path) or all(stands_for_nothing(f"{path}/{name}") for name in os.listdir(path))
+    except (OSError, RecursionError) as error:
+        return isinstance(error, FileNotFoundError)
 
 
 def within(path: str, folders: list[str]) -> bool:

@@ -25,6 +25,9 @@ else:
     from guards import Guards, within
     from supervisor import listen_for_commands
 
+#: A start fails if a file that it guards is removed just then, as a test run's own `.git` or socket may be.
+ATTEMPTS = 5
+
 
 def say(what: str, detail: object = None) -> None:
     with contextlib.suppress(OSError):
@@ -94,12 +97,20 @@ class Keeper:
         return False
 
     def start(self, *, guarded: bool = True) -> bool:
-        if self.supervisor:
-            return True
+        for _ in range(ATTEMPTS):
+            if self.supervisor or (failure := self.attempt(guarded)) is None:
+                return True
+            self.put_away(quietly=True)
+        say("failed", failure)
+        return False
+
+    def attempt(self, guarded: bool) -> str | None:
+        """Why the sandbox has not started."""
         plan, mounts, frozen = self.plan, list[str](), list[str]()
         # Commands own the folders in which bubblewrap makes its mount points, and it would follow a link of theirs.
         for path in plan["mount points"]:
-            if os.path.islink(path):
+            # The empty file that it made for one would otherwise show, if that file has gone since.
+            if os.path.islink(path) or (os.path.isfile(path) and not os.path.getsize(path)):
                 os.unlink(path)
         for path, target in plan["links"].items():
             with contextlib.suppress(OSError):
@@ -126,19 +137,15 @@ class Keeper:
                     cwd="/",
                 )
             except OSError as error:
-                say("failed", str(error))
-                self.put_away(quietly=True)
-                return False
+                return str(error)
             theirs.close()
             assert sandbox.stdin and sandbox.stderr
             with contextlib.suppress(OSError), sandbox.stdin:
                 sandbox.stdin.write(marshal.dumps(settings))
             self.supervisor = ours
             if ours.recv(16):
-                return True
-        say("failed", sandbox.stderr.read().decode(errors="replace").strip())
-        self.put_away(quietly=True)
-        return False
+                return None
+        return sandbox.stderr.read().decode(errors="replace").strip()
 
     def rest(self, *, quietly: bool = False) -> None:
         if not self.supervisor:

@@ -199,7 +199,7 @@ class Inside(Supervisor):
 
     def holds(self) -> bool:
         """A mount falls away when its file is replaced from outside, as an editor does to save it."""
-        if identities(self.settings["guarded"]) == self.guards:
+        if self.guards is not None and identities(self.settings["guarded"]) == self.guards:
             return True
         if os.getpid() == 1:
             attempt_kill(-1, signal.SIGKILL)
