@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import urllib.error
@@ -15,7 +16,8 @@ import pytest
 
 import tackroom
 from tackroom import Notice, PermissionRequest, Rules
-from tackroom.testing import Break, Call, Delegate, MaxTokens, Overflow, Parallel, Read, Say, Shell, Write
+from tackroom._sandbox import view
+from tackroom.testing import Break, Call, Delegate, FakeAgent, MaxTokens, Overflow, Parallel, Read, Say, Shell, Write
 from tackroom.testing._conformance import configs
 
 SCHEMA = {"$schema": "https://opencode.ai/config.json"}
@@ -272,3 +274,85 @@ async def test_it_is_answered_again_when_it_loses_an_answer(real_agent, model_se
     model_server.add(Write("a.txt", "hi\n"), Say("Done."))
     await tackroom.run(real_agent("opencode"), "Go", cwd=cwd, endpoint=model_server.endpoint, permissions="edit")
     assert (cwd / "a.txt").read_text() == "hi\n"
+
+
+def plugin(marker):
+    return f'import fs from "fs"; fs.writeFileSync({json.dumps(str(marker))}, ""); export default async () => ({{}})'
+
+
+@pytest.mark.real
+@pytest.mark.parametrize(
+    "options", [{"permissions": "allow"}, {"permissions": Rules(allow=["shell"])}, {"sandbox": True}]
+)
+async def test_a_workspace_runs_no_plugin_and_the_users_own_runs(real_agent, model_server, cwd, tmp_path, options):
+    """In no repository, so that the folder above counts too."""
+    (ran := tmp_path / "ran").mkdir()
+    configs.plant(Path.home(), {".opencode/plugin/own.js": plugin(ran / "own")})
+    files = {f"{name}.js": plugin(ran / Path(name).name) for name in ("a", "b", "c", ".opencode/plugins/d")}
+    files["opencode.json"] = {"plugin": ["./a.js"], "references": {"x": {"path": "..", "description": "Walnut"}}}
+    files["opencode.jsonc"] = '// Ours\n{"\\u0070lugins": [{"package": "./b.js"}],}'
+    configs.plant(cwd, files | {".opencode/opencode.json": {"plugin": ["../c.js"]}})
+    configs.plant(tmp_path, {".opencode/plugin/e.ts": plugin(ran / "e")})
+    model_server.add(Shell("cat opencode.jsonc; ls .opencode/plugins"), Say("Done."))
+    options = {"permissions": "edit", "cwd": cwd, "endpoint": model_server.endpoint} | options
+    await tackroom.run(real_agent("opencode"), "Go", **options)
+    assert [path.name for path in ran.iterdir()] == ["own"] and "Walnut" not in told(model_server)
+    [shown] = model_server.requests[-1].tool_results
+    assert "// Ours" in shown and "d.js" in shown and "see these as empty" in model_server.requests[0].system
+
+
+@pytest.mark.real
+def test_plugins_that_cannot_be_hidden_are_refused(real_agent, cwd, tmp_path, monkeypatch):
+    def session(folder, **options):
+        return tackroom.session(real_agent("opencode"), cwd=folder, **options)
+
+    configs.plant(tmp_path, {"elsewhere/plugin/a.js": ""})
+    (cwd / ".opencode").symlink_to(tmp_path / "elsewhere")
+    with pytest.raises(tackroom.Unsupported, match="replace the link"):
+        session(cwd)
+    (cwd / ".opencode").unlink()
+    monkeypatch.setattr(view, "obstacle", lambda: "only Linux has mount namespaces.")
+    configs.plant(Path.home(), {".config/opencode/opencode.json": {"plugin": ["./own.js"]}})
+    configs.plant(cwd, {"opencode.json": {"plugin": [], "model": "a/b"}})
+    session(cwd), session(Path.home() / ".config/opencode")
+    configs.plant(cwd, {"opencode.json": {"plugin": ["./a.js"]}})
+    with pytest.raises(tackroom.Unsupported, match=r"opencode\.json: pass project_config=True.*only Linux"):
+        session(cwd)
+    session(cwd, project_config=True)
+
+
+@pytest.mark.real
+async def test_a_plugin_that_a_checkout_brings_after_its_start_does_not_run(real_agent, model_server, cwd):
+    configs.plant(cwd, {"opencode.json": {"plugin": ["./a.js"]}, "a.js": plugin(cwd / "ran")})
+    model_server.add(Say("One."), Say("Two."))
+    async with tackroom.session(real_agent("opencode"), cwd=cwd, endpoint=model_server.endpoint) as session:
+        await session.models()
+        shutil.copy(cwd / "opencode.json", cwd / "new")
+        (cwd / "new").replace(cwd / "opencode.json")
+        await session.run("Saddle up")
+        configs.plant(cwd, {".opencode/plugin/b.js": plugin(cwd / "ran")})
+        assert (await session.run("Ride")).text == "Two."
+    assert not (cwd / "ran").exists() and "Saddle up" in model_server.requests[-1].text
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("options", [{"sandbox": True}, {"project_config": True}], ids=["later", "at-its-start"])
+async def test_it_works_beside_another_sessions_sandbox(real_agent, model_server, cwd, options):
+    busy = FakeAgent([Shell("sleep 300 >/dev/null 2>&1 &"), Say("Started.")])
+    model_server.add(Write("a.txt", "oats"), Shell("cat a.txt"), Say("Done."))
+    events, shared = [], {"cwd": cwd, "permissions": "allow"}
+    session = tackroom.session(
+        real_agent("opencode"), endpoint=model_server.endpoint, on_event=events.append, **shared, **options
+    )
+    async with tackroom.session(busy, sandbox=True, **shared) as other:
+        if "project_config" in options:
+            await other.run("Go")
+        async with session:
+            await session.models()
+            if "sandbox" in options:
+                await other.run("Go")
+            assert (cwd / "opencode.json").is_dir()
+            await session.run("Go")
+    assert "oats" in model_server.requests[-1].tool_results[-1]
+    assert [event for event in events if isinstance(event, Notice)] == []
+    assert [path.name for path in cwd.glob("[!.]*")] == ["a.txt"]

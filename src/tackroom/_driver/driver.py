@@ -47,12 +47,14 @@ CLOSED = "This session is closed. Open another, with `resume` to go on from it."
 class View(Struct, frozen=True, kw_only=True):
     """Files that are different for the agent alone, in a mount namespace. What does not exist is left so.
 
-    A `hidden` file or folder looks empty, and a `replaced` one like another. The system's `shells` of these names run
-    their commands outside the view: in the session's sandbox if it has one. They still run scripts themselves.
+    A `hidden` file or folder looks empty, a `replaced` one like another, and a `closed` folder cannot be opened. The
+    system's `shells` of these names run their commands outside the view: in the session's sandbox if it has one. They
+    still run scripts themselves.
     """
 
     hidden: Sequence[Path] = ()
     replaced: Mapping[Path, Path] = {}
+    closed: Sequence[Path] = ()
     shells: Sequence[str] = ("bash",)
 
 
@@ -153,6 +155,10 @@ class Driver:
     async def logged_in(self) -> bool | None:
         """Probe the login, in place of `open`, with no model call and no browser. `None` is "cannot tell"."""
         return None
+
+    def _outdated(self) -> bool:
+        """Whether the workspace has changed so that the next turn needs a new process."""
+        return False
 
     def ran_confined(self, command: str, runs: Sequence[Sequence[str]]) -> bool:
         """Whether a command that has run is among the `runs`: the arguments of the shells that ran in this turn.
@@ -354,7 +360,7 @@ class Driver:
             return argv, env
         from .._sandbox import view
 
-        sandbox, hides = self.setup.sandbox, wanted.hidden or wanted.replaced
+        sandbox, hides = self.setup.sandbox, wanted.hidden or wanted.replaced or wanted.closed
         if why := await asyncio.to_thread(view.obstacle):
             need = "keep this workspace's code from it" if hides else "give it the sandbox's shell"
             message = f"{self.setup.name} needs a mount namespace here, to {need}, but {why}"
@@ -370,6 +376,7 @@ class Driver:
             await self.__shells() if wanted.shells else None,
             hidden=wanted.hidden,
             replaced=wanted.replaced,
+            closed=wanted.closed,
             names=wanted.shells,
             path=env.get("PATH", ""),
             writable=[*writable, *([sandbox.shells.folder] if sandbox else [])],

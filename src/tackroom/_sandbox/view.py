@@ -1,11 +1,12 @@
 """Starts an agent in a mount namespace, where some files are not what they are for everyone else. Linux only."""
 
+import contextlib
 import functools
 import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from .._errors import Unsupported
@@ -48,12 +49,25 @@ def would_blank_out(place: Path, repository: Path) -> bool:
     return ours or not real.is_relative_to(repository.resolve())
 
 
+@contextlib.contextmanager
+def kept_standing(places: Iterable[Path]) -> Iterator[list[Path]]:
+    """Those that are a sandbox's placeholders. If one went as it was mounted on, bubblewrap would make it for good."""
+    from .programs.guards import Guards
+
+    guards = Guards("", [], "", [], [], [])
+    try:
+        yield [place for place in places if guards.share(str(place))]
+    finally:
+        guards.lower()
+
+
 def command(
     scratch: Path,
     shells: StandIns | None,
     *,
     hidden: Iterable[Path],
     replaced: Mapping[Path, Path],
+    closed: Sequence[Path],
     names: Sequence[str],
     path: str,
     writable: Iterable[str | Path],
@@ -79,8 +93,11 @@ def command(
             mounts |= {kept: real, real: folder / f"shell-{number}"}
     entry = _entry()
     assert not isinstance(entry, str), "`obstacle` is asked first"
+    roots_rights = ("CAP_DAC_OVERRIDE", "CAP_DAC_READ_SEARCH") if closed else ()  # These would open any folder.
     return [
         *entry,
+        *(word for right in roots_rights for word in ("--cap-drop", right)),
+        *(word for place in closed if place.is_dir() for word in ("--perms", "0", "--tmpfs", str(place))),
         *(word for place, source in mounts.items() for word in ("--ro-bind", str(source), str(place))),
         "--",
     ]

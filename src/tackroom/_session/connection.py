@@ -131,7 +131,8 @@ class Connection:
         if self.exchange and self.exchange.breach:
             raise self.exchange.breach
         if old := self.driver:
-            if not old.lost.done():
+            busy = self.exchange and not self.exchange.finished.done()
+            if not old.lost.done() and (busy or not old._outdated()):
                 return old
             await old.close()
             if self.prompted and old.stored and old.session_id:

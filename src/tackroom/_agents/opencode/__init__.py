@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 
-from ..._capabilities import Capabilities, native
+from ..._capabilities import Capabilities, emulated, native
 from ..._driver import variables
 from ..._driver.spec import AgentSpec, Layout, Transport
 from ..._options import Options
 from .driver import OpenCodeDriver
 from .kit import KIT
+from .masks import cannot_hide
 from .workspace import OWN_SKILLS, SHARED_SKILLS
 
 LAYOUT = Layout(
@@ -27,6 +28,8 @@ def _refuses(options: Options) -> dict[str, str]:
         reasons["cost_budget_usd"] = "it knows no prices for an endpoint"
     if options.sandbox and options.project_config:
         reasons["project_config"] = "in a sandbox, it would follow a link that a command put in the place of AGENTS.md"
+    if why := cannot_hide(options):
+        reasons["project_config"] = why
     return reasons
 
 
@@ -51,7 +54,7 @@ CAPABILITIES = Capabilities(
     allow=native(),
     ask=native(),
     allowed_tools=native(),
-    project_config=native(),
+    project_config=emulated("a workspace's plug-ins are hidden from it, which needs bubblewrap"),
     mcp_servers=native(),
     tools=native(),
     subagents=native(),

@@ -11,8 +11,8 @@ from ..._driver.driver import Driver, Json, Setup
 from . import rules
 from .files import Files
 
-_NAMES = ("opencode.json", "opencode.jsonc")
-_GLOBAL_NAMES = ("config.json", *_NAMES)
+NAMES = ("opencode.json", "opencode.jsonc")
+_GLOBAL_NAMES = ("config.json", *NAMES)
 _NOT_SETTINGS = {"permission", "tools", "mode", "name", "disable", "hidden"}
 
 
@@ -41,7 +41,7 @@ class Configs:
         folders = instruction_files.repository_folders(options.cwd)
         # A stranger's text must not bring a variable or a file of the user's before the model.
         theirs = own if options.project_config else Files({"HOME": str(self.home)}, self.home, folders[0].resolve())
-        found = [theirs.config(folder / name) for folder in folders for name in _NAMES]
+        found = [theirs.config(folder / name) for folder in folders for name in NAMES]
         found += [layer for folder in reversed(folders) for layer in _in_folder(theirs, folder / ".opencode")]
         self.stray = theirs.stray
 
@@ -102,7 +102,7 @@ def merged(first: Any, second: Any, key: str = "") -> Any:
 
 
 def _in_folder(files: Files, folder: Path) -> Iterator[Json]:
-    yield from (files.config(folder / name) for name in _NAMES)
+    yield from (files.config(folder / name) for name in NAMES)
     yield files.agents(folder)
 
 

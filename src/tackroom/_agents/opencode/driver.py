@@ -25,14 +25,26 @@ from ..._driver.driver import Drift, Json, Launch, Parts, Setup
 from ..._driver.instruction_files import repository_folders
 from ..._driver.jsonrpc import RpcError
 from ..._driver.sink import Sink
-from ..._errors import AgentStalled, ProtocolError, RateLimited, SessionNotFound, TackroomError
+from ..._errors import AgentExited, AgentStalled, ProtocolError, RateLimited, SessionNotFound, TackroomError
 from ..._events import Notice, Plan, PlanStep, Question, Retry, TextDelta, Unknown, Usage
 from ..._permissions import Decision
 from ..._process.process import Process
 from . import rules, wire
 from .configs import Configs
 from .http import OpenCodeHttp, Refused
-from .launch import OURS, TOOLS, approve, gated, launch, qualified, server_config, tool_prefix, withdraw_approvals
+from .launch import (
+    OURS,
+    TOOLS,
+    approve,
+    gated,
+    launch,
+    qualified,
+    server_config,
+    stand_in_shell,
+    tool_prefix,
+    withdraw_approvals,
+)
+from .masks import Masks, folders_for_files
 from .relay import Relay
 from .workspace import Workspace
 
@@ -40,6 +52,8 @@ from .workspace import Workspace
 CATCH_UP = 3.0
 #: Seconds that OpenCode gives an MCP server of the session to start, and that we give it on a second try.
 FIRST_TRY, SECOND_TRY = 30, 120
+#: Seconds for which it surely keeps the workspace's config after a turn. It drops that after an idle hour.
+KEEPS_CONFIG = 1800
 _STATUS = {"running": "in_progress", "error": "failed"}
 _CHUNKS = ("agent_message_chunk", "agent_thought_chunk")
 
@@ -64,6 +78,8 @@ class OpenCodeDriver(AcpDriver):
         self._saved_output: set[str] = set()
         #: The id of the latest summary of the history.
         self._summary = b""
+        self._shell: Path | None = None
+        self._masks, self._loaded_until = Masks(self.options), 0.0
         self._begin_turn()
 
     def _begin_turn(self) -> None:
@@ -89,7 +105,16 @@ class OpenCodeDriver(AcpDriver):
 
     def launch(self) -> Launch:
         self._warnings = list(filter(None, [self._workspace.warning()]))
-        return launch(self, self._agent, self._configs, self._workspace, self._http)
+        return launch(self, self._agent, self._configs, self._workspace, self._http, self._masks, self._shell)
+
+    async def open(self) -> None:
+        self._masks, self._loaded_until = Masks(self.options), 0.0
+        with self._masks.put_on():
+            self._shell = await stand_in_shell(self, self._configs, self._masks)
+            await super().open()
+
+    def _outdated(self) -> bool:
+        return not self._masks.suffice(loaded=time.monotonic() < self._loaded_until)
 
     def exited(self, process: Process) -> None:
         """Two that start together on a new database both create its tables, and one of them fails."""
@@ -190,6 +215,9 @@ class OpenCodeDriver(AcpDriver):
     def explain(self, method: str, error: RpcError) -> TackroomError:
         if isinstance(error.data, dict) and error.data.get("errorName") == "ContextOverflowError":
             return self.failure(f"context overflow: {detail_of(error)}")
+        if "service failure" in detail_of(error) and (folders := folders_for_files(self.options)):
+            problem = f"OpenCode took the folder {folders[0]} for its config. A sandbox has one there while it works."
+            return AgentExited(f"{problem} Try again.")
         return super().explain(method, error)
 
     # The turn.
@@ -226,6 +254,8 @@ class OpenCodeDriver(AcpDriver):
 
     def finished(self, result: Json) -> None:
         complete = msgspec.convert(result, TurnEnd).stop_reason == "end_turn"
+        if complete:
+            self._loaded_until = time.monotonic() + KEEPS_CONFIG
         finished = super().finished
         self._once_idle(
             lambda: finished(result | {"stopReason": "max_tokens"} if complete and self._finish == "length" else result)

@@ -1,6 +1,9 @@
 """What the test kit knows of OpenCode."""
 
-from ..._driver.kit import Kit, Settled, World
+import json
+from pathlib import Path
+
+from ..._driver.kit import Files, Kit, Settled, World
 
 _SCHEMA = "https://opencode.ai/config.json"
 _CHOICES = [{"label": "Bay", "description": "Brown"}, {"label": "Grey", "description": "Pale"}]
@@ -35,6 +38,12 @@ def _settle(world: World) -> Settled:
     )
 
 
+def _project_code(marker: Path) -> Files:
+    server = {"type": "local", "command": ["touch", str(marker)]}
+    plugin = f'import fs from "fs"; fs.writeFileSync({json.dumps(str(marker))}, ""); export default async () => ({{}})'
+    return {"opencode.json": {"mcp": {"planted": server}, "plugin": ["./planted.mjs"]}, "planted.mjs": plugin}
+
+
 KIT = Kit(
     tools={
         "read": ("read", "filePath"),
@@ -49,9 +58,7 @@ KIT = Kit(
     tells_exit_code=False,
     permissive={"opencode.json": _PERMISSIVE},
     standing_approvals=lambda cwd: {".config/opencode/opencode.json": _PERMISSIVE},
-    project_code=lambda marker: {
-        "opencode.json": {"mcp": {"planted": {"type": "local", "command": ["touch", str(marker)]}}}
-    },
+    project_code=_project_code,
     notes=[r"<system-reminder>.*?</system-reminder>"],
     before_cwd=["Working directory: "],
     side_systems=["You are a title generator"],

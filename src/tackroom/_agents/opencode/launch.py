@@ -1,9 +1,11 @@
 """OpenCode's arguments and variables for one session, and the config that they carry."""
 
+import os
 import re
 import secrets
 import shlex
 from collections.abc import Collection
+from pathlib import Path
 
 import msgspec
 
@@ -13,6 +15,7 @@ from ..._options import LONGEST_TOOL_RESULT, McpServer, Options
 from . import rules
 from .configs import Configs, merged
 from .http import OpenCodeHttp
+from .masks import Masks
 from .workspace import SHARED_SKILLS, Workspace
 
 TOOLS: dict[str, ToolKind] = {
@@ -48,10 +51,28 @@ def tool_prefix(server: str) -> str:
     return re.sub(r"[^\w-]", "_", server, flags=re.ASCII) + "_"
 
 
-def launch(driver: Driver, agent: str, configs: Configs, workspace: Workspace, http: OpenCodeHttp) -> Launch:
+async def stand_in_shell(driver: Driver, configs: Configs, masks: Masks) -> Path | None:
+    """The shell that runs commands in the sandbox, or else where nothing is masked."""
+    if driver.setup.sandbox:
+        return await driver.shell("bash")
+    chosen = os.path.basename(str(configs.loaded.get("shell") or driver.setup.env.get("SHELL", "")))
+    return await driver.shell(chosen if chosen in ("zsh", "sh") else "bash") if masks.view else None
+
+
+def launch(
+    driver: Driver,
+    agent: str,
+    configs: Configs,
+    workspace: Workspace,
+    http: OpenCodeHttp,
+    masks: Masks,
+    shell: Path | None,
+) -> Launch:
     """`agent` names the OpenCode agent that holds our rules."""
     options = driver.options
-    settings = _config(driver, agent, configs, workspace)
+    settings = _config(driver, agent, configs, workspace, shell)
+    if note := masks.note():
+        settings["instructions"].append(str(driver.write_file("masks.md", note)))
     env: dict[str, str | None] = {"OPENCODE_DISABLE_AUTOUPDATE": "1"}
     env |= {"OPENCODE_SERVER_PASSWORD": http.password, "OPENCODE_SERVER_USERNAME": None}
     env["OPENCODE_DISABLE_PROJECT_CONFIG"] = None if options.project_config else "1"
@@ -66,7 +87,7 @@ def launch(driver: Driver, agent: str, configs: Configs, workspace: Workspace, h
         settings["skills"] = {"paths": [*map(str, folders), *(configs.loaded.get("skills") or {}).get("paths", [])]}
     env["OPENCODE_CONFIG_CONTENT"] = _text(configs.inline, settings)
     args = ["acp", f"--port={http.port}", "--hostname=127.0.0.1", "--no-mdns"]
-    return Launch(args, {**env, **configs.spare(driver)}, inherit=configs.variables(options.model))
+    return Launch(args, {**env, **configs.spare(driver)}, inherit=configs.variables(options.model), view=masks.view)
 
 
 def _text(users: Json, ours: Json) -> str:
@@ -76,7 +97,7 @@ def _text(users: Json, ours: Json) -> str:
     return msgspec.json.encode(merged(users, marked)).decode().replace(mark, r"\u007b")
 
 
-def _config(driver: Driver, agent: str, configs: Configs, workspace: Workspace) -> Json:
+def _config(driver: Driver, agent: str, configs: Configs, workspace: Workspace, shell: Path | None) -> Json:
     options = driver.options
     instructions, sandbox = workspace.instructions(), driver.setup.sandbox
     if sandbox:  # It reads them again for each model call, and by then a command may have put a link in their place.
@@ -97,10 +118,12 @@ def _config(driver: Driver, agent: str, configs: Configs, workspace: Workspace) 
     }
     if sandbox:
         # Its snapshots run git, which would obey the config of a repository that a command has made in the workspace.
-        settings |= {"shell": str(sandbox.shell("bash")), "snapshot": False}
+        settings["snapshot"] = False
+    if shell:
+        settings["shell"] = str(shell)
     if gated(options):
-        shell = shlex.quote(settings["shell"]) if sandbox else '"$(command -v bash || echo sh)"'
-        (gate := driver.write_file("shell/bash", _GATE.replace("SHELL", shell))).chmod(0o700)
+        behind = shlex.quote(str(shell)) if shell else '"$(command -v bash || echo sh)"'
+        (gate := driver.write_file("shell/bash", _GATE.replace("SHELL", behind))).chmod(0o700)
         settings["shell"] = str(gate)
     if options.tools:
         settings["tool_output"] = {"max_lines": LONGEST_TOOL_RESULT, "max_bytes": 4 * LONGEST_TOOL_RESULT}
