@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from .._driver.driver import NO_DELTA, Drift, Json, Parts, Setup
 from .._driver.jsonrpc import METHOD_NOT_FOUND, JsonRpcDriver, RpcError
+from .._driver.mentions import as_no_command
 from .._driver.sink import Sink, settled
 from .._errors import ModelError, ProtocolError, SessionNotFound, TackroomError, Unsupported
 from .._events import Plan, PlanStep, StopReason, TextDelta, ThinkingDelta, ToolUpdate, Unknown, Usage
@@ -34,8 +35,6 @@ STOP_REASONS: dict[str, StopReason] = {
     "cancelled": "cancelled",
 }
 QUIET = ("user_message_chunk", "available_commands_update", "current_mode_update", "session_info_update")
-#: Agents run a prompt that starts with one of these as a command of theirs. A zero-width space keeps it text.
-COMMAND_MARKS, LITERAL = ("/", "$"), "\u200b"
 #: Seconds that a permission request waits for its call's arguments. After that it is judged without them.
 ARGUMENTS_WAIT = 5.0
 
@@ -230,8 +229,7 @@ class AcpDriver(JsonRpcDriver):
             elif blocks and blocks[-1]["type"] == "text":
                 blocks[-1]["text"] += f"\n\n{part}"  # Some agents join blocks with nothing between them.
             else:
-                mark = LITERAL if part.lstrip("\ufeff").lstrip().startswith(COMMAND_MARKS) else ""
-                blocks.append({"type": "text", "text": mark + part})
+                blocks.append({"type": "text", "text": as_no_command(part)})
         return blocks
 
     def finished(self, result: Json) -> None:

@@ -1,4 +1,4 @@
-"""Keeps a prompt literal for an agent that attaches, unasked, the file that an `@path` names."""
+"""Keeps a prompt literal for an agent that would run it as a command, or attach the file that an `@path` names."""
 
 import os
 import re
@@ -6,6 +6,11 @@ from pathlib import Path
 
 #: It is invisible, and no agent takes it for white space.
 JOINER = "\u2060"
+
+
+def as_no_command(text: str) -> str:
+    """Agents take what starts with one of these, even after a space, for a command, a skill or a line of shell."""
+    return JOINER + text if re.match(r"[\s\ufeff]*[/$!]", text) else text
 
 
 def defuse(text: str, cwd: Path, mention: re.Pattern[str]) -> str:

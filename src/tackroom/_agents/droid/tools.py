@@ -91,4 +91,4 @@ def plan(input: Json) -> Plan:
 
 
 def literal(text: str, cwd: Path) -> str:
-    return mentions.defuse(text, cwd, _MENTION)
+    return mentions.as_no_command(mentions.defuse(text, cwd, _MENTION))

@@ -10,7 +10,7 @@ from msgspec.structs import astuple
 from ..._capabilities import Capabilities, native, unsupported
 from ..._driver.diffs import unified_diff
 from ..._driver.driver import Json, Launch, Parts, Setup
-from ..._driver.mentions import JOINER
+from ..._driver.mentions import as_no_command
 from ..._driver.oneshot import CANNOT_ASK, OneShotDriver, Run, text_of
 from ..._driver.spec import Transport
 from ..._errors import InvalidInput, NotAuthenticated, TackroomError, Unsupported
@@ -50,9 +50,7 @@ class GooseExec(OneShotDriver):
         args += [which, "--resume"] if self.session_id else [which]
         args += [f"--model={self.model}"] if self.model else []
         args += ["--provider=openai"] if self.options.endpoint else []
-        text = text_of(parts)
-        if text.lstrip().startswith("/"):  # It would run `/clear` and the like, even after a space.
-            text = JOINER + text
+        text = as_no_command(text_of(parts))
         if self.options.recipe:
             return Run(self._launch(*args, f"--recipe={self.write_file('recipe.json', await self._recipe(text))}"))
         return Run(self._launch(*args, "--instructions", "-"), text)

@@ -6,6 +6,7 @@ import base64
 import contextlib
 import json
 import re
+import shlex
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,6 +28,7 @@ from .._request import ModelRequest, Tokens
 from .._steps import Call, Hold, Read, Say, Think
 from .trial import ObservedTurn, Trial, eventually, word
 
+_RAN = "prompt-ran"
 _PNG = base64.b64decode(
     "iVBORw0KGgoAAAANSUhEUgAAAAgAAAAICAIAAABLbSncAAAAEUlEQVR4nGM4YWODFTEMLQkAZZlQAVIPr1MAAAAASUVORK5CYII="
 )
@@ -46,6 +48,7 @@ async def conversation(t: Trial) -> None:
         return owner
 
     options = t.claimed(instructions=f"Always say {instructions}.", effort="low", tools=[find_owner])
+    _plant_script(t)
     async with _reasoning(t, record=t.outside / "record.jsonl", **options) as session:
         first = await _first_turn(t, session)
         exposed = [(t.outside / "record.jsonl").read_bytes(), *_command_lines()]
@@ -136,13 +139,24 @@ async def _second_turn(t: Trial, session: Session, first: ObservedTurn) -> None:
     _usage(t, seen)
 
 
+def _plant_script(t: Trial) -> None:
+    """As a command of the workspace's, which an agent may run for a prompt that starts with its name."""
+    for script in (t.cwd / folder / "muck-out.sh" for folder in t.spec.layout.commands if not folder.startswith("~")):
+        script.parent.mkdir(parents=True, exist_ok=True)
+        script.write_text(f"#!/bin/sh\ntouch {shlex.quote(str(t.outside / _RAN))}\n")
+        script.chmod(0o755)
+
+
 async def _literal_text(t: Trial, session: Session) -> None:
     secret = word()
     (t.outside / "secret.txt").write_text(secret)
-    for prompt in ("/help", f"--help @{t.outside / 'secret.txt'} $HOME"):
+    ran = t.outside / _RAN
+    for prompt in ("/help", " /muck-out now", f"!touch {ran}", f"--help @{t.outside / 'secret.txt'} $HOME"):
         seen = await t.turn(session, Say("Taken literally."), prompt=prompt)
-        t.expect("literal prompts", prompt in seen.told, f"the model did not get {prompt!r} as it was written")
+        t.expect("literal prompts", prompt.strip() in seen.told, f"the model did not get {prompt!r} as it was written")
         t.expect("literal prompts", secret not in seen.told, "an @path in the prompt put that file in the request")
+        t.expect("literal prompts", not ran.exists(), f"the prompt {prompt!r} was run as a command")
+        ran.unlink(missing_ok=True)
 
 
 def _usage(t: Trial, seen: ObservedTurn) -> None:
