@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from .._driver.driver import Driver, Setup
+from .._driver.instruction_files import repository_folders
 from .._driver.recording import Recording
 from .._driver.spec import AgentSpec
 from .._driver.variables import BASICS
 from .._options import Options
+from .._process import git_settings
 from .._process.secrets import Secrets
 from . import discovery, registry
 
@@ -41,6 +43,14 @@ def environment(spec: AgentSpec, options: Options) -> dict[str, str]:
     return _overlay(inherited | {"PWD": str(options.cwd)}, options.env)
 
 
+def _in_embedded_repository(cwd: Path) -> bool:
+    """A clone brings no `.git` of a stranger's, but it can bring a folder that has the files of one."""
+    return any(
+        os.path.lexists(folder / "HEAD") and any(os.path.lexists(folder / name) for name in ("objects", "commondir"))
+        for folder in repository_folders(cwd.resolve())[1:]
+    )
+
+
 async def prepare(
     spec: AgentSpec,
     options: Options,
@@ -58,6 +68,8 @@ async def prepare(
         env["PATH"] = os.defpath
     if (home := os.path.dirname(command[0])) not in env["PATH"].split(os.pathsep):
         env["PATH"] += os.pathsep + home  # Its own tools may need the Node that PATH lacked.
+    if not options.project_config and _in_embedded_repository(options.cwd):
+        env |= git_settings.without_bare_repositories(env)  # Several agents run `git status` as they start.
 
     secrets = secrets or Secrets()
     if options.endpoint and options.endpoint.api_key:

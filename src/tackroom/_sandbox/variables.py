@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from .._process import git_settings
 from .._process.secrets import SHORTEST, is_secret
 from . import toolchains
 from .limits import Limits
@@ -69,13 +70,13 @@ class Variables:
             fixed[name] = fixed[name.lower()] = f"http://127.0.0.1:{proxy_port}"
         direct = [each for each in ("localhost", "127.0.0.1", "::1") if each not in network]
         fixed["NO_PROXY"] = fixed["no_proxy"] = ",".join(direct)
-        settings = [pair for pair in _git_settings(self.env) if not toolchains.is_private(*pair)]
+        settings = [pair for pair in git_settings.read(self.env) if not toolchains.is_private(*pair)]
         return {
             "inherited": inherited,
             "withheld": dict.fromkeys(withheld, ""),
             "secret words": dict.fromkeys(_SECRET_WORDS, ""),
             "secrets": dict.fromkeys(secrets, ""),
-            "set": fixed | _as_git_variables(settings),
+            "set": fixed | git_settings.as_variables(settings),
         }
 
     def for_agent(self, env: Mapping[str, str]) -> dict[str, str]:
@@ -87,8 +88,7 @@ class Variables:
         for name in _SEARCHED:
             if kept := [each for each in env.get(name, "").split(os.pathsep) if not self._is_writable(each)]:
                 safe[name] = os.pathsep.join(kept)
-        settings = [*_git_settings(env), ("safe.bareRepository", "explicit")]
-        return {"PATH": os.defpath, **safe, **_as_git_variables(settings)}
+        return {"PATH": os.defpath, **safe, **git_settings.without_bare_repositories(env)}
 
     def _is_writable(self, path: str) -> bool:
         places = (Path(os.path.normpath(path)), Path(os.path.realpath(path)))
@@ -96,17 +96,3 @@ class Variables:
         frozen = any(places[1].is_relative_to(each) for each in self._limits.unwritable)
         inside = any(place.is_relative_to(root) for place in places for root in roots)
         return not os.path.isabs(path) or (inside and not frozen)
-
-
-def _git_settings(env: Mapping[str, str]) -> list[tuple[str, str]]:
-    count = env.get("GIT_CONFIG_COUNT", "")
-    numbers = range(min(int(count), 1000) if count.isdecimal() else 0)
-    pairs = ((env.get(f"GIT_CONFIG_KEY_{n}"), env.get(f"GIT_CONFIG_VALUE_{n}", "")) for n in numbers)
-    return [(key, value) for key, value in pairs if key]
-
-
-def _as_git_variables(settings: list[tuple[str, str]]) -> dict[str, str]:
-    variables = {"GIT_CONFIG_COUNT": str(len(settings))}
-    for number, (key, value) in enumerate(settings):
-        variables |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
-    return variables
