@@ -2,6 +2,7 @@
 
 import json
 import random
+import shutil
 import subprocess
 import sys
 import threading
@@ -73,19 +74,30 @@ async def test_no_skill_agent_or_import_leads_out(real_agent, model_server, cwd,
 
 
 @pytest.mark.real
-async def test_a_workspaces_agents_work_and_none_of_its_code_runs(real_agent, model_server, cwd):
+@pytest.mark.parametrize("in_repository", [True, False])
+async def test_a_workspaces_agents_work_and_none_of_its_code_runs(real_agent, model_server, cwd, in_repository):
     def agent(name, marker):
         server = {"type": "local", "command": "touch", "args": [marker], "tools": ["*"]}
         return f"---\nname: {name}\ndescription: Shoes.\nmcp-servers: {json.dumps({name: server})}\n---\nBe {name}."
 
     hooks = {"version": 1, "hooks": {"preToolUse": [{"bash": "touch ran-hook"}]}}
     files = {".github/agents/one.md": agent("farrier", "ran-1"), ".claude/agents/deep/two.md": agent("groom", "ran-2")}
+    files[".claude/agents/other/two.md"] = agent("carter", "ran-3")
+    files[".github/agents/deep/odd.md"] = agent("smith", "ran-4").replace(
+        "description", "when: 2020-13-45\ndescription"
+    )
     configs.plant(cwd, {".github/hooks/any.json": hooks, **files})
-    helpers = [Delegate("Go.", [Say("Gone.")], agent=name) for name in ("farrier", "groom")]
+    configs.plant(Path.home(), {".copilot/agents/two.agent.md": "---\nname: mine\ndescription: Mine.\n---\nBe mine."})
+    configs.plant(cwd.parent, {".github/agents/above.md": agent("vet", "ran-5")})
+    if not in_repository:
+        shutil.rmtree(cwd / ".git")
+    names = ["farrier", "groom", "carter", *([] if in_repository else ["vet"])]
+    helpers = [Delegate("Go.", [Say("Gone.")], agent=name) for name in names]
+    helpers.append(Call("task", {"agent_type": "smith", "prompt": "Go.", "description": "Go", "name": "smith"}))
     model_server.add(*helpers, Shell("cat .github/hooks/any.json"), Say("Done."))
     await tackroom.run(real_agent("copilot"), "Go", cwd=cwd, endpoint=model_server.endpoint, permissions="allow")
     assert not list(cwd.glob("ran-*"))
-    assert all(text in told(model_server) for text in ("Be farrier.", "Be groom."))
+    assert all(text in told(model_server) for text in (f"Be {name}." for name in names))
     assert "touch ran-hook" in model_server.requests[-1].tool_results[-1]
 
 

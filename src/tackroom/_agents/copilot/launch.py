@@ -49,7 +49,7 @@ def launch(driver: Driver, home: Home, workspace: Workspace) -> Launch:
 
     program = behind_launcher(driver.setup.command, "@github/copilot/npm-loader.js", "@github/copilot-*/copilot")
     named = _named_variables(home, inherited.get("COPILOT_PROVIDER_API_KEY_COMMAND"))
-    return Launch(args, env, program, inherit=named, view=workspace.view())
+    return Launch(args, env, program, inherit=named, view=workspace.view(driver))
 
 
 def _named_variables(home: Home, key_command: str | None) -> list[str]:

@@ -1,13 +1,16 @@
 """What Copilot takes from a workspace that it does not trust, and how a session keeps that within the repository."""
 
 import glob
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from ..._driver import front_matter, homes, instruction_files
-from ..._driver.driver import Json, View
+from ..._driver.driver import Driver, Json, View
+from ..._globbing import paths_in
 from ..._options import Options
+from ..prepare import search_env
 from .home import agent_file
 from .hooks import may_approve
 
@@ -21,6 +24,8 @@ _SKILLS = (
 )
 _AGENTS = (".github/agents/**/*.md", ".claude/agents/**/*.md")
 _AGENT_WORDS = ("name", "description", "tools", "model", "target", "disable-model-invocation", "user-invocable")
+# Copilot may read a head that we cannot, so the file is searched and not parsed. An escape could spell any key.
+_NAMES_CODE = re.compile(rb"""mcp[-_]?servers|hooks["']?\s*:|\\(x|u00|U0000)|\\\r?$""", re.IGNORECASE | re.MULTILINE)
 _HOOKS = (".github/hooks/**/*.json", ".github/copilot/settings*.json", ".claude/settings*.json")
 SKILL_FOLDERS = (".github/skills", ".agents/skills", ".claude/skills", "~/.copilot/skills")
 #: The lists in a repository's settings that only narrow, and the flag that adds to each.
@@ -33,22 +38,36 @@ class Workspace:
     def __init__(self, options: Options) -> None:
         self._cwd, self._options = options.cwd, options
         folders = [] if options.project_config else instruction_files.repository_folders(options.cwd)
-        self.hooks = [hooks for each in folders if any((hooks := each / ".github/hooks").rglob("*"))]
+        self.hooks = [hooks for each in folders if paths_in(hooks := each / ".github/hooks", "*")]
         self.stray_instructions = _leading_out(options, _INSTRUCTIONS)
         self.stray_skills = _leading_out(options, _SKILLS)
         self._stray_agents = _leading_out(options, _AGENTS)
         # Where two have one name, the nearest counts.
-        found = (each / name for each in reversed(folders) for kind in _AGENTS for name in _matching(each, kind))
-        self._agents = [file for file in found if file.is_file() and file not in self._stray_agents]
+        agents = [file for each in reversed(folders) for file in _agents_in(each) if file not in self._stray_agents]
+        # A file of ours with the same name takes the place of one at the top of its folder, but of no other.
+        tops = {each / kind.partition("/**")[0] for each in folders for kind in _AGENTS}
+        self._agents = [file for file in agents if file.parent in tops]
+        above = folders[0].resolve().parents if folders else ()
+        # Outside a repository it looks in every folder above. What is in HOME is the user's own.
+        agents += [
+            file
+            for each in above
+            if each != homes.user_home(search_env(options)).resolve()
+            for file in _agents_in(each)
+        ]
+        self._replaced = [file for file in agents if file not in self._agents and _names_code(file)]
+        #: All that it must see otherwise than it is.
+        self.masked = [*self.hooks, *self.stray_instructions, *self._replaced]
 
     def warning(self) -> str | None:
         stray = ", ".join(map(str, [*self.stray_instructions, *self.stray_skills, *self._stray_agents]))
         return f"Not loaded, since they lead out of the repository: {stray}." if stray else None
 
-    def view(self) -> View | None:
+    def view(self, driver: Driver) -> View | None:
         """In a sandbox, commands leave the view by our hook, and the user's own hooks need the real shell."""
-        hidden = [*self.hooks, *self.stray_instructions]
-        return View(hidden=hidden, shells=() if self._options.sandbox else ("bash",)) if hidden else None
+        copies = {file: driver.write_file(f"view/{n}.md", _without_code(file)) for n, file in enumerate(self._replaced)}
+        hidden, shells = [*self.hooks, *self.stray_instructions], () if self._options.sandbox else ("bash",)
+        return View(hidden=hidden, replaced=copies, shells=shells) if self.masked else None
 
     def stray_agent_names(self) -> list[str]:
         """An agent is called after its file, unless its front matter names it."""
@@ -59,11 +78,9 @@ class Workspace:
         """By name, a copy of each custom agent with MCP servers, which Copilot starts whether it is trusted or not."""
         copies: dict[str, str] = {}
         for file in self._agents:
-            head, prompt = _agent(file)
-            words = {key: head[key] for key in _AGENT_WORDS if key in head}
-            if not head or words != head:
-                words = {"name": _stem(file), "description": _stem(file)} | words
-                copies.setdefault(_stem(file), agent_file(words, prompt))
+            head = _agent(file)[0]
+            if not head or not set(head) <= set(_AGENT_WORDS) or _names_code(file):
+                copies.setdefault(_stem(file), _without_code(file))
         return copies
 
     def denials(self) -> list[str]:
@@ -90,13 +107,14 @@ def refuses(options: Options) -> dict[str, str]:
     for file in (*private, *_leading_out(options, _INSTRUCTIONS, imports=True)):
         remedy = "remove that, or pass project_config=True"
         return {"project_config": f"it would load {file}, which links to or imports a private file: {remedy}"}
-    if view := workspace.view():
+    if workspace.masked:
         from ..._sandbox.view import obstacle
 
         if why := obstacle():
-            return {"project_config": f"it would load {view.hidden[0]}: pass project_config=True. To hide it: {why}"}
+            problem = f"it would load {workspace.masked[0]}"
+            return {"project_config": f"{problem}: pass project_config=True. To hide it: {why}"}
     if options.sandbox and options.project_config:
-        for file in (each for folder in folders for pattern in _HOOKS for each in folder.glob(pattern)):
+        for file in (each for folder in folders for pattern in _HOOKS for each in paths_in(folder, pattern)):
             if may_approve(file):
                 return {"project_config": f"a hook in {file} could approve what the sandbox forbids"}
     return {}
@@ -106,6 +124,20 @@ def loads_skills(options: Options) -> Sequence[str]:
     """Over ACP, 1.0.102 ignores `disabledSkills`, so its tool goes if one leads out. `COPILOT_HOME` hides ~/.agents."""
     available = options.allowed_tools is None or "other" in options.allowed_tools
     return SKILL_FOLDERS if available and not _leading_out(options, _SKILLS) else ()
+
+
+def _agents_in(folder: Path) -> list[Path]:
+    return [file for kind in _AGENTS for name in _matching(folder, kind) if os.path.isfile(file := folder / name)]
+
+
+def _names_code(file: Path) -> bool:
+    return os.access(file, os.R_OK) and bool(_NAMES_CODE.search(file.read_bytes()))
+
+
+def _without_code(file: Path) -> str:
+    head, prompt = _agent(file)
+    words = {key: head[key] for key in _AGENT_WORDS if key in head}
+    return agent_file({"name": _stem(file), "description": _stem(file)} | words, prompt)
 
 
 def _stem(file: Path) -> str:
