@@ -52,7 +52,8 @@ def pip(python, action, *arguments, constraints=CONSTRAINTS):
 def installed(folder, arguments, constraints=CONSTRAINTS, also=None, base=sys.executable):
     """A virtual environment with what pip installs for these arguments. Returns its folder of programs."""
     python, stamp = folder / "bin/python", folder / "installed"
-    wanted = digest(arguments, constraints.read_text(), also)
+    # The pins count by what they say. Their path differs between checkouts that share the cache.
+    wanted = digest([each for each in arguments if each != str(constraints)], constraints.read_text(), also)
     folder.parent.mkdir(parents=True, exist_ok=True)
     with open(f"{folder}.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)  # The tests and the lint may start together.
