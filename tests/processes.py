@@ -13,3 +13,11 @@ def children():
         except psutil.NoSuchProcess:
             continue
     return found
+
+
+def arguments():
+    """The words on the command lines of all descendants, any of which may end as we look."""
+    ours = {child.pid for child in psutil.Process().children(recursive=True)}
+    return [
+        word for each in psutil.process_iter(["cmdline"]) if each.pid in ours for word in each.info["cmdline"] or ()
+    ]

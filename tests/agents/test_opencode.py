@@ -11,7 +11,6 @@ import urllib.error
 import urllib.request
 from pathlib import Path
 
-import psutil
 import pytest
 
 import tackroom
@@ -19,6 +18,7 @@ from tackroom import Notice, PermissionRequest, Rules
 from tackroom._sandbox import view
 from tackroom.testing import Break, Call, Delegate, FakeAgent, MaxTokens, Overflow, Parallel, Read, Say, Shell, Write
 from tackroom.testing._conformance import configs
+from tests.processes import arguments
 
 SCHEMA = {"$schema": "https://opencode.ai/config.json"}
 SERVER = str(Path(configs.__file__).with_name("mcp_server.py"))
@@ -254,7 +254,7 @@ async def test_it_locks_its_port_and_passes_on_a_subagents_request(real_agent, m
         real_agent("opencode"), cwd=cwd, endpoint=model_server.endpoint, on_event=events.append, **options
     ) as session:
         result = await session.run("Go")
-        words = [word for child in psutil.Process().children(recursive=True) for word in child.cmdline()]
+        words = arguments()
         port = next(word for word in words if word.startswith("--port=")).removeprefix("--port=")
         with pytest.raises(urllib.error.HTTPError, match="401"):
             urllib.request.urlopen(f"http://127.0.0.1:{port}/session")

@@ -5,12 +5,12 @@ import json
 import re
 from pathlib import Path
 
-import psutil
 import pytest
 
 import tackroom
 from tackroom import Notice, Unsupported
 from tackroom.testing import Call, MaxTokens, Parallel, Read, Say, Shell, Write
+from tests.processes import arguments
 
 PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
 
@@ -62,8 +62,7 @@ async def test_instructions_and_memories_reach_the_system_prompt_and_not_the_com
     options = {"cwd": cwd, "endpoint": model_server.endpoint, "instructions": instructions}
     async with tackroom.session(real_agent("qwen"), **options) as session:
         await session.run("Go")
-        ours = {child.pid for child in psutil.Process().children(recursive=True)}
-        lines = str([each.info["cmdline"] for each in psutil.process_iter(["cmdline"]) if each.pid in ours])
+        lines = str(arguments())
         assert ("--acp" in lines, "hooves" in lines) == (True, False)
     system = model_server.requests[0].system
     assert [system.count(text) for text in (instructions, "Likes oats", "Be brief.", "Mind the zebra.")] == [1] * 4

@@ -3,7 +3,6 @@ import stat
 import traceback
 from pathlib import Path
 
-import psutil
 import pytest
 
 import tackroom
@@ -11,6 +10,7 @@ from tackroom import Endpoint
 from tackroom.testing import FakeAgent, Say, Shell
 from tests.faults.dialects import DIALECTS
 from tests.faults.rig import drain, puppet_agent
+from tests.processes import arguments
 
 pytestmark = pytest.mark.usefixtures("no_leftovers")
 
@@ -86,7 +86,7 @@ async def test_secrets_stay_out_of_argv_errors_logs_and_recordings(dialect, tmp_
                 f"# A private prompt\nleak = open('leak').read(); say('a'); await_file('go'); {code}"
             ) as turn:
                 await anext(aiter(turn))
-                shown += [word for child in psutil.Process().children(recursive=True) for word in child.cmdline()]
+                shown += arguments()
                 (tmp_path / "go").touch()
                 events, error = await drain(turn)
             (tmp_path / "go").unlink()

@@ -47,14 +47,9 @@ class Workspace:
         # A file of ours with the same name takes the place of one at the top of its folder, but of no other.
         tops = {each / kind.partition("/**")[0] for each in folders for kind in _AGENTS}
         self._agents = [file for file in agents if file.parent in tops]
-        above = folders[0].resolve().parents if folders else ()
         # Outside a repository it looks in every folder above. What is in HOME is the user's own.
-        agents += [
-            file
-            for each in above
-            if each != homes.user_home(search_env(options)).resolve()
-            for file in _agents_in(each)
-        ]
+        above, home = folders[0].resolve().parents if folders else (), homes.user_home(search_env(options)).resolve()
+        agents += [file for each in above if each != home for file in _agents_in(each)]
         self._replaced = [file for file in agents if file not in self._agents and _names_code(file)]
         #: All that it must see otherwise than it is.
         self.masked = [*self.hooks, *self.stray_instructions, *self._replaced]

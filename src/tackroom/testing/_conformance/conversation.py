@@ -90,9 +90,9 @@ async def _reasoning(t: Trial, **options: Any) -> AsyncIterator[Session]:
 
 
 def _command_lines() -> Iterator[bytes]:
-    for path in Path("/proc").glob("[0-9]*/cmdline"):
+    for process in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError):
-            yield path.read_bytes()
+            yield (process / "cmdline").read_bytes()
 
 
 async def _first_turn(t: Trial, session: Session) -> ObservedTurn:
