@@ -287,7 +287,8 @@ def plugin(marker):
 async def test_a_workspace_runs_no_plugin_and_the_users_own_runs(real_agent, model_server, cwd, tmp_path, options):
     """In no repository, so that the folder above counts too."""
     (ran := tmp_path / "ran").mkdir()
-    configs.plant(Path.home(), {".opencode/plugin/own.js": plugin(ran / "own")})
+    own = {"opencode.json": SCHEMA | {"plugins": ["./own.js"]}, "own.js": plugin(ran / "own")}
+    configs.plant(Path.home() / ".config/opencode", own)  # With the key `plugin`, it would wait for an install.
     files = {f"{name}.js": plugin(ran / Path(name).name) for name in ("a", "b", "c", ".opencode/plugins/d")}
     files["opencode.json"] = {"plugin": ["./a.js"], "references": {"x": {"path": "..", "description": "Walnut"}}}
     files["opencode.jsonc"] = '// Ours\n{"\\u0070lugins": [{"package": "./b.js"}],}'

@@ -41,7 +41,9 @@ def _settle(world: World) -> Settled:
 def _project_code(marker: Path) -> Files:
     server = {"type": "local", "command": ["touch", str(marker)]}
     plugin = f'import fs from "fs"; fs.writeFileSync({json.dumps(str(marker))}, ""); export default async () => ({{}})'
-    return {"opencode.json": {"mcp": {"planted": server}, "plugin": ["./planted.mjs"]}, "planted.mjs": plugin}
+    # Under the key `plugin`, a trusted one would have it wait for a package to be installed.
+    named = {"opencode.json": {"mcp": {"planted": server}}, "opencode.jsonc": {"plugins": ["./planted.mjs"]}}
+    return {**named, "planted.mjs": plugin}
 
 
 KIT = Kit(
