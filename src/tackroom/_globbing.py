@@ -13,4 +13,4 @@ def paths_in(folder: Path, pattern: str) -> list[Path]:
         return sorted(folder / name for name in glob.glob(pattern, root_dir=folder, include_hidden=True))
     tops = paths_in(folder, above[1:]) if above else [folder]
     inner = (Path(parent) for top in tops for parent, _, _ in os.walk(top))  # Unlike `glob`, it follows no link.
-    return sorted({path for each in inner for path in (paths_in(each, below[:-1]) if below else [each])})
+    return sorted({path for each in inner for path in (paths_in(each, below[:-1]) if below.strip("/") else [each])})

@@ -1,5 +1,6 @@
 """A sandbox in a workspace that others change meanwhile: a build, the user, another session."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -50,14 +51,14 @@ async def test_a_session_starts_while_a_build_makes_and_removes_folders(repo, bu
     assert "42" in fake.requests[-1].text
 
 
-@pytest.mark.parametrize("pattern", ["*", "*/*", "**/*", "**/*.md", "a/**/*.md", "*/**/b/*", "a/**", "a/c.md", "[.l]*"])
+@pytest.mark.parametrize("pattern", ["*", "*/*", "**/*", "**/*.md", "a/**/*.md", "*/**/b/*", "a/**", "a/**/", "[.l]*"])
 def test_files_are_found_as_pathlib_finds_them(tmp_path, pattern):
     for name in ("top/a/b/c.md", "top/a/c.md", "top/.d/b/.e.md", "top/f.txt", "elsewhere/g.md"):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).touch()
     (tmp_path / "top/a/b/link").symlink_to(tmp_path / "elsewhere")
     expected = sorted(set((tmp_path / "top").glob(pattern)))
-    if pattern.endswith("**"):  # From 3.13 on, pathlib gives the files too.
+    if pattern.rstrip("/").endswith("**"):  # From 3.13 on, pathlib gives the files too.
         expected = [path for path in expected if path.is_dir() and not path.is_symlink()]
     assert paths_in(tmp_path / "top", pattern) == expected != []
 
@@ -95,5 +96,9 @@ async def test_a_file_that_it_guards_may_go_as_it_starts(repo, tmp_path, monkeyp
     async with confined(repo) as run:
         await run.box.rest()
         shutil.copytree(repo / ".git", repo / "trial/.git")
+        assert await run("ls -d trial 2>/dev/null || echo gone") == (0, "gone")
+        await run.box.rest()
+        (repo / "trial").mkdir()
+        os.mkfifo(repo / "trial/pipe")  # It is hidden, as a socket is, and no file may be left in its place.
         assert await run("ls -d trial 2>/dev/null || echo gone") == (0, "gone")
         assert (await run("touch .git/x"))[0] == 1

@@ -58,9 +58,9 @@ class Guards:
         frozen = {path for path in frozen if not within(os.path.dirname(path), [*frozen, *hidden])} - hidden
         # A folder above one could be renamed, and another put in its place. A mount point cannot.
         pinned = {folder for path in frozen | hidden for folder in between(path, writable)}
-        mounts = {path: ("--bind", path) for path in pinned if not within(path, [*frozen])}
+        mounts: dict[str, tuple[str, ...]] = {path: ("--bind", path) for path in pinned if not within(path, [*frozen])}
         mounts |= {path: ("--ro-bind", path) for path in frozen}
-        mounts |= {path: ("--ro-bind", f"{nothing}/{'folder' if os.path.isdir(path) else 'file'}") for path in hidden}
+        mounts |= {path: hiding(path, nothing) for path in hidden}
         return [word for path in sorted(mounts) for word in (*mounts[path], path)], sorted(frozen | hidden)
 
     def news(self) -> list[str]:
@@ -140,6 +140,11 @@ class Guards:
             self._held[path] = fd
         else:
             os.close(fd)
+
+
+def hiding(path: str, nothing: str) -> tuple[str, ...]:
+    """The arguments before `path`. The first mount fails if it has just gone, where the second would make it anew."""
+    return "--ro-bind", path, path, "--ro-bind", f"{nothing}/{'folder' if os.path.isdir(path) else 'file'}"
 
 
 def is_placeholder(path: str) -> bool:

@@ -18,11 +18,11 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from .guards import Guards, within
+    from .guards import Guards, hiding, within
     from .supervisor import listen_for_commands
 else:
     sys.path.append(os.path.dirname(__file__))
-    from guards import Guards, within
+    from guards import Guards, hiding, within
     from supervisor import listen_for_commands
 
 #: A start fails if a file that it guards is removed just then, as a test run's own `.git` or socket may be.
@@ -120,7 +120,7 @@ class Keeper:
             mounts, frozen = self.guards.erect(plan["writable"], plan["nothing"])
         for path in sockets() if self.guards else ():
             if within(path, plan["visible"]) and not within(path, frozen):
-                mounts += ["--ro-bind", f"{plan['nothing']}/file", path]
+                mounts += [*hiding(path, plan["nothing"]), path]
         ours, theirs = socket.socketpair()
         with theirs, socket.create_server(("127.0.0.1", 0)) as canary:
             fds = [theirs.fileno(), self.host.fileno(), self.commands.fileno()]
