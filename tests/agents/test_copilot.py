@@ -14,6 +14,7 @@ import pytest
 import tackroom
 from tackroom import Notice, Rules, TextDelta, Unsupported
 from tackroom._agents.copilot import hook
+from tackroom._sandbox import view
 from tackroom.testing import Break, Call, Delegate, Fail, MaxTokens, Pause, Read, Say, Shell, Write
 from tackroom.testing._conformance import configs
 
@@ -74,8 +75,8 @@ async def test_no_skill_agent_or_import_leads_out(real_agent, model_server, cwd,
 
 
 @pytest.mark.real
-@pytest.mark.parametrize("in_repository", [True, False])
-async def test_a_workspaces_agents_work_and_none_of_its_code_runs(real_agent, model_server, cwd, in_repository):
+@pytest.mark.parametrize("where", ["repository", "git file", "no repository"])
+async def test_a_workspaces_agents_work_and_none_of_its_code_runs(real_agent, model_server, cwd, where):
     def agent(name, marker):
         server = {"type": "local", "command": "touch", "args": [marker], "tools": ["*"]}
         return f"---\nname: {name}\ndescription: Shoes.\nmcp-servers: {json.dumps({name: server})}\n---\nBe {name}."
@@ -89,16 +90,34 @@ async def test_a_workspaces_agents_work_and_none_of_its_code_runs(real_agent, mo
     configs.plant(cwd, {".github/hooks/any.json": hooks, **files})
     configs.plant(Path.home(), {".copilot/agents/two.agent.md": "---\nname: mine\ndescription: Mine.\n---\nBe mine."})
     configs.plant(cwd.parent, {".github/agents/above.md": agent("vet", "ran-5")})
-    if not in_repository:
+    if where == "git file":  # As a submodule has.
+        subprocess.run(["git", "init", "-q", cwd.parent], check=True)
+        subprocess.run(["git", "init", "-q", f"--separate-git-dir={cwd.parent}/.git/inner", cwd], check=True)
+    elif where == "no repository":
         shutil.rmtree(cwd / ".git")
-    names = ["farrier", "groom", "carter", *([] if in_repository else ["vet"])]
+    names = ["farrier", "groom", "carter", *(["vet"] if where == "no repository" else [])]
     helpers = [Delegate("Go.", [Say("Gone.")], agent=name) for name in names]
-    helpers.append(Call("task", {"agent_type": "smith", "prompt": "Go.", "description": "Go", "name": "smith"}))
+    for name in sorted({"smith", "vet"} - set(names)):  # It has no such agent.
+        helpers.append(Call("task", {"agent_type": name, "prompt": "Go.", "description": "Go", "name": name}))
     model_server.add(*helpers, Shell("cat .github/hooks/any.json"), Say("Done."))
     await tackroom.run(real_agent("copilot"), "Go", cwd=cwd, endpoint=model_server.endpoint, permissions="allow")
     assert not list(cwd.glob("ran-*"))
     assert all(text in told(model_server) for text in (f"Be {name}." for name in names))
     assert "touch ran-hook" in model_server.requests[-1].tool_results[-1]
+
+
+@pytest.mark.real
+def test_without_namespaces_only_an_agent_with_code_is_refused(real_agent, cwd, monkeypatch):
+    monkeypatch.setattr(view, "obstacle", lambda: "only Linux has mount namespaces.")
+    prose = (
+        "---\nname: web\ndescription: Use it. Examples: a\\nb\n---\nUse React hooks: useState.\nnpm test \\\n -- x\n"
+    )
+    code = "---\nname: vet\ndescription: Vets.\nmcp-servers: {}\n---\n"
+    configs.plant(cwd, {".claude/agents/web/a.md": prose, ".github/agents/b.md": code, "../.github/agents/c.md": code})
+    tackroom.session(real_agent("copilot"), cwd=cwd)
+    configs.plant(cwd, {".claude/agents/web/d.md": code})
+    with pytest.raises(tackroom.Unsupported, match=r"d\.md: pass project_config=True"):
+        tackroom.session("copilot", cwd=cwd)
 
 
 @pytest.mark.real

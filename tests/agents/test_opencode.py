@@ -16,7 +16,20 @@ import pytest
 import tackroom
 from tackroom import Notice, PermissionRequest, Rules
 from tackroom._sandbox import view
-from tackroom.testing import Break, Call, Delegate, FakeAgent, MaxTokens, Overflow, Parallel, Read, Say, Shell, Write
+from tackroom.testing import (
+    Break,
+    Call,
+    Delegate,
+    FakeAgent,
+    MaxTokens,
+    Overflow,
+    Parallel,
+    Read,
+    Say,
+    Shell,
+    Write,
+    override,
+)
 from tackroom.testing._conformance import configs
 from tests.processes import arguments
 
@@ -294,12 +307,13 @@ async def test_a_workspace_runs_no_plugin_and_the_users_own_runs(real_agent, mod
     files["opencode.jsonc"] = '// Ours\n{"\\u0070lugins": [{"package": "./b.js"}],}'
     configs.plant(cwd, files | {".opencode/opencode.json": {"plugin": ["../c.js"]}})
     configs.plant(tmp_path, {".opencode/plugin/e.ts": plugin(ran / "e")})
-    model_server.add(Shell("cat opencode.jsonc; ls .opencode/plugins"), Say("Done."))
+    model_server.add(Shell("cat opencode.jsonc; ls .opencode/plugins; echo {a,b}"), Say("Done."))
     options = {"permissions": "edit", "cwd": cwd, "endpoint": model_server.endpoint} | options
-    await tackroom.run(real_agent("opencode"), "Go", **options)
+    shell = "/bin/bash" if options["permissions"] == "allow" else "/bin/sh"  # What is judged runs in bash.
+    await tackroom.run(real_agent("opencode"), "Go", env={"SHELL": shell}, **options)
     assert [path.name for path in ran.iterdir()] == ["own"] and "Walnut" not in told(model_server)
     [shown] = model_server.requests[-1].tool_results
-    assert "// Ours" in shown and "d.js" in shown and "see these as empty" in model_server.requests[0].system
+    assert "// Ours" in shown and "d.js\na b" in shown and "see these as empty" in model_server.requests[0].system
 
 
 @pytest.mark.real
@@ -314,7 +328,10 @@ def test_plugins_that_cannot_be_hidden_are_refused(real_agent, cwd, tmp_path, mo
     (cwd / ".opencode").unlink()
     monkeypatch.setattr(view, "obstacle", lambda: "only Linux has mount namespaces.")
     configs.plant(Path.home(), {".config/opencode/opencode.json": {"plugin": ["./own.js"]}})
-    configs.plant(cwd, {"opencode.json": {"plugin": [], "model": "a/b"}})
+    (Path.home() / ".opencode").symlink_to(tmp_path / "elsewhere")
+    subprocess.run(["git", "init", "-q", cwd], check=True)
+    harmless = {"plugin": [], "mcp": {"x": {"type": "local", "command": ["x", "plugin", "serve"]}}}
+    configs.plant(cwd, {"opencode.json": harmless, "../opencode.json": {"plugin": ["./above.js"]}})
     session(cwd), session(Path.home() / ".config/opencode")
     configs.plant(cwd, {"opencode.json": {"plugin": ["./a.js"]}})
     with pytest.raises(tackroom.Unsupported, match=r"opencode\.json: pass project_config=True.*only Linux"):
@@ -326,7 +343,8 @@ def test_plugins_that_cannot_be_hidden_are_refused(real_agent, cwd, tmp_path, mo
 async def test_a_plugin_that_a_checkout_brings_after_its_start_does_not_run(real_agent, model_server, cwd):
     configs.plant(cwd, {"opencode.json": {"plugin": ["./a.js"]}, "a.js": plugin(cwd / "ran")})
     model_server.add(Say("One."), Say("Two."))
-    async with tackroom.session(real_agent("opencode"), cwd=cwd, endpoint=model_server.endpoint) as session:
+    options = {"cwd": cwd, "endpoint": model_server.endpoint}
+    async with tackroom.session(real_agent("opencode"), record=cwd.parent / "record", **options) as session:
         await session.models()
         shutil.copy(cwd / "opencode.json", cwd / "new")
         (cwd / "new").replace(cwd / "opencode.json")
@@ -334,6 +352,10 @@ async def test_a_plugin_that_a_checkout_brings_after_its_start_does_not_run(real
         configs.plant(cwd, {".opencode/plugin/b.js": plugin(cwd / "ran")})
         assert (await session.run("Ride")).text == "Two."
     assert not (cwd / "ran").exists() and "Saddle up" in model_server.requests[-1].text
+    with override({"opencode": cwd.parent / "record"}):
+        async with tackroom.session("opencode", **options) as session:
+            await session.models()
+            assert [(await session.run(prompt)).text for prompt in ("Saddle up", "Ride")] == ["One.", "Two."]
 
 
 @pytest.mark.real

@@ -12,10 +12,18 @@ LONGEST = 256 * 1024
 def repository_folders(cwd: Path) -> list[Path]:
     """From the root of the repository down to `cwd`; only `cwd` if it is in none."""
     chain = [*reversed(cwd.parents), cwd]
-    roots = [
-        index for index, folder in enumerate(chain) if (folder / ".git").is_file() or (folder / ".git/HEAD").exists()
-    ]
+    roots = [index for index, folder in enumerate(chain) if _is_root(folder)]
     return chain[roots[-1] :] if roots else [cwd]
+
+
+def searched_folders(cwd: Path) -> list[Path]:
+    """From `cwd` up to the root of the repository, or of the file system if it is in none."""
+    folders = repository_folders(cwd)
+    return folders[::-1] if _is_root(folders[0]) else [cwd, *cwd.parents]
+
+
+def _is_root(folder: Path) -> bool:
+    return (folder / ".git").is_file() or (folder / ".git/HEAD").exists()
 
 
 def leads_out(path: Path, root: Path) -> bool:

@@ -2,6 +2,7 @@
 
 It holds one JSON object a line. Each agent process starts with a header, `{"tackroom_record": 1, "agent": ...,
 "transport": ..., "cwd": ...}`. After it come `{"to_agent": message}`, `{"from_agent": message}`, and `{"exit": code}`.
+`{"outdated": n}` says that a change of the workspace had the process replaced after `n` prompts.
 """
 
 import logging

@@ -72,6 +72,8 @@ class Connection:
         self._equip()
         self._judge: tuple[Link, Policy] | None = None
         self.prompted = False
+        #: How many the present driver has been sent.
+        self._prompts = 0
         self._closed = False
 
     @property
@@ -134,6 +136,8 @@ class Connection:
             busy = self.exchange and not self.exchange.finished.done()
             if not old.lost.done() and (busy or not old._outdated()):
                 return old
+            if self._recording and not old.lost.done():
+                self._recording.write({"outdated": self._prompts})
             await old.close()
             if self.prompted and old.stored and old.session_id:
                 if not self.link.capabilities.resume:
@@ -154,6 +158,7 @@ class Connection:
             self.sandbox.on_failure = lambda error: self.driver.abandon(error) if self.driver else None
         if continued := self._options.resume or self._options.fork:
             await leaving.gone(f"{self.link.spec.id}:{continued}")
+        self._prompts = 0
         self.driver = driver = await prepare(
             self.link.spec,
             for_turn(self._options, self.link.options),
@@ -246,6 +251,7 @@ class Connection:
                 driver.prompt([*self._preamble, *self._summary, *untold, *parts], schema) if parts else driver.compact()
             )
             self.prompted = True
+            self._prompts += bool(parts)
             exchange.finished.add_done_callback(lambda _: self._note_quota(exchange))
             exchange.finished.add_done_callback(self._introduced if parts else self._compacted)
         return exchange

@@ -24,8 +24,9 @@ _SKILLS = (
 )
 _AGENTS = (".github/agents/**/*.md", ".claude/agents/**/*.md")
 _AGENT_WORDS = ("name", "description", "tools", "model", "target", "disable-model-invocation", "user-invocable")
-# Copilot may read a head that we cannot, so the file is searched and not parsed. An escape could spell any key.
-_NAMES_CODE = re.compile(rb"""mcp[-_]?servers|hooks["']?\s*:|\\(x|u00|U0000)|\\\r?$""", re.IGNORECASE | re.MULTILINE)
+_SERVERS = re.compile(r"""mcp[-_]?servers["']?\s*:""", re.IGNORECASE)
+#: An escape could spell any key.
+_HOOKS_OR_ESCAPE = re.compile(r"""(^|[{,])[ \t]*["']?hooks["']?\s*:|\\(x|u00|U0000|$)""", re.IGNORECASE | re.MULTILINE)
 _HOOKS = (".github/hooks/**/*.json", ".github/copilot/settings*.json", ".claude/settings*.json")
 SKILL_FOLDERS = (".github/skills", ".agents/skills", ".claude/skills", "~/.copilot/skills")
 #: The lists in a repository's settings that only narrow, and the flag that adds to each.
@@ -48,7 +49,8 @@ class Workspace:
         tops = {each / kind.partition("/**")[0] for each in folders for kind in _AGENTS}
         self._agents = [file for file in agents if file.parent in tops]
         # Outside a repository it looks in every folder above. What is in HOME is the user's own.
-        above, home = folders[0].resolve().parents if folders else (), homes.user_home(search_env(options)).resolve()
+        above = instruction_files.searched_folders(folders[0].resolve())[1:] if folders else []
+        home = homes.user_home(search_env(options)).resolve()
         agents += [file for each in above if each != home for file in _agents_in(each)]
         self._replaced = [file for file in agents if file not in self._agents and _names_code(file)]
         #: All that it must see otherwise than it is.
@@ -126,7 +128,10 @@ def _agents_in(folder: Path) -> list[Path]:
 
 
 def _names_code(file: Path) -> bool:
-    return os.access(file, os.R_OK) and bool(_NAMES_CODE.search(file.read_bytes()))
+    """Copilot may read a head that we cannot, or take it to end elsewhere, so this searches and does not parse."""
+    text = file.read_text("utf-8-sig", "replace") if os.access(file, os.R_OK) else ""
+    head = front_matter.cut(text)[0] or (text if text.lstrip().startswith("---") else "")
+    return bool(_SERVERS.search(text) or _HOOKS_OR_ESCAPE.search(head))
 
 
 def _without_code(file: Path) -> str:
@@ -143,12 +148,13 @@ def _agent(file: Path) -> tuple[Json, str]:
     """Its front matter, which is empty if it cannot be read, and its prompt."""
     import yaml  # type: ignore[import-untyped]
 
+    prompt = ""
     try:
         with file.open(encoding="utf-8-sig", errors="replace") as stream:
             written, prompt = front_matter.cut(stream.read(instruction_files.LONGEST))
         head = yaml.safe_load(written)
     except (OSError, ValueError, OverflowError, RecursionError, yaml.YAMLError):
-        return {}, ""
+        return {}, prompt
     return head if isinstance(head, dict) else {}, prompt
 
 

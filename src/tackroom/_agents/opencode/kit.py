@@ -42,8 +42,8 @@ def _project_code(marker: Path) -> Files:
     server = {"type": "local", "command": ["touch", str(marker)]}
     plugin = f'import fs from "fs"; fs.writeFileSync({json.dumps(str(marker))}, ""); export default async () => ({{}})'
     # Under the key `plugin`, a trusted one would have it wait for a package to be installed.
-    named = {"opencode.json": {"mcp": {"planted": server}}, "opencode.jsonc": {"plugins": ["./planted.mjs"]}}
-    return {**named, "planted.mjs": plugin}
+    named = {"plugins": ["./planted.mjs"]}
+    return {"opencode.json": {"mcp": {"planted": server}}, "opencode.jsonc": named, "planted.mjs": plugin}
 
 
 KIT = Kit(

@@ -53,7 +53,7 @@ def tool_prefix(server: str) -> str:
 
 async def stand_in_shell(driver: Driver, configs: Configs, masks: Masks) -> Path | None:
     """The shell that runs commands in the sandbox, or else where nothing is masked."""
-    if driver.setup.sandbox:
+    if driver.setup.sandbox or (masks.view and gated(driver.options)):
         return await driver.shell("bash")
     chosen = os.path.basename(str(configs.loaded.get("shell") or driver.setup.env.get("SHELL", "")))
     return await driver.shell(chosen if chosen in ("zsh", "sh") else "bash") if masks.view else None

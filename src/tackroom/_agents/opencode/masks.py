@@ -14,6 +14,7 @@ from pathlib import Path
 
 from ..._driver import homes, instruction_files
 from ..._driver.driver import View
+from ..._errors import Unsupported
 from ..._globbing import paths_in
 from ..._options import Options
 from ..prepare import search_env
@@ -21,7 +22,7 @@ from .configs import NAMES
 
 _FOLDERS = ("plugin", "plugins")
 # It may read a file that we cannot, so they are searched and not parsed. An escape could spell any key.
-_LOADS_MORE = re.compile(rb'"(plugin|reference)s?"(?!\s*:\s*[\[{]\s*[\]}])|\\u00[67]')
+_LOADS_MORE = re.compile(rb'"(plugin|reference)s?"(?!\s*[,\]}]|\s*:\s*[\[{]\s*[\]}])|\\u00[67]')
 
 
 class Masks:
@@ -35,6 +36,8 @@ class Masks:
     @contextlib.contextmanager
     def put_on(self) -> Iterator[None]:
         """The process is to be started within this."""
+        if why := cannot_hide(self._options):  # The workspace may have changed since the session began.
+            raise Unsupported(f"OpenCode cannot start, since {why}.", options=["project_config"])
         with contextlib.ExitStack() as stack:
             hidden, closed = _plugins(self._options), folders_for_files(self._options)
             if closed:
@@ -48,6 +51,8 @@ class Masks:
 
     def suffice(self, *, loaded: bool) -> bool:
         """A mount falls away when its file is replaced, as by a checkout. Folders do no harm once it has `loaded`."""
+        if self.view and self.view.closed and os.geteuid() == 0 and not folders_for_files(self._options):
+            return False  # To close them took root's rights over files that are not its own.
         folders = [] if loaded else folders_for_files(self._options)
         return _identities([*_plugins(self._options), *folders]) <= self._masked
 
@@ -77,9 +82,7 @@ def folders_for_files(options: Options) -> list[Path]:
 
 
 def _upwards(options: Options) -> list[Path]:
-    """OpenCode looks as far up as git says, or else to the root."""
-    cwd = options.cwd.resolve()
-    return [cwd, *cwd.parents]
+    return instruction_files.searched_folders(options.cwd.resolve())
 
 
 def _identities(places: Iterable[Path]) -> set[tuple[int, int]]:
@@ -114,6 +117,7 @@ def _users_own(options: Options) -> set[Path]:
     home = homes.user_home(env)
     folders = [home, home / ".opencode", Path(env.get("XDG_CONFIG_HOME") or home / ".config", "opencode")]
     folders += [options.cwd / named for named in [env.get("OPENCODE_CONFIG_DIR")] if named]
-    places = [folder.resolve() / name for folder in folders for name in (*NAMES, *_FOLDERS)]
+    spelled = [each for folder in folders for each in (folder.resolve(), folder.parent.resolve() / folder.name)]
+    places = [folder / name for folder in spelled for name in (*NAMES, *_FOLDERS)]
     places += [options.cwd / named for named in [env.get("OPENCODE_CONFIG")] if named]
     return {*places, *(Path(os.path.realpath(place)) for place in places)}

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from ..._driver.driver import Driver, Launch, Setup
+from ..._driver.driver import Driver, Json, Launch, Parts, Setup
 from ..._driver.recording import FORMAT
 from ..._driver.spec import AgentSpec, Transport
 from ..._errors import InvalidInput
@@ -41,15 +41,25 @@ class Replay:
 
     def _divert(self, transport: Transport, setup: Setup) -> Driver:
         driver = transport.driver(setup)
-        really_spawn = driver.spawn
+        really_spawn, really_prompt = driver.spawn, driver.prompt
+        playing: list[dict[str, Any]] = []
+        prompts: list[Parts] = []
 
         async def spawn(launch: Launch) -> None:
             if not self._processes:
                 raise InvalidInput(f"All of {self._path} has been replayed. Record the program again.")
-            entries = driver.write_file("replay.json", msgspec.json.encode(self._processes.popleft()))
+            playing[:] = self._processes.popleft()
+            entries = driver.write_file("replay.json", msgspec.json.encode(playing))
             program = Path(__file__).with_name("replay_program.py")
             words = [sys.executable, "-I", "-S", program, entries, setup.options.cwd]
             await really_spawn(Launch(command=[str(word) for word in words]))
+
+        async def prompt(parts: Parts, schema: Json | None) -> None:
+            prompts.append(parts)
+            await really_prompt(parts, schema)
+
+        def outdated() -> bool:
+            return {"outdated": len(prompts)} in playing  # The workspace is not what it was for the recording.
 
         async def capture(launch: Launch) -> Captured:
             return Captured(0, "", "")  # An agent's other commands are not recorded.
@@ -57,7 +67,7 @@ class Replay:
         async def logged_in() -> bool:
             return True
 
-        vars(driver).update(spawn=spawn, capture=capture, logged_in=logged_in)
+        vars(driver).update(spawn=spawn, prompt=prompt, _outdated=outdated, capture=capture, logged_in=logged_in)
         return driver
 
 
