@@ -109,7 +109,8 @@ def test_a_session_that_is_used_after_fork_says_so_and_stays_the_parents():
 def test_running_out_of_descriptors_is_an_error_at_every_step():
     fake = FakeAgent(lambda _: Say("Hi."))
     program = """
-import contextlib, os, resource, sys, tackroom
+import contextlib, gc, os, resource, sys, tackroom
+gc.disable()  # It would hide a descriptor that a failed attempt has kept.
 agent = tackroom.AcpAgent(sys.argv[1:])
 tackroom.run_sync(agent, "Load everything")
 resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
@@ -125,4 +126,4 @@ while True:
         os.close(held.pop())
 """
     done = subprocess.run([sys.executable, "-c", program, *fake.command], capture_output=True, text=True, timeout=60)
-    assert done.stderr.endswith("Hi.\n"), done.stderr
+    assert done.stderr.endswith("Hi.\n") and "Exception ignored" not in done.stderr, done.stderr

@@ -438,4 +438,7 @@ class Driver:
 def _remove(folder: Path) -> None:
     import shutil
 
+    with contextlib.suppress(OSError):  # This takes no descriptor, for lack of which the start may have failed.
+        (folder / "tmp").rmdir()
+        folder.rmdir()
     shutil.rmtree(folder, ignore_errors=True)

@@ -21,6 +21,9 @@ class Portal:
         self._calls: set[asyncio.Task[object]] = set()
         self._thread = threading.Thread(target=self._run, name="tackroom", daemon=True)
         try:
+            # A loop takes three descriptors. If it gets only one, it keeps that until the collector has run.
+            with open(os.devnull, "rb"), open(os.devnull, "rb"), open(os.devnull, "rb"):
+                pass
             with contextlib.ExitStack() as undo:
                 # Made on this thread, so that a failure reaches the caller.
                 self._loop = undo.enter_context(contextlib.closing(asyncio.new_event_loop()))
