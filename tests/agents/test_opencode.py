@@ -15,6 +15,7 @@ import pytest
 
 import tackroom
 from tackroom import Notice, PermissionRequest, Rules
+from tackroom._agents.opencode.masks import Masks
 from tackroom._sandbox import view
 from tackroom.testing import (
     Break,
@@ -379,3 +380,16 @@ async def test_it_works_beside_another_sessions_sandbox(real_agent, model_server
     assert "oats" in model_server.requests[-1].tool_results[-1]
     assert [event for event in events if isinstance(event, Notice)] == []
     assert [path.name for path in cwd.glob("[!.]*")] == ["a.txt"]
+
+
+@pytest.mark.real
+async def test_a_placeholder_that_comes_as_a_turn_begins_is_named(real_agent, model_server, cwd, monkeypatch):
+    model_server.add(Say("Done."))
+    async with tackroom.session(real_agent("opencode"), cwd=cwd, endpoint=model_server.endpoint) as session:
+        await session.models()
+        (cwd / "opencode.json").mkdir(0o1755)
+        with monkeypatch.context() as too_late, pytest.raises(tackroom.AgentExited, match=r"folder .*opencode\.json"):
+            too_late.setattr(Masks, "suffice", lambda *_, **__: True)
+            await session.run("Go")
+        (cwd / "opencode.json").rmdir()
+        assert (await session.run("Go")).text == "Done."

@@ -80,6 +80,8 @@ class OpenCodeDriver(AcpDriver):
         self._summary = b""
         self._shell: Path | None = None
         self._masks, self._loaded_until = Masks(self.options), 0.0
+        #: Whether it may have failed to load the workspace's config, which it would not try again.
+        self._spoiled = False
         self._begin_turn()
 
     def _begin_turn(self) -> None:
@@ -108,13 +110,13 @@ class OpenCodeDriver(AcpDriver):
         return launch(self, self._agent, self._configs, self._workspace, self._http, self._masks, self._shell)
 
     async def open(self) -> None:
-        self._masks, self._loaded_until = Masks(self.options), 0.0
+        self._masks, self._loaded_until, self._spoiled = Masks(self.options), 0.0, False
         with self._masks.put_on():
             self._shell = await stand_in_shell(self, self._configs, self._masks)
             await super().open()
 
     def _outdated(self) -> bool:
-        return not self._masks.suffice(loaded=time.monotonic() < self._loaded_until)
+        return self._spoiled or not self._masks.suffice(loaded=time.monotonic() < self._loaded_until)
 
     def exited(self, process: Process) -> None:
         """Two that start together on a new database both create its tables, and one of them fails."""
@@ -215,9 +217,11 @@ class OpenCodeDriver(AcpDriver):
     def explain(self, method: str, error: RpcError) -> TackroomError:
         if isinstance(error.data, dict) and error.data.get("errorName") == "ContextOverflowError":
             return self.failure(f"context overflow: {detail_of(error)}")
-        if "service failure" in detail_of(error) and (folders := folders_for_files(self.options)):
-            problem = f"OpenCode took the folder {folders[0]} for its config. A sandbox has one there while it works."
-            return AgentExited(f"{problem} Try again.")
+        if method == "session/prompt" and "service failure" in detail_of(error):
+            self._spoiled = True
+            if folders := folders_for_files(self.options):
+                problem = f"OpenCode took the folder {folders[0]} for its config"
+                return AgentExited(f"{problem}. A sandbox has one there while it works. Try again.")
         return super().explain(method, error)
 
     # The turn.

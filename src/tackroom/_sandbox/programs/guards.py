@@ -143,8 +143,9 @@ class Guards:
 
 
 def hiding(path: str, nothing: str) -> tuple[str, ...]:
-    """The arguments before `path`. The first mount fails if it has just gone, where the second would make it anew."""
-    return "--ro-bind", path, path, "--ro-bind", f"{nothing}/{'folder' if os.path.isdir(path) else 'file'}"
+    """The arguments before `path`. Where a socket has just gone, bubblewrap must fail, and not make a file there."""
+    present = () if os.path.isfile(path) else ("--ro-bind", path, path)  # Denied files can be thousands.
+    return *present, "--ro-bind", f"{nothing}/{'folder' if os.path.isdir(path) else 'file'}"
 
 
 def is_placeholder(path: str) -> bool:
