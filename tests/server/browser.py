@@ -99,9 +99,18 @@ class Held:
         self._page.unroute(self._pattern)
 
 
-def press(page, name, **how):
-    """As a person would, once the button has stayed where it is for a moment."""
-    page.get_by_role("button", name=name, exact=True).click(**how)
+def click(target):
+    """As a person would: once it has stayed where it is for a moment, and again if it moved just then."""
+    refusal = target.page.get_by_text("That changed just as you clicked")
+    assert not refusal.is_visible()
+    target.click()
+    while refusal.is_visible():
+        refusal.click()
+        target.click()
+
+
+def press(page, name):
+    click(page.get_by_role("button", name=name, exact=True))
 
 
 def say(page, text):

@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 from tackroom._driver.diffs import unified_diff
 from tackroom.board import Board, LineComment
 from tackroom.board._ledger import Ledger, WorkLog
-from tests.server.browser import MARKUP, Held, look, press, tab_to
+from tests.server.browser import MARKUP, Held, click, look, press, tab_to
 from tests.team.project import Project
 
 pytestmark = pytest.mark.slow
@@ -82,7 +82,7 @@ def test_a_person_alone_adds_edits_finds_moves_and_finishes_tasks(serve, tab):
             expect(page.locator("#filter [selected]")).to_have_text(priority)
         expect(page.locator(".card")).to_have_count(1)
         page.reload()
-        page.locator(".card").click()
+        click(page.locator(".card"))
 
         page.get_by_label("Move to").select_option("cancelled")
         page.get_by_text("Edit", exact=True).click()
@@ -145,7 +145,7 @@ def test_a_review_with_comments_on_lines_and_a_commit_that_comes_meanwhile(serve
         log.note(stage="waiting for a person")
 
         page = tab(server, "/inbox")
-        page.get_by_role("link", name="Parse the config").click()
+        click(page.get_by_role("link", name="Parse the config"))
         expect(page.locator(".round > summary")).to_contain_text(["Round 2", "Round 1"])
         expect(page.locator(".round[open]")).to_contain_text("Round 2")
         expect(page.locator(".diff-list li")).to_contain_text(["config.py", "schema.sql"])
@@ -235,7 +235,7 @@ def test_a_team_is_run_stopped_and_reviewed_from_the_page(serve, tab, tmp_path):
     expect(page.locator("#run-status")).to_have_text("Stopped")
     expect(page.locator("#task-1")).to_contain_text("paused")
     assert page.locator("main .spinner, #stop-run").count() == 0
-    page.get_by_role("link", name="See the planning").click()
+    click(page.get_by_role("link", name="See the planning"))
     expect(page.locator("#transcript .code")).to_contain_text('"title": "Add feet"')
     assert "I will not" not in page.locator("main").inner_text() and project.board.runs()[1].goal.count("\n") == 2
     look(page, "run")
@@ -244,7 +244,7 @@ def test_a_team_is_run_stopped_and_reviewed_from_the_page(serve, tab, tmp_path):
     start("")
     expect(page).to_have_title("(1) Board · Tackroom")
     assert project.merges() == []
-    page.locator("#task-1").click()
+    click(page.locator("#task-1"))
     press(page, "Approve")
     expect(page.locator("#column")).to_have_text("Done")
     page.go_back()

@@ -51,6 +51,28 @@ def test_a_double_click_allows_one_request_of_two(server, tab):
         log.withdraw(third)
 
 
+@pytest.mark.parametrize("script", ["drafts", "review"])
+def test_no_control_shows_before_it_works(server, tab, script):
+    with Board(server.board) as board:
+        task = board.member("ada").add("Parse the config")
+        ledger = Ledger(board, script)
+        ledger.join("host", 1, 600, [])
+        WorkLog(ledger, script, ledger.claim(script)).submit("a" * 40, "", needs_person=True)
+        page = tab(server, "/board")
+        slow = Held(page, f"**/{script}.js")
+        page.goto(f"{server.url}/board/{task.id}", wait_until="commit")
+        slow.arrived()
+        page.locator("#comment").wait_for(state="attached")
+        assert page.locator("button, input, select, textarea").locator("visible=true").count() == 0
+        slow.release()
+        press(page, "Approve")
+        expect(page.locator("#review")).to_have_count(0)
+        assert board.task(task.id).approved_by
+        board.member("ada").move(task.id, "cancelled")
+    page.goto(server.url + chat(server))
+    expect(page.get_by_label("Message")).to_be_focused()
+
+
 def test_a_killed_workers_request_leaves_the_inbox_and_takes_no_answer(server, tab):
     with Board(server.board) as board, subprocess.Popen(["cat"], stdin=subprocess.PIPE) as process:
         ledger = Ledger(board, "doomed")

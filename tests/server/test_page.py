@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 from benchmarks.history import add
 from tackroom.history._store import Store
 from tackroom.testing import Call, Edit, Hold, Read, Say, Shell, Stall, Think, Write
-from tests.server.browser import MARKUP, look, press, say, tab_to
+from tests.server.browser import MARKUP, click, look, press, say, tab_to
 from tests.server.conftest import serving
 from tests.team.project import git
 
@@ -167,7 +167,7 @@ def test_every_chat_and_turn_can_be_reached_and_the_terminals_appear(serve, tab)
     expect(page.locator("#found li").first).to_contain_text("walnut")
     page.get_by_label("Search the chats").fill("LONG")
     expect(page.locator("#found li")).to_have_count(1)
-    page.locator("#found a").click()
+    click(page.locator("#found a"))
     expect(page.locator(".prompt")).to_have_count(20)
     for count in (40, 45):
         earlier = page.get_by_role("link", name="Show earlier turns")
@@ -230,7 +230,7 @@ def test_agents_are_ready_at_once_on_a_server_with_an_endpoint(claude, model_ser
     assert server.http.get("/api/agents/claude/models").json()
     model_server.play([Shell("touch inside ../outside"), Say("Tried")])
     page.get_by_role("link", name="Chat", exact=True).click()
-    page.get_by_label("Model").focus()
+    page.get_by_label("Model").click()
     expect(page.locator("#models option").first).to_be_attached()
     page.get_by_label("Model").fill("claude-chosen")
     page.get_by_label("Sandbox").select_option(label="This folder, offline")

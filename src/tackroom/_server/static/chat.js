@@ -78,4 +78,3 @@ async function offerModels(target) {
 }
 
 document.addEventListener("focusin", ({ target }) => offerModels(target));
-offerModels(document.activeElement);

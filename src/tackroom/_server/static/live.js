@@ -160,6 +160,12 @@ document.addEventListener("unseen", () => complain("That changed just as you cli
 toast.addEventListener("click", () => complain(""));
 setInterval(() => document.hidden || refresh(), 60_000); // For "5 min ago".
 
+// By then every script of this screen has run.
+document.addEventListener("DOMContentLoaded", () => {
+  document.body.classList.add("ready");
+  if (document.activeElement === document.body) app.querySelector("[autofocus]")?.focus();
+});
+
 adopt(app, known);
 drafts.restore();
 app.querySelectorAll("[data-stick]").forEach(stick);
