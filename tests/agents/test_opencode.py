@@ -171,6 +171,36 @@ async def test_it_starts_behind_a_proxy_and_minds_its_mcp_servers(real_agent, mo
     assert "'broken'" in warning
 
 
+UNLUCKY = """
+import pathlib, socket, sqlite3, subprocess, sys
+log = pathlib.Path(sys.argv[0] + ".log")
+start = log.read_text().count("\\n")
+if start % 3 == 0:
+    taken = socket.create_server(("127.0.0.1", int(sys.argv[2].removeprefix("--port="))))
+if start % 3 == 1:
+    database = sqlite3.connect(pathlib.Path.home() / ".local/share/opencode/opencode.db")
+    database.executescript("PRAGMA journal_mode = DELETE; BEGIN EXCLUSIVE")
+with log.open("a") as file:
+    print(start, file=file)
+sys.exit(subprocess.call([PROGRAM, *sys.argv[1:]]))
+"""
+
+
+@pytest.mark.real
+async def test_a_start_that_loses_its_port_or_the_database_is_made_again(real_agent, model_server, cwd, tmp_path):
+    program = shutil.which(real_agent("opencode"), path=os.environ["TACKROOM_AGENT_PATH"])
+    script = f"#!{sys.executable}{UNLUCKY}".replace("PROGRAM", repr(program))
+    configs.plant(tmp_path, {"opencode": script, "opencode.log": ""})
+    (tmp_path / "opencode").chmod(0o755)
+    model_server.add(Say("One."), Say("Two."))
+    options = {"cwd": cwd, "endpoint": model_server.endpoint, "binary": tmp_path / "opencode"}
+    async with tackroom.session("opencode", **options) as session:
+        assert (await session.run("Go")).text == "One."
+        await session.set_model("other")  # This takes a new process.
+        assert (await session.run("Go on")).text == "Two."
+    assert (tmp_path / "opencode.log").read_text().count("\n") == 6
+
+
 @pytest.mark.real
 async def test_a_server_that_is_very_slow_to_start_is_waited_for_or_named(real_agent, model_server, cwd):
     script = f'mkdir fetched && exec sleep 100; exec "$0" -I -S {SERVER}'
@@ -183,6 +213,7 @@ async def test_a_server_that_is_very_slow_to_start_is_waited_for_or_named(real_a
         tackroom.run("opencode", "Go", mcp_servers=never, **options),
         return_exceptions=True,
     )
+    assert isinstance(result, tackroom.Result), repr(result)
     assert (result.text, model_server.requests[-1].tool_results) == ("Done.", ["oats"])
     assert "'never' did not start in 30 s" in str(error)
 

@@ -6,7 +6,7 @@ from tests.faults.rig import long_lived, one_dialect, only
 
 async def test_an_exit_carries_its_code_its_words_and_the_partial_text(puppet):
     with pytest.raises(tackroom.AgentExited, match=r"code 3.*out of cheese") as caught:
-        await puppet.play("say('Half'); complain('out of cheese'); exit(3)")
+        await puppet.play(r"say('Half'); complain('\x1b[1;91mout of\x1b[0m cheese'); exit(3)")
     error = caught.value
     assert (error.exit_code, error.stderr, error.partial.text) == (3, "out of cheese\n", "Half")
     assert error.partial.session_id.startswith(f"{error.agent}:")

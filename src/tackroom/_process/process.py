@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -85,7 +86,8 @@ class Process:
 
     @property
     def stderr(self) -> str:
-        return self._stderr[-STDERR_TAIL:].decode(errors="replace")
+        """Its tail, without the colours that some programs write even to a pipe."""
+        return re.sub(rb"\x1b\[[\d;]*m", b"", self._stderr[-STDERR_TAIL:]).decode(errors="replace")
 
     @property
     def unread(self) -> int:

@@ -24,7 +24,6 @@ _STATUSES = {
     "internalServerError": 500,
     "serverOverloaded": 503,
 }
-_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _DELAY = re.compile(r"(?:delay=|\d in )(\d+(?:\.\d+)?)([nµm]?)s")
 _UNITS = {"": 1, "m": 1e-3, "µ": 1e-6, "n": 1e-9}
 
@@ -70,7 +69,7 @@ class Retries:
             self._driver.turn.emit(replace(retry, delay=self._delay(self._driver.process.stderr)))
 
     def _delay(self, log: str) -> float | None:
-        for line in reversed(_COLOUR.sub("", log).splitlines()):
+        for line in reversed(log.splitlines()):
             if "responses_retry" in line and (match := _DELAY.search(line)):
                 fresh, self._reported_line = line != self._reported_line, line  # Each starts with its time.
                 return float(match[1]) * _UNITS[match[2]] if fresh else None

@@ -7,6 +7,7 @@ complete, and leaves a subagent's permission requests unanswered for ever.
 import asyncio
 import contextlib
 import os
+import random
 import secrets
 import time
 from collections import Counter, defaultdict
@@ -27,6 +28,7 @@ from ..._driver.jsonrpc import RpcError
 from ..._driver.sink import Sink
 from ..._errors import AgentExited, AgentStalled, ProtocolError, RateLimited, SessionNotFound, TackroomError
 from ..._events import Notice, Plan, PlanStep, Question, Retry, TextDelta, Unknown, Usage
+from ..._options import Options
 from ..._permissions import Decision
 from ..._process.process import Process
 from . import rules, wire
@@ -54,6 +56,10 @@ CATCH_UP = 3.0
 FIRST_TRY, SECOND_TRY = 30, 120
 #: Seconds for which it surely keeps the workspace's config after a turn. It drops that after an idle hour.
 KEEPS_CONFIG = 1800
+#: What it says as it exits when it has lost a race to start: with another that is setting up the same new database, or
+#: for the port that we had found free.
+_LOST_RACE = ("Failed query", "database is locked", "ServeError")
+RESTARTS = 4
 _STATUS = {"running": "in_progress", "error": "failed"}
 _CHUNKS = ("agent_message_chunk", "agent_thought_chunk")
 
@@ -67,7 +73,9 @@ class OpenCodeDriver(AcpDriver):
         #: Rules on an agent beat all others, and no config can add to one whose name it cannot know.
         self._agent = f"tackroom-{secrets.token_hex(4)}"
         #: Whether we have the event stream. A replay has none.
-        self._following = self._started_again = False
+        self._following = False
+        #: How often we would still start it again. Not at all, once it has answered.
+        self._restarts = 0
         #: By agent, the rules that OpenCode would go by without ours.
         self._reported: dict[str, rules.Ruleset] = {}
         self._servers = list(self.options.mcp_servers)
@@ -111,26 +119,31 @@ class OpenCodeDriver(AcpDriver):
 
     async def open(self) -> None:
         self._masks, self._loaded_until, self._spoiled = Masks(self.options), 0.0, False
+        self._restarts = RESTARTS
         with self._masks.put_on():
             self._shell = await stand_in_shell(self, self._configs, self._masks)
             await super().open()
+
+    async def open_session(self, options: Options) -> None:
+        self._restarts = 0
+        await super().open_session(options)
 
     def _outdated(self) -> bool:
         return self._spoiled or not self._masks.suffice(loaded=time.monotonic() < self._loaded_until)
 
     def exited(self, process: Process) -> None:
-        """Two that start together on a new database both create its tables, and one of them fails."""
-        if not self.offers and "Failed query" in process.stderr and not self._started_again:
-            self._started_again = True
+        if self._restarts and any(words in process.stderr for words in _LOST_RACE):
+            self._restarts -= 1
             self.background(self._start_again())
         else:
             super().exited(process)
 
     async def _start_again(self) -> None:
-        await asyncio.sleep(1)
+        await asyncio.sleep(random.uniform(0.2, 1))  # Those that lost together must not meet again.
+        self._http = OpenCodeHttp(self.options.cwd)
         await self.spawn(self.launch())
         # `open` still waits for the response to this.
-        self.send({**self.envelope, "id": 1, "method": "initialize", "params": self.hello})
+        self.send({**self.envelope, "id": self._requests, "method": "initialize", "params": self.hello})
 
     async def configure(self) -> None:
         try:
