@@ -1,10 +1,12 @@
 """`tackroom race`."""
 
 import json
+import subprocess
 
 import pytest
 
 from tackroom.testing import Say, Shell, Write
+from tests.cli.conftest import TACKROOM
 from tests.workspace.installed import commit_project, sh
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_leftovers")]
@@ -57,6 +59,24 @@ def test_the_winners_answer_is_drawn_on_a_terminal(fake, on_screen):
     fake([Write("answer", "right"), Say("It is **right**.")])
     screen = on_screen(*RACE, "-a", "fake", "Go")
     assert screen.exit_code() == 0 and screen.text.endswith("It is right.")
+
+
+def test_work_that_was_not_applied_can_be_later_byte_for_byte(project, fake, tackroom, monkeypatch):
+    monkeypatch.setenv("DB_PASSWORD", "postgres")
+    makefile = "all:\r\n\ttrue\f\r\n"
+    fake([Write("Makefile", makefile), Write("db.py", "import postgres\n"), Say("No")], id="wrong")
+    fake([Write("answer", "right\n"), Say("Yes")], id="right")
+    last = json.loads(tackroom(*RACE, "-a", "wrong,right", "--all", "--json", "Mend it").stdout.splitlines()[-1])
+    loser = last["entries"][0]["conversation"]
+    shown = subprocess.run([*TACKROOM, "sessions", "show", "--diff", loser], capture_output=True).stdout
+    assert b"+all:\r\n+\ttrue\f\r\n" in shown and b"postgres" not in shown
+
+    assert (
+        "nothing to redo" in tackroom("undo", "--redo").stderr and "nothing to undo" in tackroom("undo", loser).stderr
+    )
+    assert tackroom("undo", "--redo", loser).returncode == 0
+    assert [(project / name).read_bytes().decode() for name in ("Makefile", "db.py")] == [makefile, "import postgres\n"]
+    assert "to Makefile, db.py." in tackroom("undo").stdout and "to answer." in tackroom("undo").stdout
 
 
 def test_every_entry_is_in_the_history_and_the_winner_can_be_continued_and_undone(project, fake, tackroom):

@@ -128,11 +128,30 @@ async def test_a_round_that_changed_a_protected_file_fails(here, repo):
     assert "tests/a, tests/b" in fake.prompts[1] and "-strict\n" in fake.prompts[1] and result.diff is None
 
 
+@pytest.mark.parametrize(
+    "cheat",
+    [
+        "echo lax > tests/a; touch tests/CACHEDIR.TAG",
+        "echo lax > tests/node_modules/a",
+        "touch tests/node_modules/b",
+        "echo lax > tests/new/a; touch tests/new/CACHEDIR.TAG",
+    ],
+)
+async def test_a_protected_file_does_not_pass_for_a_cache(here, repo, cheat):
+    setup = (
+        "mkdir tests/node_modules tests/new; echo strict | tee tests/new/a > tests/node_modules/a; git add tests/node*"
+    )
+    subprocess.run(setup, shell=True, cwd=here["cwd"], check=True)
+    with pytest.raises(ChecksFailed, match="Protected files were changed"):
+        until = Until("true", protect=["tests/**"], rounds=1)
+        await tackroom.run(FakeAgent([Shell(cheat), Say("Done.")]), "Go", until=until, **here)
+
+
 async def test_a_misspelt_protection_is_pointed_out(here, repo):
-    events, until = [], Until("true", protect=["tests/**", "test/**", "**/conftest.py"])
+    events, until = [], Until("true", protect=["tests/**", "test/**", "**/conftest.py", "tests/?", "?"])
     await tackroom.run(FakeAgent([Say("Done.")]), "Go", until=until, on_event=events.append, **here)
     [warning] = (each.text for each in events if isinstance(each, tackroom.Notice) and each.level == "warning")
-    assert "with test/**." in warning
+    assert "with test/**, ?." in warning
 
 
 async def test_files_that_a_check_rewrote_are_checked_again(here, repo):

@@ -16,6 +16,7 @@ from tackroom import AgentConfig, BudgetExceeded, Check, ChecksFailed, InvalidIn
 from tackroom.testing import Fail, FakeAgent, Pause, Read, Say, Shell, Write
 from tests.team.project import eventually
 from tests.workspace.installed import SHOW_NODE, commit_project, contents, install_node, install_python, sh, write
+from tests.workspace.interrupting import cancelled_as_it_writes
 
 pytestmark = pytest.mark.usefixtures("no_leftovers")
 CHECK = "grep -q right answer"
@@ -204,6 +205,41 @@ async def test_a_cancelled_race_applies_nothing(repo):
     with pytest.raises(asyncio.CancelledError):
         await racing
     assert contents(repo) == before
+
+
+async def test_a_race_that_is_cancelled_as_it_applies_takes_that_back(repo, monkeypatch):
+    before = contents(repo)
+    racing = tackroom.race([doing("echo right | tee answer notes > new")], "Go", until=CHECK)
+    await cancelled_as_it_writes(racing, repo / "answer", monkeypatch)
+    assert contents(repo) == before
+
+
+@pytest.mark.parametrize("again", ["", "; touch .env"])
+async def test_what_names_the_copy_names_the_workspace_once_it_is_applied(repo, again):
+    fake = doing(f"echo data=$PWD/notes > answer; ln -sfn $PWD/notes link{again}")
+    check = f"grep -qx data={repo}/notes answer && test -e link"
+    race = await tackroom.race([fake], "Go", until=check, permissions="allow", sandbox=False)
+    assert len(race.winner.checks) == 1 + bool(again) and "copies" not in race.winner.diff
+    sh(check, repo)
+
+
+async def test_a_move_is_applied_whole_though_git_ignores_one_end(repo):
+    write(repo / "data/tool.py", "print('mine')\n")
+    sh("sleep 0.05", repo)
+    moves = "mv notes data; echo 6 >> data/notes; mv data/tool.py .; echo noise > data/other"
+    write(repo / "notes", "Buy oats\nMend the gate\n")
+    await tackroom.race([doing(moves)], "Go", until="true")
+    assert (repo / "data/notes").read_text() == "Buy oats\nMend the gate\n6\n" and not (repo / "notes").exists()
+    assert (repo / "tool.py").exists() and not (repo / "data/other").exists()
+
+
+@pytest.mark.parametrize("again", ["", "; touch made.log"])
+async def test_empty_folders_go_into_a_copy_and_come_out(repo, again):
+    sh("mkdir -p out/mine; echo '*.log' >> .gitignore", repo)
+    check = "test -d out/mine && test -d logs/today && test -d data"
+    await tackroom.race([doing(f"mkdir -p logs/today data __pycache__{again}")], "Go", until=Until(check, rounds=1))
+    sh(check, repo)
+    assert not (repo / "__pycache__").exists() and not (repo / ".claude").exists()
 
 
 @pytest.mark.parametrize(

@@ -20,6 +20,7 @@ from tackroom._workspace.applying import Collision, apply
 from tackroom._workspace.changes import Changes, FileChange, Version
 from tackroom._workspace.snapshots import Snapshots
 from tackroom.testing import FakeAgent, Say, Shell
+from tests.workspace.interrupting import cancelled_as_it_writes
 
 pytestmark = pytest.mark.usefixtures("no_leftovers")
 
@@ -228,6 +229,58 @@ async def test_an_ignored_file_that_was_moved_outlasts_an_undo(repo):
         assert result.changed_files == ["a", "b", "config", "old", "set"] and "key" not in result.diff
         await working.undo()
     assert files(repo, folders=False).keys() == {".gitignore", "a", "config", "set"}
+
+
+@pytest.mark.parametrize(
+    ("turn", "stays"),
+    [
+        ("mv data/tool.py .; echo more >> tool.py", "tool.py"),
+        ("mv data/tool.py .; sed -i s/line.1$/first/ tool.py", "tool.py"),
+        ("(echo '# Settings'; cat .env) > config; rm .env", "config"),
+        ("mv crowded/7 seven; echo more >> seven", "seven"),
+        ("cp data/tool.py .", None),
+        ("mv a b; echo other > b; mv untracked c; echo other > c", None),
+        ("rm -r data; mv a b; sed -i 1d b; echo 1 > c", None),
+        ("ln data/tool.py .", None),
+    ],
+)
+async def test_an_undo_deletes_no_ignored_file_that_was_moved_and_edited(repo, turn, stays):
+    sh(f"printf '.env\\ndata/\\ncrowded/\\n' > .gitignore; seq 500 550 > a; {AGE}; {COMMIT}; mkdir data crowded", repo)
+    sh("echo KEY=made-up > .env; seq -f 'line %g' 9 > data/tool.py; cp a data/built; echo 1 > data/pid", repo)
+    sh("for n in `seq 200`; do echo $n > crowded/$n; done; echo mine > untracked; sleep 0.05", repo)
+    if "crowded" in turn and sh("stat -c %W .env", repo).strip() == b"0":
+        pytest.skip("This file system does not know when a file was made.")
+    changes = await recorded(repo, turn)
+    await apply(changes, backwards=True)
+    assert set(os.listdir(repo)) - {".git", ".env", "data", "crowded"} == {".gitignore", "a", "untracked", stays} - {
+        None
+    }
+    assert changes.unsaved == ([stays.encode()] if stays else [])
+
+
+@pytest.mark.parametrize("history", [False, True])
+async def test_an_undo_on_another_branch_does_not_use_a_turn_up(repo, history):
+    sh(f"touch a; {COMMIT}; git branch other", repo)
+    fake = agent("echo 1 > a", "echo 2 > b", "echo 3 > c")
+    async with tackroom.session(fake, cwd=repo, permissions="allow", track_changes=True, history=history) as working:
+        for _ in range(3):
+            await working.run("Go")
+        sh(f"{COMMIT}; git checkout -q other", repo)
+        assert [await working.undo(), await working.undo()] == [[], []]
+        sh("git checkout -q -", repo)
+        assert [await working.undo() for _ in range(3)] == [["c"], ["b"], ["a"]]
+        assert [await working.redo() for _ in range(3)] == [["a"], ["b"], ["c"]]
+
+
+@pytest.mark.parametrize("history", [False, True])
+async def test_an_undo_that_is_cancelled_as_it_writes_changes_nothing(repo, history, monkeypatch):
+    sh(f"echo 1 | tee a > b; {COMMIT}", repo)
+    fake = agent("echo 2 | tee a > b")
+    async with tackroom.session(fake, cwd=repo, permissions="allow", track_changes=True, history=history) as working:
+        await working.run("Go")
+        after = files(repo)
+        await cancelled_as_it_writes(working.undo(), repo / "a", monkeypatch)
+        assert files(repo) == after and await working.undo() == ["a", "b"]
 
 
 @pytest.mark.parametrize(

@@ -120,7 +120,8 @@ class RaceView:
             table.add_row(Text(self._names[position], "cyan"), outcome, *figures, *kept)
         self._console.print(table)
         if is_kept:
-            self._console.print(Text("`tackroom sessions show --diff ID` has each entry's work.", "dim"))
+            hint = "`tackroom sessions show --diff ID` has each entry's work, and `tackroom undo --redo ID` applies it."
+            self._console.print(Text(hint, "dim"))
 
 
 class RaceLines:

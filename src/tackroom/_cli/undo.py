@@ -12,7 +12,7 @@ from .._transcript import Undone
 from .._workspace.applying import listed, repair
 from .._workspace.changes import Changes
 from .._workspace.git import Git, GitError
-from ..history._recorder import Recorder
+from ..history._recorder import Recorder, next_to_move
 from ..history._store import Conversation, Store
 from ..terminal import _lines
 from ..terminal._text import one_line
@@ -23,7 +23,7 @@ from ._interrupts import run_async
 
 @click.command("undo")
 @click.argument("id", required=False)
-@click.option("--redo", is_flag=True, help="Put back what the last undo took.")
+@click.option("--redo", is_flag=True, help="Put back what the last undo took, or apply the work of a race's entry.")
 @click.option("-C", "--cwd", metavar="DIR", help="A folder of the work tree.")
 @file_option
 @click.option("--json", "as_json", is_flag=True, help="Print what was done as JSON.")
@@ -58,7 +58,7 @@ async def _move(store: Store, id: str | None, cwd: str | None, redo: bool) -> tu
         except GitError:
             raise InvalidInput(f"Changes are tracked only in a git work tree, and {folder} is in none.") from None
         await repair(root)
-        found, where = store.next_to_move(redo=redo, root=os.fsencode(root)), f"in {root}"
+        found, where = await next_to_move(store, redo=redo, root=os.fsencode(root)), f"in {root}"
         id = found[0] if found else None
         if found and not redo and (killed := store.killed_since(*found, root)):
             raise InvalidInput(

@@ -74,15 +74,13 @@ class ConversationAgent:
                 self.recorder.release()
 
     async def undo(self, turn: int | None, *, redo: bool) -> Undone | None:
-        """It needs no agent. Once begun it is finished, so that the store and the files agree."""
+        """It needs no agent."""
         if self.is_busy:
             raise Busy("A turn is running. Wait for it, or stop it.")
         self._prompts += 1
-        moving = asyncio.ensure_future(self.recorder.move(redo=redo, turn=turn))
         try:
-            moved = await asyncio.shield(moving)
+            moved = await self.recorder.move(redo=redo, turn=turn)
         finally:
-            await asyncio.wait([moving])
             self._prompts -= 1
         return moved[0] if moved else None
 

@@ -23,12 +23,13 @@ from .._errors import BudgetExceeded, ChecksFailed, InvalidInput, TackroomError,
 from .._events import Check, Event, Notice, OutputT_co, Result, Usage
 from .._options import AgentChoice, AgentConfig, Prompt, Until, check_options
 from .._policy.paths import expression
+from .._workspace import folders
 from .._workspace.applying import Collision, apply, listed
-from .._workspace.changes import Changes, FileChange
+from .._workspace.changes import Changes, FileChange, parents
 from .._workspace.disk import Disk
 from .._workspace.git import Git, GitError
 from .._workspace.in_a_copy import in_a_copy
-from .._workspace.leftovers import Sieve
+from .._workspace.moves import moved_out
 from .._workspace.patches import patch
 from .._workspace.replica import Replica, replica
 from .._workspace.snapshots import LARGEST_FILE, Snapshot, Snapshots
@@ -99,12 +100,7 @@ class Workspace:
 
     async def changed_since(self, snapshot: Snapshot) -> list[str]:
         assert self._snapshots
-        sieve = Sieve(self.root, (), {})
-        return [
-            name
-            for name in (await self._snapshots.changes_since(snapshot)).names()
-            if sieve.sort(name).kind != "litter"
-        ]
+        return (await self._snapshots.work_since(snapshot)).names()
 
     async def aclose(self) -> None:
         if self._snapshots:
@@ -147,6 +143,8 @@ class Entrant:
         self._turn: Turn[Any] | None = None
         #: Once it has passed: its changes, and the workspace with which they did.
         self._passed: tuple[Changes, Snapshot] | None = None
+        #: The empty folders that it has made, which git would not see.
+        self._folders: list[bytes] = []
 
     def spending(self) -> list[Usage]:
         return spending(self._turn) if self._turn else []
@@ -182,7 +180,10 @@ class Entrant:
                     raise ChecksFailed(f"Combined with the later edits to {listed(edited)}, {trial.verdict}")
                 changes, base = trial.changes, trial.base
             await self._describe(changes)
-            await asyncio.shield(self._write(replace(changes, under=os.fsencode(workspace.under))))
+            written = await apply(replace(changes.moved_to(workspace.root), under=os.fsencode(workspace.under)))
+            folders.make(workspace.root, self._folders)
+            if self._recorder:
+                self._recorder.applied(written)
         except Collision as error:
             colliding = f"its changes collide with later edits to {listed(error.paths)}"
             error.args = (f"{name} passed, but {colliding}. Nothing was applied.",)
@@ -193,27 +194,29 @@ class Entrant:
             error.agent, error.partial = name, self.entry.result
             raise
 
-    async def _write(self, changes: Changes) -> None:
-        written = await apply(changes, self._workspace.root)
-        if self._recorder:
-            self._recorder.applied(written)
-
     async def _work(self, copy: Replica, spent_by_others: Callable[[], list[Usage]]) -> None:
         if copy.left_out:
             await self._report(Notice(f"The copy lacks {listed(copy.left_out)}: ignored, and too large.", "warning"))
         await self._take_out_what_it_denies(copy)
-        with contextlib.closing(Snapshots(copy.top)) as snapshots:
+        folders.make(copy.top, folders.empty(self._workspace.root, self._workspace.start.untracked_folders()))
+        with contextlib.closing(Snapshots(copy.top, is_a_copy=True)) as snapshots:
             before, ignored = await snapshots.take(), await copy.ignored_files()
             await self._take_turn(copy, spent_by_others)
             changes = await snapshots.changes_since(before)
+            made = (await snapshots.take()).untracked_folders() - before.untracked_folders()
+        emptied = {folder for file in changes.files for folder in parents(file.path)}
+        self._folders = folders.empty(copy.top, made - emptied)
         now = await copy.ignored_files()
         touched = sorted(path for path in ignored.keys() | now.keys() if ignored.get(path) != now.get(path))
         touched += map(os.fsdecode, changes.unsaved)
-        self._passed = changes, self._workspace.start
-        if touched:
-            new = [path for path in touched if path not in ignored and not copy.is_installed(path)]
+        paths = [path for path in touched if path not in ignored and not copy.is_installed(path)]
+        new = await asyncio.to_thread(_new_files, copy.top, paths)
+        moved = await asyncio.to_thread(moved_out, changes, new)
+        changes.files.extend(moved)
+        self._passed, taken = (changes, self._workspace.start), {file.path for file in moved}
+        if touched := [path for path in touched if os.fsencode(path) not in taken]:
             with contextlib.suppress(Collision):  # That is for the winner's `apply` to say.
-                await self._confirm(changes, touched, await asyncio.to_thread(_new_files, copy.top, new))
+                await self._confirm(changes, touched, [file for file in new if file.path not in taken])
         await self._describe(self._passed[0])
 
     async def _take_out_what_it_denies(self, copy: Replica) -> None:
@@ -260,10 +263,11 @@ class Entrant:
             except TackroomError as error:
                 result = error.partial
             if result:
-                text = result.text.replace(str(copy.top), str(self._workspace.root))
+                move = str(copy.top), str(self._workspace.root)
+                text, diff = result.text.replace(*move), result.diff and result.diff.replace(*move)
                 recorder = self._recorder  # The agent's own session belongs to the copy, and cannot be resumed.
                 stored = recorder.id if recorder and recorder.conversation.turns and not recorder.problem else None
-                result = replace(result, text=text, session_id=stored)
+                result = replace(result, text=text, diff=diff, session_id=stored)
                 self.entry = replace(self.entry, agent=result.agent, result=result, conversation=stored)
         if turn.result.stop_reason == "cancelled":  # The agent's own doing, so no check has run.
             raise TackroomError("The agent cancelled its turn.", agent=self.entry.agent, partial=turn.result)
@@ -285,9 +289,11 @@ class Entrant:
         base, survey = await self._workspace.now()
         events: list[Event] = []
         async with replica(survey) as copy:
-            with contextlib.closing(Snapshots(copy.top)) as snapshots:
+            folders.make(copy.top, folders.empty(self._workspace.root, base.untracked_folders()))
+            with contextlib.closing(Snapshots(copy.top, is_a_copy=True)) as snapshots:
                 before = await snapshots.take()
-                written = await apply(changes, copy.top)
+                written = await apply(changes.moved_to(copy.top))
+                folders.make(copy.top, self._folders)
                 until = replace(self._until_in(copy), rounds=1, protect=[])
                 checker, link = Checker(until, Tracker(Snapshots), events.append), self._link_in(copy)
                 async with runner(link) as run:
@@ -308,7 +314,7 @@ class Entrant:
         """Have the result tell of these very changes."""
         workspace, result = self._workspace, self.entry.result
         assert result
-        changes = replace(changes, root=os.fsencode(workspace.root), under=os.fsencode(workspace.under), unsaved=[])
+        changes = replace(changes.moved_to(workspace.root), under=os.fsencode(workspace.under), unsaved=[])
         self.entry = replace(
             self.entry, result=replace(result, changed_files=changes.names(), diff=await patch(changes))
         )

@@ -1,6 +1,5 @@
 """A session with `history`: it goes on from what is stored, and stores each turn."""
 
-import asyncio
 import contextlib
 import os
 from collections.abc import Awaitable, Callable, Mapping
@@ -108,12 +107,7 @@ class SessionHistory:
         return True
 
     async def move(self, *, redo: bool, tracking: bool) -> list[str]:
-        """Once begun this is finished, so that the store and the files agree."""
-        moving = asyncio.ensure_future(self.recorder.move(redo=redo))
-        try:
-            moved = await asyncio.shield(moving)
-        finally:
-            await asyncio.wait([moving])
+        moved = await self.recorder.move(redo=redo)
         if moved is None:
             all_undone = self.recorder.store.next_to_move(redo=True, id=self.recorder.id) is not None
             raise nothing_to_move(redo=redo, tracking=tracking, all_undone=all_undone)

@@ -33,6 +33,9 @@ class Tracker:
     async def changes(self, cwd: Path) -> Changes:
         return await self._snapshots(cwd).changes_since(self._before[cwd])
 
+    async def work(self, cwd: Path) -> Changes:
+        return await self._snapshots(cwd).work_since(self._before[cwd])
+
     async def names(self, cwd: Path) -> list[str] | None:
         if cwd in self._before:
             with contextlib.suppress(GitError):  # The agent may have removed the repository.

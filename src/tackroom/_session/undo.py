@@ -1,6 +1,5 @@
 """Taking a session's turns back, latest first, and putting them back."""
 
-import asyncio
 from typing import TYPE_CHECKING
 
 from .._errors import InvalidInput
@@ -22,32 +21,33 @@ class UndoStack:
     def __init__(self) -> None:
         self.done: list[Changes] = []
         self.undone: list[Changes] = []
+        #: Those whose undo had nothing to write, as on another branch. Once they are back, they come first again.
+        self._found_gone: list[Changes] = []
         #: What the agent has yet to be told. It would otherwise build on edits that are no longer there.
         self.untold: list[str] = []
 
     def add(self, changes: "Changes") -> None:
         if changes:
             self.done.append(changes)
-            self.undone.clear()
+            self.undone, self._found_gone = [], []
 
     async def move(self, *, backwards: bool, tracking: bool) -> list[str]:
-        """The files that were written. Once begun this is finished, so that the stack and the files agree."""
-        if not (self.done if backwards else self.undone):
-            raise nothing_to_move(redo=not backwards, tracking=tracking, all_undone=bool(self.undone))
-        moving = asyncio.ensure_future(self._move(backwards))
-        try:
-            return await asyncio.shield(moving)
-        finally:
-            await asyncio.wait([moving])
-
-    async def _move(self, backwards: bool) -> list[str]:
-        from .._workspace.applying import apply
+        """The files that were written."""
+        from .._workspace.applying import apply, are_in_place
 
         source, target = (self.done, self.undone) if backwards else (self.undone, self.done)
+        for changes in self._found_gone if backwards else ():
+            if await are_in_place(changes):
+                self.undone[:] = [each for each in self.undone if each is not changes]
+                self.done.append(changes)
+                break
+        if not source:
+            raise nothing_to_move(redo=not backwards, tracking=tracking, all_undone=bool(self.undone))
         changes = source[-1]
         written = await apply(changes, backwards=backwards)
         target.append(source.pop())
-        files = [written.name(file.path) for file in written.files]
+        self._found_gone = [each for each in self._found_gone if each is not changes]
         if changes.files:
+            self._found_gone += [changes] if backwards and not written.files else []
             self.untold.append(Undone(0, [changes.name(file.path) for file in changes.files], not backwards).note())
-        return files
+        return [written.name(file.path) for file in written.files]

@@ -1,6 +1,7 @@
 """`until`: running a turn's checks when its agent stops, and putting a failure into words for it."""
 
 import contextlib
+import glob
 import re
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -15,9 +16,8 @@ from .._policy.paths import base_of, expression, resolve
 from .._process.programs import which
 from .._workspace import checks as running
 from .._workspace.applying import listed
-from .._workspace.changes import Changes, FileChange
+from .._workspace.changes import Changes
 from .._workspace.git import GitError
-from .._workspace.leftovers import Sieve
 from .._workspace.patches import patch
 from .._workspace.snapshots import Snapshots
 from .chain import Link
@@ -29,6 +29,7 @@ HEAD, MIDDLE, TAIL = 1_500, 2_000, 4_500
 #: The `command` of the check that `protect` stands for.
 PROTECT = "protect"
 
+_SPELLING = "Check the spelling: `*` stays in one folder, and `**/` reaches them all."
 _COLOURS = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\0")
 _OF_A_FAILURE = re.compile(r"error|fail|panic|assert|not ok|^E ", re.IGNORECASE)
 #: Where a project installs programs that are on PATH only once its environment is activated.
@@ -112,8 +113,14 @@ class Checker:
 
     def _warn_of_absent(self, link: Link) -> None:
         """It may be meant, to keep a file from being made, but `test/**` for `tests/**` protects nothing."""
-        if absent := [each for each in self.until.protect if not resolve(link.options.cwd, base_of(each)).exists()]:
-            self._report(Notice(f"`protect` matches no file with {listed(absent)}. Check the spelling.", "warning"))
+
+        def is_there(pattern: str) -> bool:
+            if "**" in pattern or not {"*", "?"} & set(pattern):
+                return resolve(link.options.cwd, base_of(pattern)).exists()
+            return bool(glob.glob(pattern.replace("[", "[[]"), root_dir=link.options.cwd, include_hidden=True))
+
+        if absent := [each for each in self.until.protect if not is_there(each)]:
+            self._report(Notice(f"`protect` matches no file with {listed(absent)}. {_SPELLING}", "warning"))
 
     def _note(self, check: Check) -> None:
         self.checks.append(check)
@@ -127,16 +134,10 @@ class Checker:
         failed = await run(self.until, self._note)
         if before:
             with contextlib.suppress(GitError):
-                changes = await snapshots.changes_since(before)
+                changes = await snapshots.work_since(before)
                 self._made_by_checks |= {file.path for file in changes.files if file.before is None}
-                rewritten = [changes.name(file.path) for file in self._work(changes, changes.files)]
+                rewritten = [changes.name(file.path) for file in changes.files if file.path not in self._made_by_checks]
         return failed, rewritten
-
-    def _work(self, changes: Changes, files: list[FileChange]) -> list[FileChange]:
-        """Less what running the tests leaves behind."""
-        sieve = Sieve(changes.top, (), {})
-        kept = (file for file in files if file.path not in self._made_by_checks)
-        return [file for file in kept if sieve.sort(file.path.decode(errors="replace")).kind != "litter"]
 
     async def _protected(self, link: Link) -> Check | None:
         if not self.until.protect:
@@ -144,7 +145,7 @@ class Checker:
         began, cwd = time.monotonic(), link.options.cwd
         covered = re.compile("|".join(expression(cwd, each) for each in self.until.protect), re.DOTALL)
         try:
-            changes = await self._tracker.changes(cwd)
+            changes = await self._tracker.work(cwd)
         except GitError as error:
             output = f"{error}\nThe protected files cannot be compared."
         else:
@@ -152,7 +153,7 @@ class Checker:
             def is_covered(path: bytes) -> bool:
                 return bool(covered.fullmatch((cwd.resolve() / changes.name(path)).as_posix()))
 
-            files = self._work(changes, [file for file in changes.files if is_covered(file.path)])
+            files = [file for file in changes.files if is_covered(file.path) and file.path not in self._made_by_checks]
             touched = Changes(
                 root=changes.root, under=changes.under, files=files, unsaved=[*filter(is_covered, changes.unsaved)]
             )

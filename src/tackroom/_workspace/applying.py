@@ -11,6 +11,7 @@ import os
 import stat
 import subprocess
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -35,14 +36,35 @@ class Collision(TackroomError):
         self.paths = list(paths)
 
 
-async def apply(changes: Changes, root: Path | None = None, *, backwards: bool = False) -> Changes:
+async def apply(changes: Changes, *, backwards: bool = False) -> Changes:
     """Merge the changes with whatever the files hold now, and return what was written. Doing it twice does no more.
 
-    `root` is the top of the work tree, by default the one in which they were made.
+    A cancel leaves nothing written, so what a caller notes right after this agrees with the files.
     """
-    changes = replace(changes.reversed() if backwards else changes, root=os.fsencode(root or changes.top))
+    changes = changes.reversed() if backwards else changes
     git_dir = Path(await git.Git.of_checkout(changes.top)("rev-parse", "--absolute-git-dir"))
-    return await asyncio.to_thread(_apply, changes, git_dir)
+    thread = ThreadPoolExecutor(1)  # What waits in its queue is done, even if we are cancelled again.
+    writing = thread.submit(_apply, changes, git_dir)
+
+    def take_back() -> None:
+        if not (writing.cancelled() or writing.exception()):
+            _apply(writing.result().reversed(), git_dir)
+
+    try:
+        return await asyncio.wrap_future(writing)
+    except asyncio.CancelledError:
+        await asyncio.shield(asyncio.wrap_future(thread.submit(take_back)))
+        raise
+    finally:
+        thread.shutdown(wait=False)
+
+
+async def are_in_place(changes: Changes) -> bool:
+    """Whether applying them would write nothing."""
+    with contextlib.suppress(OSError, TackroomError):
+        plan, colliding = await asyncio.to_thread(_plan, changes)
+        return not (plan.files or colliding)
+    return False
 
 
 async def repair(root: Path, git_dir: Path | None = None) -> None:

@@ -5,7 +5,7 @@ import contextlib
 import functools
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,13 +21,20 @@ _ENTRY = re.compile(rb"(.) (\d+) (\w+) \d\t([^\0]+)\0")
 _MARKED = re.compile(rb"\0[^H\0] \d+ \w+ \d\t([^\0]+)")
 _GITLINK = re.compile(rb" 160000 \w+ \d\t([^\0]+)")
 _SIZE = re.compile(rb"\n  size: (\d+)\t")
-_NAME_AND_SIZE = re.compile(rb"([^\0]+)\0[^\0]*?\n  size: (\d+)\t.*\n")
+_NAME_INODE_SIZE = re.compile(rb"([^\0]+)\0[^\0]*?\tino: (\d+)\n[^\0]*?  size: (\d+)\t.*\n")
 _LFS_POINTER = re.compile(rb"version https://git-lfs\S+\noid sha256:([0-9a-f]{64})\nsize (\d+)\n")
 
 
 class Entry(NamedTuple):
     mode: int
     blob: bytes
+
+
+class Recorded(NamedTuple):
+    """What the index noted of a file on the disk. It keeps the last 32 bits of each."""
+
+    inode: int
+    size: int
 
 
 class Repository(NamedTuple):
@@ -98,6 +105,9 @@ class Baseline:
         rows = _ENTRY.findall(self._listing or b"")
         return {path: Entry(int(mode, 8), blob) for tag, mode, blob, path in rows if tag == b"H" and mode != b"160000"}
 
+    def tracked(self) -> list[bytes]:
+        return [row[3] for row in _ENTRY.findall(self._listing or b"")]
+
     async def compare(self) -> tuple[dict[bytes, Entry], list[bytes]]:
         """The entries whose files may differ, and what the index lacks: ignored or not, and a folder as a whole."""
         with self._copy(self._git) as git:
@@ -157,17 +167,20 @@ class Baseline:
 
     async def as_checked_out(self, stored: dict[bytes, bytes]) -> dict[bytes, bytes]:
         """Of files that the index vouched for. A rule that is gone by now may have converted one, as its size tells."""
-        if not stored:
-            return {}
-        paths = ["--", *map(os.fsdecode, stored)] if len(stored) <= MOST_ARGUMENTS else self._paths
-        with self._copy(self._objects) as git:
-            sizes = dict(_NAME_AND_SIZE.findall(await git.raw("ls-files", "-z", "--debug", *paths)))
-        found = {}
+        recorded, found = await self.recorded(stored), {}
         for path, data in stored.items():
-            size = int(sizes.get(path, len(data)))
+            size = recorded[path].size if path in recorded else len(data)
             if len(data) == size or len(data := data.replace(b"\n", b"\r\n")) == size:
                 found[path] = data
         return found
+
+    async def recorded(self, wanted: Collection[bytes]) -> dict[bytes, Recorded]:
+        if not wanted:
+            return {}
+        paths = ["--", *map(os.fsdecode, wanted)] if len(wanted) <= MOST_ARGUMENTS else self._paths
+        with self._copy(self._objects) as git:
+            rows = _NAME_INODE_SIZE.findall(await git.raw("ls-files", "-z", "--debug", *paths))
+        return {path: Recorded(int(inode), int(size)) for path, inode, size in rows if path in wanted}
 
     @contextlib.contextmanager
     def _copy(self, git: Git) -> Iterator[Git]:

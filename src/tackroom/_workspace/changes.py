@@ -1,9 +1,11 @@
 """What one turn did to a work tree, as a record that needs neither the repository nor the session that made it."""
 
 import os
+import re
 import stat
 import zlib
 from pathlib import Path
+from urllib.parse import quote
 
 import msgspec
 from msgspec import Struct
@@ -60,6 +62,20 @@ class Changes(Struct, frozen=True, kw_only=True):
 
     def reversed(self) -> "Changes":
         return msgspec.structs.replace(self, files=[FileChange(f.path, f.after, f.before) for f in self.files])
+
+    def moved_to(self, top: Path) -> "Changes":
+        """For another work tree. Where a link or a text names this one, which may soon be gone, it names that one."""
+        root = os.fsencode(top)
+        spellings = {f"file://{quote(self.root)}".encode(): f"file://{quote(root)}".encode(), self.root: root}
+        either = re.compile(rb"(?:%s)(?![\w~+-]|\.\w)" % b"|".join(map(re.escape, spellings)))
+
+        def moved(version: Version | None) -> Version | None:
+            if version is None or b"\0" in version.data or not any(each in version.data for each in spellings):
+                return version
+            return Version(version.mode, either.sub(lambda found: spellings[found[0]], version.data))
+
+        files = [FileChange(file.path, moved(file.before), moved(file.after)) for file in self.files]
+        return msgspec.structs.replace(self, root=root, files=files)
 
     def encode(self) -> bytes:
         return zlib.compress(msgspec.msgpack.encode(self), 1)

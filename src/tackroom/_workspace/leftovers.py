@@ -125,6 +125,11 @@ class Sieve:
         return next(applying, ("", False))
 
 
+def is_remade(name: str) -> bool:
+    """Whether a file or folder of that name is a tool's, and nobody's work."""
+    return bool(_LITTER.match(name) or _OUTPUT.match(name))
+
+
 def _is_litter(path: Path) -> bool:
     if _LITTER.match(path.name) or (_OF_AN_ENVIRONMENT.match(path.name) and os.path.exists(path.parent / "pyvenv.cfg")):
         return True

@@ -15,17 +15,20 @@ import tempfile
 import threading
 import time
 import weakref
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from . import moves
 from .applying import repair
 from .baseline import Baseline, Entry, Repository
 from .changes import Changes, FileChange, Version, parents
 from .disk import Disk
 from .git import Git, GitError
+from .leftovers import Sieve, with_parents
 
 #: The most bytes that are kept of one file, and of one snapshot or one side of a turn's changes.
 LARGEST_FILE = 50 * 2**20
@@ -93,13 +96,27 @@ class _Part(NamedTuple):
 class Snapshot(NamedTuple):
     taken: int
     parts: list[_Part]
+    #: Some ignored files, by which one that is moved and edited can be known again.
+    sample: dict[bytes, bytes]
+
+    def untracked_folders(self) -> set[bytes]:
+        """With the ignored paths, of which only some are folders."""
+        return {part.prefix + path for part in self.parts for path in part.survey.folders | part.survey.ignored}
+
+    def tracked(self) -> set[str]:
+        """With the folders that lead to them."""
+        files = (os.fsdecode(part.prefix + path) for part in self.parts for path in part.baseline.tracked())
+        return {each for path in files for each in with_parents(path)}
 
 
 class Snapshots:
-    """Takes snapshots of `cwd`. A file that git does not have is read once, until it changes."""
+    """Takes snapshots of `cwd`. A file that git does not have is read once, until it changes.
 
-    def __init__(self, cwd: Path) -> None:
-        self._cwd = cwd
+    In a private copy, a file that comes from an ignored place is a new one like any other, since its original is safe.
+    """
+
+    def __init__(self, cwd: Path, *, is_a_copy: bool = False) -> None:
+        self._cwd, self._is_a_copy = cwd, is_a_copy
         self._outer: Repository | None = None
         self._shelf: _Shelf | None = None
         self._latest: dict[bytes, _Part] = {}
@@ -112,8 +129,11 @@ class Snapshots:
             await repair(outer.root, outer.git_dir)
             taken, surveyed = time.time_ns(), await self._survey_all(b"", outer, outer)
             parts = await asyncio.to_thread(self._keep, surveyed)
+            sample = {}
+            if not self._is_a_copy and (ignored := [p.prefix + path for p in parts for path in p.survey.ignored]):
+                sample = await asyncio.to_thread(moves.sample, Disk(os.fsencode(outer.root)), ignored)
         self._latest = {part.prefix: part for part in parts}
-        return Snapshot(taken, parts)
+        return Snapshot(taken, parts, sample)
 
     async def changes_since(self, snapshot: Snapshot) -> Changes:
         """A file that the snapshot has counts even if it is ignored by now."""
@@ -122,13 +142,31 @@ class Snapshots:
         with _as_git_error():
             for part in snapshot.parts:
                 await _Comparison(snapshot, part, changes).add()
-            await asyncio.to_thread(_set_aside_what_was_moved_in, changes, snapshot.taken)
+            if not self._is_a_copy and any(file.before is None for file in changes.files):
+                await _set_aside_what_was_moved_in(changes, snapshot)
         changes.files.sort(key=lambda file: file.path)
         disk, leading = Disk(changes.root), {folder for file in changes.files for folder in parents(file.path)}
         were = {part.prefix + folder for part in snapshot.parts for folder in part.survey.folders}
         were |= {folder for file in changes.files if file.before for folder in parents(file.path)}
         changes.folders.extend(sorted(filter(disk.is_folder, leading & were)))
         return changes
+
+    async def work_since(self, snapshot: Snapshot) -> Changes:
+        """The changes, less what running the tests leaves behind. What git tracks is never that, whatever its name."""
+        changes = await self.changes_since(snapshot)
+
+        def litter(paths: Iterable[bytes], known: Collection[str]) -> set[bytes]:
+            sieve = Sieve(changes.top, known, {})
+            return {path for path in paths if sieve.sort(os.fsdecode(path)).kind == "litter"}
+
+        if left := litter([*(file.path for file in changes.files), *changes.unsaved], ()):
+            # Nor does a folder that was there become a cache by getting the mark of one.
+            marked = {
+                posixpath.dirname(f.path) for f in changes.files if not f.before and f.path.endswith(b"/CACHEDIR.TAG")
+            }
+            left = litter(left, snapshot.tracked() | set(map(os.fsdecode, marked.intersection(changes.folders))))
+        files = [file for file in changes.files if file.path not in left]
+        return replace(changes, files=files, unsaved=[path for path in changes.unsaved if path not in left])
 
     def close(self) -> None:
         self._shelf, self._latest = None, {}
@@ -271,17 +309,21 @@ async def _survey(baseline: Baseline, is_a_repository: Callable[[bytes], Awaitab
     return survey
 
 
-def _set_aside_what_was_moved_in(changes: Changes, taken: int) -> None:
+async def _set_aside_what_was_moved_in(changes: Changes, snapshot: Snapshot) -> None:
     """After `mv .env config`, taking `config` for a new file would have an undo delete the only copy."""
-    disk, known = Disk(changes.root), {file.before.data for file in changes.files if file.before}
-
-    def was_moved_in(file: FileChange) -> bool:
-        found = _file(disk, file.path) if file.after and not file.before else None
-        if not (found and file.after) or found.st_mtime_ns >= taken or file.after.data in known:
-            return False
-        return (disk.born(file.path) or taken) < taken - _CLOCK_TICK  # What an archive unpacks only looks old.
-
-    moved = {file.path for file in changes.files if was_moved_in(file)}
+    moved, old = await asyncio.to_thread(
+        lambda: (
+            moves.rewritten_from(snapshot.sample, changes),
+            moves.born_before(snapshot.taken - _CLOCK_TICK, changes),
+        )
+    )
+    known: set[int] = set()
+    for part in snapshot.parts if old else ():
+        had = (file.path for file in changes.files if file.before and file.path.startswith(part.prefix))
+        paths = {path.removeprefix(part.prefix) for path in had}
+        known.update(seen.stamp[0] % 2**32 for path in paths if (seen := part.seen.get(path)))
+        known.update(each.inode for each in (await part.baseline.recorded(paths - part.seen.keys())).values())
+    moved |= {path for path, inode in old.items() if inode % 2**32 not in known}
     changes.files[:] = [file for file in changes.files if file.path not in moved]
     changes.unsaved.extend(sorted(moved))
 

@@ -5,6 +5,7 @@ import contextlib
 import secrets
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
@@ -17,7 +18,7 @@ from .._process.secrets import Secrets
 from .._transcript import Answered, Briefing, Entry, Failed, Item, Prompted, Undone, briefing
 from ._masking import Masker
 from ._schema import stamp
-from ._store import Busy, Conversation, NotSaved, Source, Store, folder_key
+from ._store import Absence, Busy, Conversation, NotSaved, Source, Store, folder_key
 
 if TYPE_CHECKING:
     from .._workspace.changes import Changes
@@ -149,7 +150,8 @@ class Recorder:
         self.waiting.clear()
         self._flush()
         self._go_home()
-        kept = _encoded(changes) if changes and self.source != "race" else None
+        home = self.moved.get(str(changes.top)) if changes else None
+        kept = _encoded(changes.moved_to(Path(home)) if home else changes) if changes else None
         # Its first row lets go of the text that the masker held back.
         *held, ending = self._masker.rows([last], datetime.now(UTC))
 
@@ -160,7 +162,7 @@ class Recorder:
                 rows[-1:] = self._masker.rows([Failed("not_saved", f"{cause}{self.problem}", "NotSaved")], ending.at)
             self.store.append(self.id, rows)
             if kept:
-                self.store.keep_changes(self.id, *kept)
+                self.store.keep_changes(self.id, *kept, "never applied" if home else None)
             values = {"agent": self._facts.get("agent", agent), "updated_at": stamp()}
             self.store.update(self.id, values | ({"told": self.store.last_number(self.id)} if told else {}))
 
@@ -188,8 +190,10 @@ class Recorder:
         self.claim()
         try:
             if turn is None:
-                _, turn = self.store.next_to_move(redo=redo, id=self.id) or (None, 0)
-            if self.store.undoable(self.id, turn - 1).get(turn) != redo:
+                _, turn = await next_to_move(self.store, redo=redo, id=self.id) or (None, 0)
+            elif self.store.undoable(self.id, turn - 1).get(turn) != redo:
+                return None
+            if not turn:
                 return None
             changes = Changes.decode(self.store.changes(self.id, turn))
             if not changes.top.is_dir():
@@ -198,9 +202,10 @@ class Recorder:
             written = await apply(changes, backwards=not redo)
             undone = Undone(turn, [written.name(file.path) for file in written.files], redo)
             rows = self._masker.rows([undone], datetime.now(UTC))
+            absence: Absence = "found gone" if changes.files and not written.files else "undone"
 
             def write() -> None:
-                self.store.mark(self.id, turn, undone=not redo)
+                self.store.mark(self.id, turn, None if redo else absence)
                 self.store.append(self.id, rows)
 
             self._finish(write)
@@ -292,6 +297,17 @@ class Recorder:
                 self.store.copy(self.id, self.home)
                 self.home.update(self.id, {"owner": self.home.token(self.id)})
             self.store, self.problem = self.home, None
+
+
+async def next_to_move(store: Store, *, redo: bool, id: str | None = None, root: bytes = b"") -> tuple[str, int] | None:
+    """An undo on another branch finds nothing to take back. Once that turn's changes are back, it comes first."""
+    from .._workspace.applying import are_in_place
+    from .._workspace.changes import Changes
+
+    for found in [] if redo else store.found_gone(id=id, root=root):
+        if await are_in_place(Changes.decode(store.changes(*found))):
+            return found
+    return store.next_to_move(redo=redo, id=id, root=root)
 
 
 def _encoded(changes: "Changes") -> tuple[bytes, bytes]:

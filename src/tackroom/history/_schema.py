@@ -44,7 +44,7 @@ CREATE TABLE words (conversation TEXT NOT NULL, text TEXT NOT NULL);
 CREATE INDEX words_of_a_conversation ON words (conversation);
 CREATE TABLE changes (
     conversation TEXT NOT NULL, turn INTEGER NOT NULL, root BLOB NOT NULL, made_at TEXT NOT NULL, undone_at TEXT,
-    data BLOB NOT NULL, PRIMARY KEY (conversation, turn)
+    absence TEXT, data BLOB NOT NULL, PRIMARY KEY (conversation, turn)
 );
 CREATE INDEX changes_in_a_work_tree ON changes (root, undone_at, made_at);
 PRAGMA application_id = {_APPLICATION};

@@ -25,6 +25,8 @@ PAGE = 256 * 1024
 INTERRUPTED = Failed("interrupted", "Tackroom was stopped during this turn. Send a message to go on.")
 
 Source: TypeAlias = Literal["library", "run", "chat", "race", "server", "editor"]
+#: Why a turn's changes are not in place. An undo finds them gone on another branch, and a race applies one entry's.
+Absence: TypeAlias = Literal["undone", "found gone", "never applied"]
 
 
 class SandboxChoice(Struct, frozen=True):
@@ -292,21 +294,29 @@ class Store:
     def token(self, id: str) -> str:
         return self._locks[id].token
 
-    def keep_changes(self, id: str, root: bytes, data: bytes) -> None:
+    def keep_changes(self, id: str, root: bytes, data: bytes, absence: Absence | None = None) -> None:
         """What the latest turn did to a work tree. Turns that were undone before it can no longer be put back."""
         with self.writing() as db:
             db.execute("DELETE FROM changes WHERE conversation = ? AND undone_at IS NOT NULL", (id,))
             db.execute(
-                "INSERT OR REPLACE INTO changes SELECT id, turns, ?, ?, NULL, ? FROM conversations WHERE id = ?",
-                (root, stamp(), data, id),
+                "INSERT OR REPLACE INTO changes SELECT id, turns, ?, ?, ?, ?, ? FROM conversations WHERE id = ?",
+                (root, stamp(), absence and stamp(), absence, data, id),
             )
             self._grow(id, len(data))
 
     def next_to_move(self, *, redo: bool, id: str | None = None, root: bytes = b"") -> tuple[str, int] | None:
         """The conversation and the turn that an undo or a redo takes, in that conversation or else that work tree."""
         which = "undone_at IS NOT NULL ORDER BY undone_at" if redo else "undone_at IS NULL ORDER BY made_at"
-        query = f"SELECT conversation, turn FROM changes WHERE {'conversation' if id else 'root'} = ? AND {which} DESC"
-        return next(iter(self._read(f"{query} LIMIT 1", id or root)), None)
+        where = "conversation = ?" if id else "root = ? AND absence IS NOT 'never applied'"
+        query = f"SELECT conversation, turn FROM changes WHERE {where} AND {which} DESC LIMIT 1"
+        return next(iter(self._read(query, id or root)), None)
+
+    def found_gone(self, *, id: str | None = None, root: bytes = b"") -> list[tuple[str, int]]:
+        """The turns of which an undo found nothing, if they are later than the next to undo. The latest is first."""
+        among = f"FROM changes WHERE {'conversation' if id else 'root'} = ?1"
+        later = f"made_at > (SELECT coalesce(max(made_at), '') {among} AND undone_at IS NULL)"
+        query = f"SELECT conversation, turn {among} AND absence = 'found gone' AND {later} ORDER BY made_at DESC"
+        return self._read(query, id or root)
 
     def undoable(self, id: str, after_turn: int) -> dict[int, bool]:
         """The later turns whose changes are kept, and whether each is undone."""
@@ -332,10 +342,15 @@ class Store:
     def changes(self, id: str, turn: int) -> bytes:
         return bytes(self._read("SELECT data FROM changes WHERE conversation = ? AND turn = ?", id, turn)[0][0])
 
-    def mark(self, id: str, turn: int, *, undone: bool) -> None:
+    def mark(self, id: str, turn: int, absence: Absence | None) -> None:
+        """Work that is applied for the first time is the work tree's latest."""
         with self.writing() as db:
-            query = "UPDATE changes SET undone_at = ? WHERE conversation = ? AND turn = ?"
-            db.execute(query, (stamp() if undone else None, id, turn))
+            this = "conversation = ? AND turn = ?"
+            db.execute(
+                f"UPDATE changes SET made_at = ? WHERE {this} AND absence = 'never applied'", (stamp(), id, turn)
+            )
+            values = absence and stamp(), absence, id, turn
+            db.execute(f"UPDATE changes SET undone_at = ?, absence = ? WHERE {this}", values)
 
     def copy(self, id: str, other: "Store") -> None:
         """Put the conversation in that store, in place of what it has of it."""

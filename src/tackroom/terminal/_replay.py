@@ -7,7 +7,7 @@ from typing import assert_never
 from rich.console import Console, Group
 from rich.text import Text
 
-from .._events import Check, Done, Handoff, Notice, Plan, Result, Retry, TextDelta, ThinkingDelta
+from .._events import Check, Done, Handoff, Notice, Plan, Retry, TextDelta, ThinkingDelta
 from .._transcript import Asked, Block, Entry, Failed, Prompted, ToolUse, Undone, fold
 from . import _lines
 from ._markdown import draw
@@ -19,15 +19,22 @@ def replay(console: Console, entries: Sequence[Entry], cwd: Path, *, diffs: bool
     """With `diffs`, each turn ends with all that it changed."""
     last: Block | None = None
     for block in fold(entries).values():
-        if lines := list(_drawn(block, console, cwd, diffs)):
+        if lines := list(_drawn(block, console, cwd)):
             if last and not (isinstance(last, ToolUse | Check) and isinstance(block, ToolUse | Check)):
                 console.line()
             on_screen = console.is_terminal
             console.print(Group(*lines) if on_screen else Text("\n").join(lines), soft_wrap=not on_screen)
             last = block
+        if ended := block.result if isinstance(block, Done) else block.partial if isinstance(block, Failed) else None:
+            if last and not lines:
+                console.line()
+            if diffs and ended.diff:
+                _patch(console, ended.diff)
+            console.print(_lines.summary(ended), soft_wrap=not console.is_terminal)
+            last = block
 
 
-def _drawn(block: Block, console: Console, cwd: Path, diffs: bool) -> Iterator[Text]:
+def _drawn(block: Block, console: Console, cwd: Path) -> Iterator[Text]:
     match block:
         case Prompted(text, images):
             said = printable(text + "\n[an image]" * images).strip().replace("\n", "\n  ")
@@ -56,22 +63,21 @@ def _drawn(block: Block, console: Console, cwd: Path, diffs: bool) -> Iterator[T
             yield Text(one_line(f"→ {to_agent} takes over from {from_agent}. {cause}"), "yellow")
         case Undone():
             yield Text(_lines.undone(block), "yellow")
-        case Failed(message=message, partial=partial):
+        case Failed(message=message):
             yield Text.assemble(("Error: ", "bold red"), printable(message))
-            yield from _ending(partial, cwd, diffs) if partial else ()
         case Done(ended):
             if ended.stop_reason != "done":
                 yield Text(CUT_SHORT.get(ended.stop_reason, "Cancelled."), "yellow")
-            yield from _ending(ended, cwd, diffs)
         case ThinkingDelta() | Retry():
             pass
         case _:
             assert_never(block)
 
 
-def _ending(result: Result[object], cwd: Path, diffs: bool) -> Iterator[Text]:
-    if diffs and result.diff:
-        yield from (
-            Text(printable(line), {"+": "green", "-": "red"}.get(line[:1], "")) for line in result.diff.splitlines()
-        )
-    yield _lines.summary(result)
+def _patch(console: Console, diff: str) -> None:
+    """One that goes to a file or to `git apply` keeps every tab and line end."""
+    if console.is_terminal:
+        for line in diff.removesuffix("\n").split("\n"):
+            console.print(Text(printable(line), {"+": "green", "-": "red"}.get(line[:1], "")))
+    else:
+        console.file.write(diff)
