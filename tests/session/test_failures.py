@@ -7,6 +7,7 @@ import pytest
 
 import tackroom
 from tackroom import Usage
+from tackroom._driver.failures import status_in
 from tackroom.testing import Fail, FakeAgent, Say
 
 
@@ -38,6 +39,20 @@ async def failure(status, message):
 )
 async def test_the_error_says_what_to_do_next(status, message, kind):
     assert type(await failure(status, message)).__name__ == kind
+
+
+@pytest.mark.parametrize(
+    ("text", "status"),
+    [
+        ("Authentication failed for http://127.0.0.1:39473/v1/chat/completions. Status: 401", 401),
+        ("POST https://gateway.example:443/code/500 gave HTTP/1.1 429", 429),
+        ('{"url":"https://status.example:443","statusCode":503}', 503),
+        ("HTTPError: 402", 402),
+        ("Cannot decode 512 bytes from https://models.example/gpt-405", None),
+    ],
+)
+def test_no_other_number_is_taken_for_the_status(text, status):
+    assert status_in(text) == status
 
 
 async def test_a_limit_has_the_time_at_which_it_ends():

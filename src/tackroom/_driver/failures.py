@@ -9,7 +9,8 @@ LONGEST_DETAIL = 2000
 #: A retry after a rate limit that is further away than this many seconds is not waited for.
 LONGEST_WAIT = 60.0
 
-_STATUS = r"(?:^|status\D{0,9}|code\D{0,4}|HTTP\S* ?|error:? \(?)([45]\d\d)\b"
+_STATUS = r"(?:^|status\D{0,9}|(?<!de|en)code\D{0,4}|HTTP(?:/[\d.]+ |[a-z_-]*:? ?)|error:? \(?)([45]\d\d)\b"
+_URL = r"""\b[a-z]+://[^\s"',)]+"""
 _LOGIN = (
     r"not logged in|unauthori[sz]ed|unauthenticated|authentication[ _](?:failed|required|error)"
     r"|(?:invalid|incorrect|missing|no) (?:x-)?api[ _-]key|api key (?:is missing|not valid)"
@@ -53,8 +54,8 @@ def _search(pattern: str, text: str) -> re.Match[str] | None:
 
 
 def status_in(text: str) -> int | None:
-    """The HTTP status that an error's text mentions."""
-    match = _search(_STATUS, text[:LONGEST_DETAIL])
+    """The HTTP status that an error's text mentions. A port, or a number in an address, is none."""
+    match = _search(_STATUS, re.sub(_URL, "URL", text[:LONGEST_DETAIL]))
     return int(match[1]) if match else None
 
 
