@@ -96,3 +96,9 @@ async def test_lent_tools_and_instructions_replace_those_lent_before():
     last = fake.requests[-1]
     assert [name.rpartition("__")[2] for name in last.tools if "tackroom" in name] == ["own", "two"]
     assert last.system == "Own.\n\nUse two." and last.text.count("Go") == 2
+
+
+async def test_a_folder_whose_name_is_no_text_is_named(tmp_path):
+    (folder := tmp_path / "caf\udce9").mkdir()
+    with pytest.raises(tackroom.InvalidInput, match=r"caf\\udce9.* is not UTF-8"):
+        await tackroom.run(FakeAgent([]), "Go", cwd=folder)

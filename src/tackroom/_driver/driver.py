@@ -265,7 +265,12 @@ class Driver:
         if self.process and self.process.unread > framing.MAX_LINE:
             self.abandon(ProtocolError(f"{self.setup.name} has left over the limit of 128 MiB of our messages unread."))
         elif self.process:
-            self.process.write(msgspec.json.encode(message) + b"\n")
+            try:
+                self.process.write(msgspec.json.encode(message) + b"\n")
+            except UnicodeEncodeError as error:  # As from a folder's name.
+                self.abandon(
+                    InvalidInput(f"{error.object[:200]!r} is not UTF-8, so {self.setup.name} cannot be given it.")
+                )
 
     def background(self, work: Coroutine[Any, Any, object]) -> None:
         """Run `work` until it ends or the driver closes. If it raises, the turn that started it fails."""
