@@ -27,7 +27,7 @@ from .history import add
 
 OPENED = "performance.getEntriesByType('navigation')[0].loadEventEnd"
 UPDATED = """async (mark) => {
-    const live = await import("/static/live.js"), began = performance.now();
+    const live = await import(new URL("live.js", document.scripts[0].src)), began = performance.now();
     await live.refresh();
     const { height } = document.body.getBoundingClientRect(), took = performance.now() - began;
     if (!height || !document.body.textContent.includes(mark)) throw new Error("The change is not shown.");

@@ -34,6 +34,10 @@ class InvalidInput(TackroomError, ValueError, TypeError):
     """An argument, option or file that makes no sense for any agent."""
 
 
+class NotRunning(InvalidInput):
+    """It was meant for a running turn, and came too late."""
+
+
 class Unsupported(TackroomError):
     """The agent cannot honour these `options`."""
 

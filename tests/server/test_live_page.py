@@ -8,16 +8,25 @@ import subprocess
 import pytest
 from playwright.sync_api import expect
 
+from tackroom._driver.diffs import unified_diff
 from tackroom.board import Board
 from tackroom.board._ledger import Ledger, WorkLog
 from tackroom.testing import Hold, Pause, Say, Shell, Stall
-from tests.server.browser import Held, press, say
+from tests.server.browser import Held, press, say, tab_to
 
 pytestmark = pytest.mark.slow
 
 
 def chat(server):
     return server.session().replace("/api/sessions", "/chat")
+
+
+def handed_in(board, builder, diff=""):
+    task = board.member("ada").add("Parse the config")
+    ledger = Ledger(board, builder)
+    ledger.join("host", 1, 600, [])
+    WorkLog(ledger, builder, ledger.claim(builder)).submit("a" * 40, diff, needs_person=True)
+    return task
 
 
 def test_a_double_click_allows_one_request_of_two(server, tab):
@@ -34,7 +43,7 @@ def test_a_double_click_allows_one_request_of_two(server, tab):
             page.mouse.up(click_count=count)
             expect(page.locator(".ask")).to_have_count(1)
         assert page.get_by_role("button", name="Allow").bounding_box()["y"] == box["y"]
-        page.evaluate("import('/static/live.js').then((live) => live.refresh())")
+        page.evaluate("import(new URL('live.js', document.scripts[0].src)).then((live) => live.refresh())")
         assert [log.request(each).status for each in (first, second)] == ["allowed", "waiting"]
 
         # A single click, on a button that has only just come.
@@ -54,10 +63,7 @@ def test_a_double_click_allows_one_request_of_two(server, tab):
 @pytest.mark.parametrize("script", ["drafts", "review"])
 def test_no_control_shows_before_it_works(server, tab, script):
     with Board(server.board) as board:
-        task = board.member("ada").add("Parse the config")
-        ledger = Ledger(board, script)
-        ledger.join("host", 1, 600, [])
-        WorkLog(ledger, script, ledger.claim(script)).submit("a" * 40, "", needs_person=True)
+        task = handed_in(board, script)
         page = tab(server, "/board")
         slow = Held(page, f"**/{script}.js")
         page.goto(f"{server.url}/board/{task.id}", wait_until="commit")
@@ -116,6 +122,128 @@ def test_typing_and_selecting_go_on_through_updates_and_a_slow_send(server, tab)
     expect(page.locator(".usage")).to_have_count(2)
     assert page.evaluate("getSelection().toString()").strip() == "Keep"
     assert "More." not in update.value.text()  # It carried nothing of the turn before.
+
+
+def test_a_message_waits_for_the_one_before_and_comes_back_if_it_is_refused(server, tab):
+    server.fake.play([Say("Yes"), Say("Begun", more=True), Hold(), Say(" and done")])
+    page = tab(server, chat(server))
+    message, slow = page.get_by_label("Message"), Held(page, "**/turns")
+    say(page, "First")
+    expect(page.locator(".usage")).to_be_visible()
+    page.keyboard.type("Second\nThird\nFourth")
+    slow.release()
+    expect(page.locator(".prompt")).to_have_text(["First", "Second"])
+    expect(page.locator(".rescued textarea")).to_have_value("Third")
+    page.get_by_role("alert").click()
+    message.press("Enter")
+    expect(page.get_by_role("alert")).to_contain_text("A turn is running")
+    expect(message).to_have_value("Fourth")
+    server.fake.release()
+    expect(page.locator(".usage")).to_have_count(2)
+
+
+def test_leaving_during_a_send_neither_loses_it_nor_offers_it_as_a_draft(server, tab):
+    server.fake.play([Say("Dropped")])
+    path = chat(server)
+    page = tab(server, path)
+    slow = Held(page, "**/turns")
+    say(page, "Drop the table")
+    slow.arrived()
+    page.reload()
+    expect(page.locator(".rescued")).to_contain_text("may not have arrived")
+    expect(page.locator(".rescued textarea")).to_have_value("Drop the table")
+    expect(page.get_by_label("Message")).to_have_value("")
+    press(page, "Discard")
+    assert tab(server, path).locator(".rescued").count() == 0
+
+
+def test_what_is_typed_as_a_chat_starts_or_a_task_is_added_stays_in_its_place(server, tab):
+    server.fake.play([Say("Begun")])
+    page = tab(server, "/chat")
+    slow = Held(page, "**/turns")
+    say(page, "First")
+    page.keyboard.type("And then")
+    slow.release()
+    expect(page.get_by_text("Begun")).to_be_visible()
+    expect(page.get_by_label("Message")).to_have_value("And then")
+    expect(tab(server, "/chat").get_by_label("Message")).to_have_value("")
+
+    page = tab(server, "/board")
+    page.get_by_text("New task").click()
+    slow = Held(page, "**/api/board/tasks")
+    page.get_by_label("Title").fill("Oats")
+    page.keyboard.type("\nHay\nStr")
+    slow.release()
+    expect(page.locator("#lane-todo .title")).to_have_text(["Oats", "Hay"])
+    page.keyboard.type("aw\n")
+    expect(page.locator("#lane-todo .title")).to_have_text(["Oats", "Hay", "Straw"])
+
+    slow = Held(page, "**/move")
+    page.locator("#lane-todo .card").first.focus()
+    for key in ("Shift+ArrowDown", "Shift+ArrowDown"):
+        page.keyboard.press(key)
+    slow.release()
+    expect(page.locator("#lane-todo .title")).to_have_text(["Hay", "Straw", "Oats"])
+    with Board(server.board) as board:
+        for task in board.tasks(column="todo"):
+            board.member("lead").move(task.id, "cancelled")
+
+
+def test_a_refused_answer_keeps_its_text_though_its_form_has_gone(server, tab):
+    server.fake.play([Shell("true"), Say("Done")])
+    path = chat(server)
+    one, two, late = tab(server, path), tab(server, path), []
+    two.route("**/answers", lambda route: late.append(route))
+    say(one, "Go")
+    reason = two.get_by_label("Reason for denying")
+    tab_to(two, two.get_by_role("button", name="Deny"))
+    reason.fill("Use the staging database")
+    reason.press("Enter")
+    press(one, "Allow")
+    expect(two.locator(".usage")).to_be_visible()
+    late[0].continue_()
+    expect(two.locator(".rescued textarea")).to_have_value("Use the staging database")
+
+
+def test_no_tab_takes_away_a_draft_of_another(server, tab):
+    server.fake.play([Say("Heard")])
+    path = chat(server)
+    one, two = tab(server, path), tab(server, path)
+    two.get_by_label("Message").fill("A long thought")
+    say(one, "Go")
+    expect(one.locator(".usage")).to_be_visible()
+    two.goto("about:blank")
+    expect(tab(server, path).get_by_label("Message")).to_have_value("A long thought")
+
+    with Board(server.board) as board:
+        task = handed_in(board, "writer", unified_diff("a.py", "", "x = 1\n"))
+        one, two = (tab(server, f"/board/{task.id}") for _ in range(2))
+        one.get_by_label("Comment on line 1").click()
+        one.keyboard.type("Name it")
+        one.close()
+        board.member("ada").comment(task.id, "Any news?")
+        expect(two.get_by_text("Any news?")).to_be_visible()
+        expect(tab(server, f"/board/{task.id}").locator(".draft textarea")).to_have_value("Name it")
+        board.member("ada").move(task.id, "cancelled")
+
+
+def test_a_choice_that_was_taken_back_is_no_draft(server, tab):
+    api = server.session()
+    page = tab(server, api.replace("/api/sessions", "/chat"))
+    page.get_by_text("Settings").click()
+    for choice in ("deny", "ask"):
+        page.get_by_label("Permissions").select_option(choice)
+    assert server.http.patch(api, json={"permissions": "deny"}).is_success
+    page.reload()
+    expect(page.get_by_label("Permissions")).to_have_value("deny")
+
+
+def test_a_second_screen_needs_no_script_or_style_from_the_server(server, tab):
+    page = tab(server, "/chat")
+    page.goto(server.url + "/chat")
+    sizes = page.evaluate("performance.getEntriesByType('resource').map((each) => [each.name, each.transferSize])")
+    assert {size for name, size in sizes if name.endswith((".js", ".css"))} == {0}
+    assert server.http.get("/chat").headers["cache-control"] == "no-store"
 
 
 def test_the_end_of_a_chat_comes_into_sight_on_sending_and_stays_while_the_composer_grows(server, tab):
@@ -197,7 +325,7 @@ def test_a_lost_network_and_a_killed_server_show_and_heal(serve, tab):
 
 
 UPDATE_IN_TURN = """async (pages) => {
-  const { adopt, morph } = await import("/static/morph.js");
+  const { adopt, morph } = await import(new URL("morph.js", document.scripts[0].src));
   const parsed = (html) => Object.assign(document.createElement("div"), { innerHTML: html });
   const root = document.body.appendChild(parsed(""));
   const changes = new MutationObserver(() => {});

@@ -242,6 +242,21 @@ def test_real_claude_asks_a_question_and_is_steered(serve, model_server, real_ag
     assert "small brush" in str(model_server.requests[-1].body)
 
 
+@pytest.mark.real
+def test_text_that_is_too_late_to_steer_can_be_the_next_turn(serve, model_server, real_agent, tmp_path):
+    model_server.play([Write("a", "1\n"), Say("Written"), Say("Again")])
+    flags = ("--endpoint", model_server.url, "--permissions", "edit")
+    server = serve(*flags, agent=real_agent("claude"), env={"TACKROOM_API_KEY": "sk-made-up"})
+    # The turn's diff goes through this filter, after the agent has stopped.
+    slow = "git init -q; echo 'a filter=slow' > .git/info/attributes; git config filter.slow.clean \"$0\""
+    subprocess.run(["sh", "-c", slow, "touch ../filtering; sleep 1; cat"], cwd=server.repo, check=True)
+    session = server.session(permissions="edit")
+    server.post(f"{session}/turns", text="Write it")
+    server.eventually((tmp_path / "filtering").exists)
+    assert server.post(f"{session}/steer", 409, text="Once more")["error"]["code"] == "not_running"
+    assert server.turn(session, "Once more")[-1]["result"]["text"] == "Again"
+
+
 def test_the_page_goes_on_with_a_conversation_from_the_terminal_and_sees_only_its_roots(serve, tmp_path):
     server = serve("--pool", "0")
     server.stop()

@@ -5,7 +5,6 @@ import contextlib
 import socket
 from collections.abc import Callable, Iterator
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
 import pydantic_ai
@@ -14,11 +13,10 @@ from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
-from starlette.staticfiles import StaticFiles
 
 from .._errors import TackroomError
 from ..board import BoardError
-from . import api_board, api_bots, api_sessions, board_pages, chat_pages, openai, pages, ui_streams, wire
+from . import api_board, api_bots, api_sessions, assets, board_pages, chat_pages, openai, pages, ui_streams, wire
 from .guard import Guard
 from .problems import ErrorBody, Problem, problem_for
 from .screens import Screen
@@ -38,7 +36,7 @@ def create_app(state: ServerState) -> FastAPI:
     app.state.tackroom = state
     for module in (api_sessions, api_board, api_bots, openai, ui_streams, pages, chat_pages, board_pages):
         app.include_router(module.router)
-    app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
+    app.mount(assets.ADDRESS, assets.Assets())
     app.add_middleware(Guard, token=state.settings.token)
 
     async def refuse(request: Request, error: Exception) -> Response:

@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 
 from msgspec.structs import replace
 
-from .._errors import TackroomError
+from .._errors import NotRunning, TackroomError
 from .._events import PermissionRequest, Question, to_json
 from .._options import Prompt
 from .._session.turn import Turn
@@ -148,7 +148,12 @@ class Chats:
     async def steer(self, id: str, text: str) -> None:
         if not (agent := self.agent(id)) or not agent.turns:
             raise Problem(409, "not_running", "No turn is running. Send the text as a new turn.")
-        await agent.turns[0].steer(text)
+        try:
+            await agent.turns[0].steer(text)
+        except NotRunning as error:  # It has ended just now, and is being put away.
+            if following := self._following.get(id):
+                await asyncio.wait([following], timeout=5)
+            raise Problem(409, "not_running", str(error)) from None
 
     def answer(self, id: str, request: str, allow: bool, text: str | list[str]) -> None:
         match self.waiting(id).get(request):

@@ -13,7 +13,7 @@ from starlette.responses import HTMLResponse, Response
 
 from .._agents.quota import in_words
 from .._events import to_json
-from . import markup
+from . import assets, markup
 from .attention import attention
 from .diffs import layout
 from .parts import Parts
@@ -76,7 +76,11 @@ def _part(key: str, version: object = None, *, caller: Any) -> Markup:
     return _screen.get().parts.part(key, version, caller=caller)
 
 
-templates.globals |= {"part": _part, "address": lambda **changes: _screen.get().address(**changes)}
+templates.globals |= {
+    "static": assets.ADDRESS,
+    "part": _part,
+    "address": lambda **changes: _screen.get().address(**changes),
+}
 templates.filters |= {
     "markdown": markup.markdown,
     "diff_layout": layout,

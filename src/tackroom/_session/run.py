@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from .. import _tracing
 from .._driver.driver import Parts
-from .._errors import ChecksFailed, InvalidInput, InvalidOutput, TackroomError, TurnTimeout
+from .._errors import ChecksFailed, InvalidInput, InvalidOutput, NotRunning, TackroomError, TurnTimeout
 from .._events import Check, Done, Notice, Result, StopReason, TextDelta, ToolCall, ToolResult, Usage
 from .._options import Image, Options, Until
 from .._transcript import Prompted
@@ -126,7 +126,7 @@ class TurnRun:
             connection.link.requiring("steer", lambda can: can.steer)
         driver = connection.driver if connection else None
         if not (self.state is State.PROMPTED and connection and driver and driver.turn.running):
-            raise InvalidInput("The turn is not running, so it cannot be steered. Send the text as a new turn.")
+            raise NotRunning("The turn is not running, so it cannot be steered. Send the text as a new turn.")
         self.feed.lift_limit()
         try:
             await connection.wait_for(driver, driver.steer(text))

@@ -20,7 +20,7 @@ document.addEventListener("updated", () => {
     known.add(key);
     if (!isWanted() || document.hasFocus()) continue;
     // With a tag, it shows once however many tabs are open.
-    new Notification("Tackroom", { body: line, tag: key, icon: "/static/icon.svg" }).onclick = () => (focus(), location.assign("/inbox"));
+    new Notification("Tackroom", { body: line, tag: key, icon: new URL("icon.svg", import.meta.url) }).onclick = () => (focus(), location.assign("/inbox"));
   }
 });
 

@@ -32,13 +32,18 @@ const choicesOf = ({ agent, model, ...others }) => ({ agent: model.trim() ? `${a
 const start = async (api, text) => sending(async (images) => send(`${api}/turns`, { ...(await turnOf(text)), images }));
 
 actions.newChat = async ({ text, ...choices }) => {
-  const conversation = await send("/api/sessions", choicesOf(choices));
-  const api = `/api/sessions/${conversation.id}`;
-  await start(api, text).catch(async (error) => {
-    await send(api, null, "DELETE");
+  const { placeholder } = message;
+  let conversation;
+  message.placeholder = text; // It stays in sight while the agent starts.
+  try {
+    conversation = await send("/api/sessions", choicesOf(choices));
+    await start(`/api/sessions/${conversation.id}`, text);
+    return conversation;
+  } catch (error) {
+    message.placeholder = placeholder;
+    if (conversation) await send(`/api/sessions/${conversation.id}`, null, "DELETE");
     throw error;
-  });
-  return conversation;
+  }
 };
 
 actions.say = async ({ text }, form) => {

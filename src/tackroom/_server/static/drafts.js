@@ -1,10 +1,15 @@
 // What has been typed or chosen in a form stays until it is sent: through updates, reloads and a closed tab.
 // A tab's own draft comes first, so that two tabs on one screen do not take each other's.
 
-const stores = [sessionStorage, localStorage];
+import * as unsent from "./unsent.js";
+
 const restored = new WeakSet();
+const ours = new Set(); // The keys of this screen's drafts.
+const underWay = new Set();
 const isTicked = (field) => field.type === "checkbox" || field.type === "radio";
 const isText = (field) => field.matches("textarea, input:not([type]), input[type=text]");
+const holdsMessage = (field) => field.name && isText(field) && !field.defaultValue && field.value;
+export const hasMessage = (form) => [...form.elements].some(holdsMessage);
 export const valueOf = (field) => (isTicked(field) ? String(field.checked) : field.value);
 
 // The value that the server gave it.
@@ -25,28 +30,41 @@ export function save(field) {
   const key = keyOf(field);
   if (!key) return;
   restored.add(field);
-  keep(key, isText(field) && field.value === field.defaultValue ? null : valueOf(field));
+  keep(key, valueOf(field) === defaultOf(field) ? null : valueOf(field));
 }
 
-export const kept = (key) => sessionStorage.getItem(key) ?? localStorage.getItem(key);
-
-export function keep(key, value) {
-  for (const store of stores) {
-    try {
-      value === null ? store.removeItem(key) : store.setItem(key, value);
-    } catch {
-      store.removeItem(key); // It is too large to keep, and an older one must not come back in its place.
-    }
+function put(store, key, value) {
+  try {
+    value === null ? store.removeItem(key) : store.setItem(key, value);
+  } catch {
+    store.removeItem(key); // It is too large to keep, and an older one must not come back in its place.
   }
 }
 
-export const forget = (field) => keep(keyOf(field), null);
+// This tab's draft, or else the last that any tab left, which is then this tab's too.
+export function kept(key) {
+  const draft = sessionStorage.getItem(key) ?? localStorage.getItem(key);
+  put(sessionStorage, key, draft);
+  ours.add(key);
+  return draft;
+}
+
+// A tab takes away only its own draft.
+export function keep(key, value) {
+  const was = sessionStorage.getItem(key);
+  if (value === was) return;
+  put(sessionStorage, key, value);
+  ours.add(key);
+  if (value !== null || localStorage.getItem(key) === was) put(localStorage, key, value);
+}
+
+const forget = (field) => keyOf(field) && keep(keyOf(field), null);
 
 export function restore() {
   for (const field of document.querySelectorAll("input, textarea, select")) {
     if (restored.has(field) && field.tagName !== "SELECT") continue;
     const key = keyOf(field);
-    const draft = key && (sessionStorage.getItem(key) ?? (restored.has(field) ? null : localStorage.getItem(key)));
+    const draft = key && (restored.has(field) ? sessionStorage.getItem(key) : kept(key));
     restored.add(field);
     if (draft === null || draft === valueOf(field)) continue;
     if (isTicked(field)) field.checked = draft === "true";
@@ -55,30 +73,58 @@ export function restore() {
   }
 }
 
-// After a send. What was typed while it was under way is still a draft.
-export function clear(field, sent) {
-  if (!keyOf(field) && !isText(field)) return;
-  if (valueOf(field) !== sent) {
-    if (isText(field) && !field.defaultValue && field.value.startsWith(sent)) field.setRangeText("", 0, sent.length);
-    return save(field);
-  }
+function reset(field) {
   forget(field);
   if (isTicked(field)) field.checked = field.defaultChecked;
   else field.value = defaultOf(field);
 }
 
-// Call it before an update, and its result after. Gives the fields with unsent text that the update has removed.
+// For a send. A message leaves its field at once, so that the next can begin, and the other fields wait for `arrived`.
+export function take(form) {
+  const messages = new Map([...form.elements].filter(holdsMessage).map((field) => [field, field.value]));
+  for (const field of messages.keys()) reset(field);
+  const rest = [...form.elements].filter(keyOf).map((field) => [field, valueOf(field)]);
+  underWay.add(messages);
+  return {
+    arrived() {
+      underWay.delete(messages);
+      messages.forEach(unsent.forget);
+      for (const [field, sent] of rest) valueOf(field) === sent ? reset(field) : save(field);
+    },
+    failed() {
+      for (const [field, text] of underWay.delete(messages) ? messages : []) {
+        if (field.isConnected && !field.value) (field.value = text), save(field);
+        else unsent.show(text, "This was not sent.");
+      }
+    },
+  };
+}
+
+// What is typed from now on belongs to the same form on another screen.
+export function carry(form, screen) {
+  const typed = [...form.elements].filter(holdsMessage);
+  typed.forEach(forget);
+  form.dataset.draft = screen;
+  typed.forEach(save);
+}
+
+// Call it before an update, and its result after. Text whose field the update has removed is shown.
 export function watch() {
   const fields = [...document.querySelectorAll("#app :is(input, textarea, select)[name]")].filter((field) => isText(field) || field.options);
   const untouched = fields.filter((field) => field.value === defaultOf(field));
-  const typed = fields.filter((field) => isText(field) && !untouched.includes(field) && !field.form?.matches("[aria-busy], [data-filter]"));
+  const typed = fields.filter((field) => isText(field) && !untouched.includes(field) && !field.form?.matches("[data-filter]") && !(field.defaultValue && field.form?.ariaBusy));
   return () => {
     // A browser no longer shows the server's value in a field that the person or a script has once set.
     for (const field of untouched) if (field.value !== defaultOf(field)) field.value = defaultOf(field);
     restore();
-    return typed.filter((field) => !field.isConnected);
+    for (const field of typed) if (!field.isConnected) unsent.show(field.value, "What you were writing in has gone. Here is your text."), forget(field);
   };
 }
+
+addEventListener("pagehide", () => {
+  for (const messages of underWay) messages.forEach((text) => unsent.keep(text, "You left while this was being sent, so it may not have arrived."));
+  for (const key of ours) if (localStorage.getItem(key) === null) put(localStorage, key, sessionStorage.getItem(key));
+});
 
 document.addEventListener("input", ({ target }) => {
   if (target.type === "radio") for (const other of target.form?.elements ?? []) if (other.name === target.name) save(other);

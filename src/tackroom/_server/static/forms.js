@@ -10,7 +10,8 @@ export async function send(url, body, method = "POST") {
   // With Tackroom-Page, a refusal comes as a 200. It is an answer to show, and no failure for the console to log.
   const headers = { "Content-Type": "application/json", "Tackroom-Page": "1" };
   const hasBody = !["GET", "DELETE"].includes(method);
-  const response = await fetch(url, { method, headers, body: hasBody ? JSON.stringify(body) : null }).catch(() => {
+  const response = await fetch(url, { method, headers, body: hasBody ? JSON.stringify(body) : null }).catch(async () => {
+    await new Promise((resume) => setTimeout(resume, 200)); // Leaving the screen ends a request too, which has not failed.
     throw new Error("The server does not answer. What you typed is kept.");
   });
   if (response.status === 401) throw new Error("The server has restarted. Open the link that it printed. What you typed is kept.");
@@ -61,31 +62,42 @@ function close(menu) {
   menu.open = false;
 }
 
+// By form, the end of its last send. That resolves to the error, if there was one.
+const latest = new WeakMap();
+
 async function submit(form, button) {
   const { post, method, action, confirm: question, then } = { ...form.dataset, ...button?.dataset };
-  if (form.ariaBusy) return;
+  // A second press does nothing, unless it has another message. That waits for the one before.
+  if (form.ariaBusy && (then || question || !drafts.hasMessage(form))) return;
+  const [earlier, { promise: ours, resolve: end }] = [form.ariaBusy && latest.get(form), Promise.withResolvers()];
+  latest.set(form, ours);
   form.ariaBusy = "true";
+  let sending;
   try {
-    // Read now, since an update may change the form while the question is open.
-    const fields = fieldsOf(form, button);
-    const sent = [...form.elements].filter((field) => field.name).map((field) => [field, drafts.valueOf(field)]);
+    const fields = fieldsOf(form, button); // Now, since an update may change the form while the question is open.
     if (question && !(await confirmed(question, button?.textContent.trim()))) return;
+    sending = drafts.take(form);
+    const failure = await earlier;
+    if (failure) throw failure;
     const answer = await (action ? actions[action](fields, form) : send(post, fields, method));
-    if (then) {
-      for (const [field, value] of sent) drafts.clear(field, value);
-      form.dispatchEvent(new CustomEvent("sent", { bubbles: true, detail: answer }));
-      location.assign(then.replace("{id}", encodeURIComponent(answer.id)));
-      return await new Promise((end) => addEventListener("pageshow", end)); // It stays busy until the screen is gone.
-    }
-    for (const [field, value] of sent) drafts.clear(field, value);
+    sending.arrived();
     form.dispatchEvent(new CustomEvent("sent", { bubbles: true, detail: answer }));
-    if ("closes" in form.dataset) close(form.closest("details"));
+    if (then) {
+      const screen = then.replace("{id}", encodeURIComponent(answer.id));
+      drafts.carry(form, screen);
+      location.assign(screen);
+      return await new Promise((shown) => addEventListener("pageshow", shown)); // It stays busy until the screen is gone.
+    }
+    if ("closes" in form.dataset && latest.get(form) === ours && !drafts.hasMessage(form)) close(form.closest("details"));
     await refresh();
   } catch (error) {
+    sending?.failed();
     complain(error.message);
+    end(error);
     refresh();
   } finally {
-    form.ariaBusy = null;
+    end();
+    if (latest.get(form) === ours) form.ariaBusy = null;
   }
 }
 
@@ -136,5 +148,6 @@ document.addEventListener("keydown", (event) => {
   const buttons = [...(field.form?.elements ?? [])].filter((each) => each.type === "submit");
   if (!sends || buttons.length !== 1) return;
   event.preventDefault();
-  if (!buttons[0].disabled) field.form.requestSubmit(buttons[0]);
+  // Also while its button is off, since the screen may be behind. If the server refuses, it says why.
+  if (field.value || !field.form.ariaBusy) field.form.requestSubmit(buttons[0].disabled ? null : buttons[0]);
 });

@@ -50,10 +50,9 @@ document.addEventListener("dragend", () => {
   highlight(null);
 });
 
-document.addEventListener("keydown", (event) => {
-  const card = event.target.closest(".card");
-  if (!card || event.ctrlKey || event.altKey || event.metaKey) return;
-  const lane = card.closest(".lane");
+async function moveByKey(card, key) {
+  const lane = card?.closest(".lane");
+  if (!lane) return;
   const [column, cards] = [lanes().indexOf(lane), cardsOf(lane)];
   const row = cards.indexOf(card);
   const arrows = {
@@ -62,8 +61,19 @@ document.addEventListener("keydown", (event) => {
     ArrowUp: [row > 0 && lane, cards[row - 1]],
     ArrowDown: [row < cards.length - 1 && lane, cards[row + 2]],
   };
-  const [to, above] = /^[1-6]$/.test(event.key) ? [lanes()[event.key - 1]] : (event.shiftKey && arrows[event.key]) || [];
-  if (!to) return;
+  const [to, above] = arrows[key] ?? [lanes()[key - 1]];
+  if (to) await move(card, to, above);
+}
+
+// Each key starts from where the one before it has left the card. One that is held down does not pile up.
+let [moving, waiting] = [Promise.resolve(), 0];
+document.addEventListener("keydown", (event) => {
+  const card = event.target.closest(".card");
+  if (!card || event.ctrlKey || event.altKey || event.metaKey) return;
+  if (!/^[1-6]$/.test(event.key) && !(event.shiftKey && event.key.startsWith("Arrow"))) return;
   event.preventDefault();
-  move(card, to, above);
+  if (!(event.repeat && waiting)) {
+    waiting += 1;
+    moving = moving.then(() => moveByKey(document.getElementById(card.id), event.key)).finally(() => (waiting -= 1));
+  }
 });

@@ -22,15 +22,13 @@ export function complain(message) {
   if (message) toastTimer = setTimeout(() => complain(""), 10_000);
 }
 
-// A copy of one of the `<template>` elements that every screen has.
-const copyOf = (name) => document.getElementById(name).content.firstElementChild.cloneNode(true);
-
 function showConnection(problem) {
   if (banner.textContent !== problem) banner.textContent = problem;
   document.body.classList.toggle("lost", Boolean(problem));
 }
 
-const isAtEnd = (scroller, height = scroller.clientHeight) => scroller.scrollHeight - scroller.scrollTop - height < 60;
+let drawnHeight = 0; // The scroller's in the last frame. It may have lost room since, and not have caught up.
+const isAtEnd = (scroller) => scroller.scrollHeight - scroller.scrollTop - Math.max(drawnHeight, scroller.clientHeight) < 60;
 
 // A key or the wheel starts a glide, which stops if the position is set. For its first frames it is still at the end.
 const GLIDE = 400;
@@ -45,12 +43,12 @@ function noteGlide({ key, shiftKey, deltaY, target, currentTarget: scroller }) {
 
 // It stays at its end when a growing composer, a banner or a phone's keyboard takes some of its room.
 function stick(scroller) {
-  let height = scroller.clientHeight;
+  drawnHeight = scroller.clientHeight;
   scroller.scrollTop = scroller.scrollHeight;
   for (const name of ["keydown", "wheel", "scroll"]) scroller.addEventListener(name, noteGlide, { passive: true });
   new ResizeObserver(() => {
-    if (isAtEnd(scroller, height)) scroller.scrollTop = scroller.scrollHeight;
-    height = scroller.clientHeight;
+    if (isAtEnd(scroller)) scroller.scrollTop = scroller.scrollHeight;
+    drawnHeight = scroller.clientHeight;
   }).observe(scroller);
 }
 
@@ -83,17 +81,10 @@ function watchFocus() {
   };
 }
 
-function rescue(field) {
-  const box = copyOf("rescued");
-  box.querySelector("textarea").value = field.value;
-  box.querySelector("button").onclick = () => (drafts.forget(field), box.remove());
-  document.getElementById("notices").append(box);
-}
-
 function show() {
   const [scrolling, focus, controls, typing] = [watchScrolling(), watchFocus(), clicks.watch(), drafts.watch()];
   isBehind = !morph(app, known);
-  typing().forEach(rescue);
+  typing();
   scrolling();
   focus();
   controls();
@@ -144,7 +135,7 @@ export function go(query) {
 
 app.addEventListener("outdated", ({ target }) => {
   if (target.querySelector(":scope > .outdated")) return;
-  const notice = copyOf("outdated");
+  const notice = document.getElementById("outdated").content.firstElementChild.cloneNode(true);
   notice.querySelector("span").textContent = target.dataset.seenSays ?? "This has changed since you opened it.";
   notice.querySelector("button").onclick = () => (accept(target), show());
   target.prepend(notice);
