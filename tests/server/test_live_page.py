@@ -227,6 +227,30 @@ def test_no_tab_takes_away_a_draft_of_another(server, tab):
         board.member("ada").move(task.id, "cancelled")
 
 
+def test_a_draft_that_was_sent_does_not_come_back_from_a_tab_that_only_showed_it(server, tab):
+    server.fake.play([Say("Dropped")])
+    one = tab(server, path := chat(server))
+    one.get_by_label("Message").fill("Drop the table")
+    two = tab(server, path)
+    expect(two.get_by_label("Message")).to_have_value("Drop the table")
+    one.get_by_label("Message").press("Enter")
+    expect(one.locator(".usage")).to_be_visible()
+    two.reload()
+    assert two.get_by_label("Message").input_value() == ""
+
+
+def test_a_second_save_follows_the_first(server, tab):
+    page = tab(server, chat(server))
+    page.get_by_text("Settings").click()
+    slow = Held(page, "**/api/sessions/*")
+    for title in ("Second", "Third"):
+        page.get_by_label("Title").fill(title)
+        page.get_by_label("Title").press("Enter")
+    slow.release()
+    expect(page.get_by_role("heading", level=1)).to_have_text("Third")
+    expect(page.get_by_label("Title")).to_be_hidden()
+
+
 def test_a_choice_that_was_taken_back_is_no_draft(server, tab):
     api = server.session()
     page = tab(server, api.replace("/api/sessions", "/chat"))

@@ -4,12 +4,16 @@
 import * as unsent from "./unsent.js";
 
 const restored = new WeakSet();
-const ours = new Set(); // The keys of this screen's drafts.
+const ours = new Set(); // The keys of this screen's drafts that were typed in this tab.
+const borrowed = new Map(); // By key, those that another tab left.
 const underWay = new Set();
+const sentValues = new WeakMap();
+const LEFT = "You left while this was being sent, so it may not have arrived.";
 const isTicked = (field) => field.type === "checkbox" || field.type === "radio";
 const isText = (field) => field.matches("textarea, input:not([type]), input[type=text]");
 const holdsMessage = (field) => field.name && isText(field) && !field.defaultValue && field.value;
-export const hasMessage = (form) => [...form.elements].some(holdsMessage);
+const isNew = (field) => holdsMessage(field) || (keyOf(field) && valueOf(field) !== (sentValues.get(field) ?? defaultOf(field)));
+export const hasNews = (form) => [...form.elements].some(isNew);
 export const valueOf = (field) => (isTicked(field) ? String(field.checked) : field.value);
 
 // The value that the server gave it.
@@ -41,18 +45,18 @@ function put(store, key, value) {
   }
 }
 
-// This tab's draft, or else the last that any tab left, which is then this tab's too.
+// This tab's draft, or else the last that any tab left.
 export function kept(key) {
-  const draft = sessionStorage.getItem(key) ?? localStorage.getItem(key);
-  put(sessionStorage, key, draft);
-  ours.add(key);
-  return draft;
+  const own = sessionStorage.getItem(key);
+  own === null ? borrowed.set(key, localStorage.getItem(key)) : ours.add(key);
+  return own ?? borrowed.get(key);
 }
 
-// A tab takes away only its own draft.
+// A tab takes away only the draft that it shows.
 export function keep(key, value) {
-  const was = sessionStorage.getItem(key);
+  const was = sessionStorage.getItem(key) ?? borrowed.get(key) ?? null;
   if (value === was) return;
+  borrowed.delete(key);
   put(sessionStorage, key, value);
   ours.add(key);
   if (value !== null || localStorage.getItem(key) === was) put(localStorage, key, value);
@@ -84,16 +88,25 @@ export function take(form) {
   const messages = new Map([...form.elements].filter(holdsMessage).map((field) => [field, field.value]));
   for (const field of messages.keys()) reset(field);
   const rest = [...form.elements].filter(keyOf).map((field) => [field, valueOf(field)]);
+  for (const [field, value] of rest) sentValues.set(field, value);
+  for (const text of messages.values()) unsent.keep(text, LEFT, sessionStorage);
   underWay.add(messages);
+
+  function end() {
+    for (const [field, value] of rest) if (sentValues.get(field) === value) sentValues.delete(field);
+    for (const text of messages.values()) unsent.forget(text);
+    return underWay.delete(messages);
+  }
+
   return {
     arrived() {
-      underWay.delete(messages);
-      messages.forEach(unsent.forget);
+      end();
       for (const [field, sent] of rest) valueOf(field) === sent ? reset(field) : save(field);
     },
     failed() {
-      for (const [field, text] of underWay.delete(messages) ? messages : []) {
-        if (field.isConnected && !field.value) (field.value = text), save(field);
+      const isFree = form.isConnected && ![...form.elements].some(holdsMessage);
+      for (const [field, text] of end() ? messages : []) {
+        if (isFree) (field.value = text), save(field);
         else unsent.show(text, "This was not sent.");
       }
     },
@@ -122,7 +135,7 @@ export function watch() {
 }
 
 addEventListener("pagehide", () => {
-  for (const messages of underWay) messages.forEach((text) => unsent.keep(text, "You left while this was being sent, so it may not have arrived."));
+  for (const messages of underWay) messages.forEach((text) => unsent.keep(text, LEFT));
   for (const key of ours) if (localStorage.getItem(key) === null) put(localStorage, key, sessionStorage.getItem(key));
 });
 

@@ -67,8 +67,8 @@ const latest = new WeakMap();
 
 async function submit(form, button) {
   const { post, method, action, confirm: question, then } = { ...form.dataset, ...button?.dataset };
-  // A second press does nothing, unless it has another message. That waits for the one before.
-  if (form.ariaBusy && (then || question || !drafts.hasMessage(form))) return;
+  // A second press does nothing, unless there is something new to send. That waits for the one before.
+  if (form.ariaBusy && (then || question || !drafts.hasNews(form))) return;
   const [earlier, { promise: ours, resolve: end }] = [form.ariaBusy && latest.get(form), Promise.withResolvers()];
   latest.set(form, ours);
   form.ariaBusy = "true";
@@ -88,7 +88,7 @@ async function submit(form, button) {
       location.assign(screen);
       return await new Promise((shown) => addEventListener("pageshow", shown)); // It stays busy until the screen is gone.
     }
-    if ("closes" in form.dataset && latest.get(form) === ours && !drafts.hasMessage(form)) close(form.closest("details"));
+    if ("closes" in form.dataset && latest.get(form) === ours && !drafts.hasNews(form)) close(form.closest("details"));
     await refresh();
   } catch (error) {
     sending?.failed();

@@ -1,17 +1,18 @@
 // Text that has lost its field. It shows on every screen until the person discards it.
 
 const PREFIX = `unsent ${JSON.stringify(document.documentElement.dataset.project)} `;
+const stores = [localStorage, sessionStorage];
 const shown = new Set();
 
-export function keep(text, why) {
+export function keep(text, why, store = localStorage) {
   try {
-    localStorage.setItem(PREFIX + text, why);
+    store.setItem(PREFIX + text, why);
   } catch {
     // It is too large to outlast this screen.
   }
 }
 
-export const forget = (text) => localStorage.removeItem(PREFIX + text);
+export const forget = (text) => stores.forEach((store) => store.removeItem(PREFIX + text));
 
 export function show(text, why) {
   keep(text, why);
@@ -24,4 +25,4 @@ export function show(text, why) {
   document.getElementById("notices").append(box);
 }
 
-for (const [key, why] of Object.entries(localStorage)) if (key.startsWith(PREFIX)) show(key.slice(PREFIX.length), why);
+for (const [key, why] of stores.flatMap(Object.entries)) if (key.startsWith(PREFIX)) show(key.slice(PREFIX.length), why);
