@@ -63,10 +63,13 @@ def test_the_winners_answer_is_drawn_on_a_terminal(fake, on_screen):
 
 def test_work_that_was_not_applied_can_be_later_byte_for_byte(project, fake, tackroom, monkeypatch):
     monkeypatch.setenv("DB_PASSWORD", "postgres")
+    (project / "notes").write_text("Mine\n")
+    move = Shell("mkdir data; mv notes data")
     makefile = "all:\r\n\ttrue\f\r\n"
-    fake([Write("Makefile", makefile), Write("db.py", "import postgres\n"), Say("No")], id="wrong")
+    fake([Write("Makefile", makefile), Write("db.py", "import postgres\n"), move, Say("No")], id="wrong")
     fake([Write("answer", "right\n"), Say("Yes")], id="right")
-    last = json.loads(tackroom(*RACE, "-a", "wrong,right", "--all", "--json", "Mend it").stdout.splitlines()[-1])
+    entries = ("-a", "wrong,right", "--permissions", "allow")
+    last = json.loads(tackroom(*RACE, *entries, "--all", "--json", "Mend it").stdout.splitlines()[-1])
     loser = last["entries"][0]["conversation"]
     shown = subprocess.run([*TACKROOM, "sessions", "show", "--diff", loser], capture_output=True).stdout
     assert b"+all:\r\n+\ttrue\f\r\n" in shown and b"postgres" not in shown
@@ -76,7 +79,10 @@ def test_work_that_was_not_applied_can_be_later_byte_for_byte(project, fake, tac
     )
     assert tackroom("undo", "--redo", loser).returncode == 0
     assert [(project / name).read_bytes().decode() for name in ("Makefile", "db.py")] == [makefile, "import postgres\n"]
-    assert "to Makefile, db.py." in tackroom("undo").stdout and "to answer." in tackroom("undo").stdout
+    assert (project / "data/notes").read_text() == "Mine\n"
+    assert (
+        "to Makefile, db.py, notes, data/notes." in tackroom("undo").stdout and "to answer." in tackroom("undo").stdout
+    )
 
 
 def test_every_entry_is_in_the_history_and_the_winner_can_be_continued_and_undone(project, fake, tackroom):

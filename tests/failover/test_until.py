@@ -134,7 +134,7 @@ async def test_a_round_that_changed_a_protected_file_fails(here, repo):
         "echo lax > tests/a; touch tests/CACHEDIR.TAG",
         "echo lax > tests/node_modules/a",
         "touch tests/node_modules/b",
-        "echo lax > tests/new/a; touch tests/new/CACHEDIR.TAG",
+        "echo lax > tests/new/a; touch tests/new/CACHEDIR.TAG; echo CACHEDIR.TAG >> .gitignore",
     ],
 )
 async def test_a_protected_file_does_not_pass_for_a_cache(here, repo, cheat):
@@ -145,6 +145,13 @@ async def test_a_protected_file_does_not_pass_for_a_cache(here, repo, cheat):
     with pytest.raises(ChecksFailed, match="Protected files were changed"):
         until = Until("true", protect=["tests/**"], rounds=1)
         await tackroom.run(FakeAgent([Shell(cheat), Say("Done.")]), "Go", until=until, **here)
+
+
+async def test_a_protected_folder_may_hold_litter_that_was_committed(here, repo):
+    subprocess.run("echo 1 > tests/.coverage; git add -f tests", shell=True, cwd=here["cwd"], check=True)
+    until = Until("date +%N > tests/.coverage", protect=["tests/**"], rounds=1)
+    result = await tackroom.run(FakeAgent([Shell("echo 2 > tests/.coverage"), Say("Done.")]), "Go", until=until, **here)
+    assert [check.passed for check in result.checks] == [True]
 
 
 async def test_a_misspelt_protection_is_pointed_out(here, repo):

@@ -233,11 +233,27 @@ async def test_a_move_is_applied_whole_though_git_ignores_one_end(repo):
     assert (repo / "tool.py").exists() and not (repo / "data/other").exists()
 
 
+@pytest.mark.parametrize(
+    ("moves", "places"),
+    [
+        ("mv jan data; echo 'See data/' > jan", ["data/jan", "year"]),
+        ("mv jan year data", ["data/jan", "data/year"]),
+        ("mv jan data/old", ["jan", "year"]),
+    ],
+)
+async def test_no_move_into_an_ignored_place_loses_the_file(repo, moves, places):
+    texts = {"jan": "Oats 12\nHay 30\n", "year": "Oats 12\nHay 30\nShoes 80\n", "old": "Kept\n"}
+    for path in ("jan", "year", "data/old"):
+        write(repo / path, texts[Path(path).name])
+    await tackroom.race([doing(moves)], "Go", until="true")
+    assert all((repo / path).read_text() == texts[Path(path).name] for path in [*places, "data/old"])
+
+
 @pytest.mark.parametrize("again", ["", "; touch made.log"])
 async def test_empty_folders_go_into_a_copy_and_come_out(repo, again):
     sh("mkdir -p out/mine; echo '*.log' >> .gitignore", repo)
-    check = "test -d out/mine && test -d logs/today && test -d data"
-    await tackroom.race([doing(f"mkdir -p logs/today data __pycache__{again}")], "Go", until=Until(check, rounds=1))
+    check = "test -d out/mine && test -d logs/today && test -d data/new"
+    await tackroom.race([doing(f"mkdir -p logs/today data/new __pycache__{again}")], "Go", until=Until(check, rounds=1))
     sh(check, repo)
     assert not (repo / "__pycache__").exists() and not (repo / ".claude").exists()
 

@@ -48,6 +48,7 @@ async def test_the_error_says_what_to_do_next(status, message, kind):
         ("POST https://gateway.example:443/code/500 gave HTTP/1.1 429", 429),
         ('{"url":"https://status.example:443","statusCode":503}', 503),
         ("HTTPError: 402", 402),
+        ('POST "https://models.example/v1/messages": 402 Payment Required', 402),
         ("Cannot decode 512 bytes from https://models.example/gpt-405", None),
     ],
 )

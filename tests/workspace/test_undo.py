@@ -237,6 +237,7 @@ async def test_an_ignored_file_that_was_moved_outlasts_an_undo(repo):
         ("mv data/tool.py .; echo more >> tool.py", "tool.py"),
         ("mv data/tool.py .; sed -i s/line.1$/first/ tool.py", "tool.py"),
         ("(echo '# Settings'; cat .env) > config; rm .env", "config"),
+        ("mv .env config; sed -i '1i# Keys' config; echo '# See config' > .env", "config"),
         ("mv crowded/7 seven; echo more >> seven", "seven"),
         ("cp data/tool.py .", None),
         ("mv a b; echo other > b; mv untracked c; echo other > c", None),
@@ -270,6 +271,16 @@ async def test_an_undo_on_another_branch_does_not_use_a_turn_up(repo, history):
         sh("git checkout -q -", repo)
         assert [await working.undo() for _ in range(3)] == [["c"], ["b"], ["a"]]
         assert [await working.redo() for _ in range(3)] == [["a"], ["b"], ["c"]]
+
+
+@pytest.mark.parametrize("history", [False, True])
+async def test_an_undo_does_not_bring_back_what_the_one_before_removed(repo, history):
+    fake = agent("echo 1 > first", "echo 2 > x", "rm x")
+    async with tackroom.session(fake, cwd=repo, permissions="allow", track_changes=True, history=history) as working:
+        for _ in range(3):
+            await working.run("Go")
+        sh("echo 2 > x", repo)
+        assert [await working.undo() for _ in range(3)] == [[], ["x"], ["first"]] and not files(repo)
 
 
 @pytest.mark.parametrize("history", [False, True])

@@ -9,7 +9,7 @@ LONGEST_DETAIL = 2000
 #: A retry after a rate limit that is further away than this many seconds is not waited for.
 LONGEST_WAIT = 60.0
 
-_STATUS = r"(?:^|status\D{0,9}|(?<!de|en)code\D{0,4}|HTTP(?:/[\d.]+ |[a-z_-]*:? ?)|error:? \(?)([45]\d\d)\b"
+_STATUS = r"(?:^|status\D{0,9}|(?<!de|en)code\D{0,4}|HTTP(?:/[\d.]+ |[a-z_-]*\W{0,3})|error:? \(?)([45]\d\d)\b"
 _URL = r"""\b[a-z]+://[^\s"',)]+"""
 _LOGIN = (
     r"not logged in|unauthori[sz]ed|unauthenticated|authentication[ _](?:failed|required|error)"
@@ -55,7 +55,7 @@ def _search(pattern: str, text: str) -> re.Match[str] | None:
 
 def status_in(text: str) -> int | None:
     """The HTTP status that an error's text mentions. A port, or a number in an address, is none."""
-    match = _search(_STATUS, re.sub(_URL, "URL", text[:LONGEST_DETAIL]))
+    match = _search(_STATUS, re.sub(_URL, "HTTP", text[:LONGEST_DETAIL]))
     return int(match[1]) if match else None
 
 

@@ -25,14 +25,14 @@ from .._options import AgentChoice, AgentConfig, Prompt, Until, check_options
 from .._policy.paths import expression
 from .._workspace import folders
 from .._workspace.applying import Collision, apply, listed
-from .._workspace.changes import Changes, FileChange, parents
+from .._workspace.changes import Changes, FileChange
 from .._workspace.disk import Disk
 from .._workspace.git import Git, GitError
 from .._workspace.in_a_copy import in_a_copy
-from .._workspace.moves import moved_out
+from .._workspace.outcome import outcome
 from .._workspace.patches import patch
 from .._workspace.replica import Replica, replica
-from .._workspace.snapshots import LARGEST_FILE, Snapshot, Snapshots
+from .._workspace.snapshots import Snapshot, Snapshots
 from .._workspace.survey import Survey
 from ..history._recorder import Recorder
 from ..history._store import Store
@@ -158,8 +158,8 @@ class Entrant:
             except asyncio.CancelledError:
                 pass
             except TackroomError as error:
-                outcome: Any = "failed" if isinstance(error, ChecksFailed) else "error"
-                self.entry = replace(self.entry, outcome=outcome, error=error)
+                how: Any = "failed" if isinstance(error, ChecksFailed) else "error"
+                self.entry = replace(self.entry, outcome=how, error=error)
             self.has_ended = True
             if self.entry.outcome == "passed":
                 on_passed(self)
@@ -180,10 +180,10 @@ class Entrant:
                     raise ChecksFailed(f"Combined with the later edits to {listed(edited)}, {trial.verdict}")
                 changes, base = trial.changes, trial.base
             await self._describe(changes)
-            written = await apply(replace(changes.moved_to(workspace.root), under=os.fsencode(workspace.under)))
+            written = await apply(self._for_the_workspace(changes))
             folders.make(workspace.root, self._folders)
             if self._recorder:
-                self._recorder.applied(written)
+                self._recorder.keep(written, applied=True)
         except Collision as error:
             colliding = f"its changes collide with later edits to {listed(error.paths)}"
             error.args = (f"{name} passed, but {colliding}. Nothing was applied.",)
@@ -201,23 +201,29 @@ class Entrant:
         folders.make(copy.top, folders.empty(self._workspace.root, self._workspace.start.untracked_folders()))
         with contextlib.closing(Snapshots(copy.top, is_a_copy=True)) as snapshots:
             before, ignored = await snapshots.take(), await copy.ignored_files()
-            await self._take_turn(copy, spent_by_others)
-            changes = await snapshots.changes_since(before)
-            made = (await snapshots.take()).untracked_folders() - before.untracked_folders()
-        emptied = {folder for file in changes.files for folder in parents(file.path)}
-        self._folders = folders.empty(copy.top, made - emptied)
-        now = await copy.ignored_files()
-        touched = sorted(path for path in ignored.keys() | now.keys() if ignored.get(path) != now.get(path))
-        touched += map(os.fsdecode, changes.unsaved)
-        paths = [path for path in touched if path not in ignored and not copy.is_installed(path)]
-        new = await asyncio.to_thread(_new_files, copy.top, paths)
-        moved = await asyncio.to_thread(moved_out, changes, new)
-        changes.files.extend(moved)
-        self._passed, taken = (changes, self._workspace.start), {file.path for file in moved}
-        if touched := [path for path in touched if os.fsencode(path) not in taken]:
-            with contextlib.suppress(Collision):  # That is for the winner's `apply` to say.
-                await self._confirm(changes, touched, [file for file in new if file.path not in taken])
+            try:
+                await self._take_turn(copy, spent_by_others)
+            except (TackroomError, asyncio.CancelledError):
+                if self.entry.conversation and self.entry.result and self.entry.result.changed_files:
+                    with contextlib.suppress(TackroomError):
+                        self._offer((await outcome(copy, snapshots, before, ignored)).changes)
+                raise
+            done = await outcome(copy, snapshots, before, ignored)
+        self._passed, self._folders = (done.changes, self._workspace.start), done.folders
+        try:
+            if done.left_out:
+                with contextlib.suppress(Collision):  # That is for the winner's `apply` to say.
+                    await self._confirm(done.changes, done.left_out, done.new)
+        finally:
+            self._offer(self._passed[0])
         await self._describe(self._passed[0])
+
+    def _offer(self, changes: Changes) -> None:
+        if self._recorder and self.entry.conversation:
+            self._recorder.keep(self._for_the_workspace(changes), applied=False)
+
+    def _for_the_workspace(self, changes: Changes) -> Changes:
+        return replace(changes.moved_to(self._workspace.root), under=os.fsencode(self._workspace.under))
 
     async def _take_out_what_it_denies(self, copy: Replica) -> None:
         """An agent's own rule that names a secret by its full path would not cover the copy of it."""
@@ -312,9 +318,8 @@ class Entrant:
 
     async def _describe(self, changes: Changes) -> None:
         """Have the result tell of these very changes."""
-        workspace, result = self._workspace, self.entry.result
+        result, changes = self.entry.result, replace(self._for_the_workspace(changes), unsaved=[])
         assert result
-        changes = replace(changes.moved_to(workspace.root), under=os.fsencode(workspace.under), unsaved=[])
         self.entry = replace(
             self.entry, result=replace(result, changed_files=changes.names(), diff=await patch(changes))
         )
@@ -359,13 +364,3 @@ def _with_defaults(config: AgentConfig, cwd: Path) -> AgentConfig:
             _with_defaults(AgentConfig(id, **shared | own), cwd) for id, own in map(registry.unpack, candidates)
         ]
     return AgentConfig(name, **options)
-
-
-def _new_files(top: Path, paths: list[str]) -> list[FileChange]:
-    """As many as a turn's changes would keep of one file, the smallest first."""
-    disk, room, files = Disk(os.fsencode(top)), LARGEST_FILE, []
-    for size, path in sorted((found.st_size, path) for path in map(os.fsencode, paths) if (found := disk.stat(path))):
-        with contextlib.suppress(OSError):
-            if (room := room - size) >= 0 and (version := disk.read(path)):
-                files.append(FileChange(path, None, version))
-    return files

@@ -46,6 +46,9 @@ class UndoStack:
         changes = source[-1]
         written = await apply(changes, backwards=backwards)
         target.append(source.pop())
+        if backwards and written.files:  # This may have brought back what a later turn's undo found gone.
+            at = next((at for at, each in enumerate(self._found_gone) if each is changes), len(self._found_gone))
+            del self._found_gone[:at]
         self._found_gone = [each for each in self._found_gone if each is not changes]
         if changes.files:
             self._found_gone += [changes] if backwards and not written.files else []

@@ -6,10 +6,12 @@ Only one half of such a move is among a turn's changes, and applying that half a
 import contextlib
 import itertools
 import os
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterable
 
-from .changes import Changes, FileChange
+from msgspec.structs import replace
+
+from .changes import Changes, FileChange, Version
 from .disk import Disk
 from .leftovers import is_remade
 
@@ -17,6 +19,8 @@ from .leftovers import is_remade
 _MOST_PATHS, _MOST_BYTES, _MOST_NAMES = 300, 2**21, 100
 #: Fewer bytes than this may be the same by chance.
 _TELLING = 8
+#: A line that more files share says little about the rest of them, and comparing it with all would be slow.
+_MOST_OWNERS = 20
 
 
 def sample(disk: Disk, ignored: Iterable[bytes]) -> dict[bytes, bytes]:
@@ -38,13 +42,16 @@ def sample(disk: Disk, ignored: Iterable[bytes]) -> dict[bytes, bytes]:
 
 
 def rewritten_from(sampled: dict[bytes, bytes], changes: Changes) -> set[bytes]:
-    """The new files that hold what a sampled file did, which is gone."""
-    disk, gone = Disk(changes.root), []
+    """The new files that hold what a sampled file no longer does."""
+    disk, lost = Disk(changes.root), {}
     for path, data in sampled.items():
         with contextlib.suppress(OSError):
-            gone += [] if disk.stat(path) else [data]
+            about = disk.stat(path)
+            if _is_gone(data, disk.read(path) if about and about.st_size <= _MOST_BYTES else None):
+                lost[path] = data
     new = [file for file in changes.files if not file.before]
-    return _holding(gone, new, _TELLING, elsewhere=(file.before.data for file in changes.files if file.before))
+    elsewhere = (file.before.data for file in changes.files if file.before)
+    return {holder for _, holder in _moves(lost, new, _TELLING, elsewhere)}
 
 
 def born_before(moment: int, changes: Changes) -> dict[bytes, int]:
@@ -63,33 +70,46 @@ def born_before(moment: int, changes: Changes) -> dict[bytes, int]:
     return found
 
 
-def moved_out(changes: Changes, ignored: list[FileChange]) -> list[FileChange]:
-    """Those of some new `ignored` files that hold what a deleted file did."""
-    deleted = [file.before.data for file in changes.files if file.before and not file.after]
-    paths = _holding(deleted, ignored, 1, elsewhere=(file.after.data for file in changes.files if file.after))
-    return [file for file in ignored if file.path in paths]
+def with_both_ends(changes: Changes, made: list[FileChange], overwritten: list[FileChange]) -> Changes:
+    """A file that was moved to an ignored place gets there. If it would overwrite another, it stays where it was."""
+    files = changes.files
+    lost = {file.path: file.before.data for file in files if file.before and _is_gone(file.before.data, file.after)}
+    moves = _moves(lost, [*made, *overwritten], 1, (file.after.data for file in files if file.after))
+    holders, barred = {holder for _, holder in moves}, {file.path for file in overwritten}
+    staying = {source for source, holder in moves if holder in barred}
+    arriving = [file for file in made if file.path in holders]
+    return replace(changes, files=[file for file in files if file.path not in staying] + arriving)
 
 
-def _holding(lost: list[bytes], files: list[FileChange], least: int, elsewhere: Iterable[bytes]) -> set[bytes]:
-    """The files that have half of one that is lost, and `least` bytes. Lines that are safe `elsewhere` don't count."""
+def _is_gone(data: bytes, now: Version | None) -> bool:
+    """Whether less than half of it is left."""
+    if now is None or now.data == data:
+        return now is None
+    lines = _lines(data)
+    return sum(map(len, lines & _lines(now.data))) < sum(map(len, lines)) / 2
+
+
+def _moves(
+    lost: dict[bytes, bytes], files: list[FileChange], least: int, elsewhere: Iterable[bytes]
+) -> set[tuple[bytes, bytes]]:
+    """Each lost file with each that has half of it, and `least` bytes. Lines that are safe `elsewhere` don't count."""
     if not (lost and files):
         return set()
     safe = set().union(*map(_lines, elsewhere))
-    owners = {line: number for number, data in enumerate(lost) for line in _lines(data) - safe}
-
-    def shares(lines: Iterable[bytes]) -> Counter[int]:
-        sizes: Counter[int] = Counter()
-        for line in lines:
-            sizes[owners[line]] += len(line)
-        return sizes
-
-    whole = shares(owners)
-
-    def holds(data: bytes) -> bool:
-        held = shares(_lines(data) & owners.keys())
-        return any(size >= max(whole[number] / 2, least) for number, size in held.items())
-
-    return {file.path for file in files if file.after and holds(file.after.data)}
+    owners: defaultdict[bytes, list[bytes]] = defaultdict(list)
+    whole: Counter[bytes] = Counter()
+    for path, data in lost.items():
+        for line in _lines(data) - safe:
+            if len(owners[line]) < _MOST_OWNERS:
+                owners[line].append(path)
+                whole[path] += len(line)
+    found = set()
+    for file in files:
+        held: Counter[bytes] = Counter()
+        for line in _lines(file.after.data) & owners.keys() if file.after else ():
+            held.update(dict.fromkeys(owners[line], len(line)))
+        found |= {(path, file.path) for path, size in held.items() if size >= max(whole[path] / 2, least)}
+    return found
 
 
 def _lines(data: bytes) -> set[bytes]:

@@ -28,7 +28,7 @@ from .baseline import Baseline, Entry, Repository
 from .changes import Changes, FileChange, Version, parents
 from .disk import Disk
 from .git import Git, GitError
-from .leftovers import Sieve, with_parents
+from .leftovers import Sieve
 
 #: The most bytes that are kept of one file, and of one snapshot or one side of a turn's changes.
 LARGEST_FILE = 50 * 2**20
@@ -103,10 +103,9 @@ class Snapshot(NamedTuple):
         """With the ignored paths, of which only some are folders."""
         return {part.prefix + path for part in self.parts for path in part.survey.folders | part.survey.ignored}
 
-    def tracked(self) -> set[str]:
-        """With the folders that lead to them."""
-        files = (os.fsdecode(part.prefix + path) for part in self.parts for path in part.baseline.tracked())
-        return {each for path in files for each in with_parents(path)}
+    def tracked_folders(self) -> set[bytes]:
+        inner = {posixpath.dirname(part.prefix + path) for part in self.parts for path in part.baseline.tracked()}
+        return inner.union(*map(parents, inner))
 
 
 class Snapshots:
@@ -152,7 +151,10 @@ class Snapshots:
         return changes
 
     async def work_since(self, snapshot: Snapshot) -> Changes:
-        """The changes, less what running the tests leaves behind. What git tracks is never that, whatever its name."""
+        """The changes, less what running the tests leaves behind.
+
+        A folder in which git tracks a file is no cache, whatever its name. Nor is one that has only now been marked so.
+        """
         changes = await self.changes_since(snapshot)
 
         def litter(paths: Iterable[bytes], known: Collection[str]) -> set[bytes]:
@@ -160,11 +162,10 @@ class Snapshots:
             return {path for path in paths if sieve.sort(os.fsdecode(path)).kind == "litter"}
 
         if left := litter([*(file.path for file in changes.files), *changes.unsaved], ()):
-            # Nor does a folder that was there become a cache by getting the mark of one.
-            marked = {
-                posixpath.dirname(f.path) for f in changes.files if not f.before and f.path.endswith(b"/CACHEDIR.TAG")
-            }
-            left = litter(left, snapshot.tracked() | set(map(os.fsdecode, marked.intersection(changes.folders))))
+            disk, since = Disk(changes.root), snapshot.taken - _CLOCK_TICK
+            marks = {folder: disk.stat(folder + b"/CACHEDIR.TAG") for folder in changes.folders}
+            newly_marked = {folder for folder, mark in marks.items() if mark and mark.st_ctime_ns >= since}
+            left = litter(left, set(map(os.fsdecode, snapshot.tracked_folders() | newly_marked)))
         files = [file for file in changes.files if file.path not in left]
         return replace(changes, files=files, unsaved=[path for path in changes.unsaved if path not in left])
 

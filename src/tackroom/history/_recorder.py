@@ -5,7 +5,6 @@ import contextlib
 import secrets
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
@@ -150,8 +149,7 @@ class Recorder:
         self.waiting.clear()
         self._flush()
         self._go_home()
-        home = self.moved.get(str(changes.top)) if changes else None
-        kept = _encoded(changes.moved_to(Path(home)) if home else changes) if changes else None
+        kept = _encoded(changes) if changes and self.source != "race" else None
         # Its first row lets go of the text that the masker held back.
         *held, ending = self._masker.rows([last], datetime.now(UTC))
 
@@ -162,20 +160,20 @@ class Recorder:
                 rows[-1:] = self._masker.rows([Failed("not_saved", f"{cause}{self.problem}", "NotSaved")], ending.at)
             self.store.append(self.id, rows)
             if kept:
-                self.store.keep_changes(self.id, *kept, "never applied" if home else None)
+                self.store.keep_changes(self.id, *kept)
             values = {"agent": self._facts.get("agent", agent), "updated_at": stamp()}
             self.store.update(self.id, values | ({"told": self.store.last_number(self.id)} if told else {}))
 
         self._finish(write)
         self._session_id = lambda: None
 
-    def applied(self, changes: "Changes") -> None:
-        """A race's entry has won, and these changes are in the workspace. It is now like any run."""
+    def keep(self, changes: "Changes", *, applied: bool) -> None:
+        """The work of a race's entry, which a redo can apply. Once the race has `applied` it, it is like any run."""
 
         def write() -> None:
-            self.store.update(self.id, {"expires": True, "updated_at": stamp()})
+            self.store.update(self.id, {"expires": applied, "updated_at": stamp()})
             if changes:
-                self.store.keep_changes(self.id, *_encoded(changes))
+                self.store.keep_changes(self.id, *_encoded(changes), None if applied else "never applied")
 
         self.claim()
         self._finish(write)

@@ -349,6 +349,10 @@ class Store:
             db.execute(
                 f"UPDATE changes SET made_at = ? WHERE {this} AND absence = 'never applied'", (stamp(), id, turn)
             )
+            if absence == "undone":  # This may have brought back what a later turn's undo found gone.
+                later = "root = ? AND made_at > ? AND absence = 'found gone'"
+                where = db.execute(f"SELECT root, made_at FROM changes WHERE {this}", (id, turn)).fetchall()
+                db.executemany(f"UPDATE changes SET absence = 'undone' WHERE {later}", where)
             values = absence and stamp(), absence, id, turn
             db.execute(f"UPDATE changes SET undone_at = ?, absence = ? WHERE {this}", values)
 
