@@ -23,7 +23,7 @@ pytestmark = pytest.mark.slow
 WEATHER = {"type": "function", "name": "weather", "parameters": {"type": "object"}, "strict": False}
 IMAGE = {"type": "input_image", "image_url": f"data:image/png;base64,{PNG}"}
 IGNORED = "tackroom-ignored-parameters"
-SECRET = "hunter2-made-up"
+SECRET = "hünter2-made-up"
 EVENT = pydantic.TypeAdapter(ResponseStreamEvent)
 RECORD = "This is our conversation so far"
 
@@ -150,7 +150,16 @@ def test_a_branch_knows_nothing_of_the_other(server, ask):
     assert "Be exact" in request.prompt and "A nut" not in request.prompt and "A nut" in request.text
 
 
-def test_a_failed_request_leaves_the_session_to_the_next(server, ask):
+def test_the_input_of_a_failed_request_reaches_no_other(server, ask):
+    server.fake.play([Say("A nut"), Fail(500, times=0), Say("Brown")])
+    first = ask("What is it?")
+    with pytest.raises(openai.InternalServerError):
+        ask("Crack it", first)
+    assert ask("Its colour?", first).output_text == "Brown"
+    assert "A nut" in server.fake.requests[-1].text and "Crack it" not in server.fake.requests[-1].text
+
+
+def test_a_failed_request_leaves_the_session_to_its_retry(server, ask):
     server.fake.play([Read("a.txt"), Say("A nut"), Fail(500, times=0), Say("Brown")])
     first = ask("What is it?")
     with pytest.raises(openai.InternalServerError):
@@ -178,11 +187,15 @@ def test_the_next_agent_of_a_chain_is_told_what_the_resumed_one_knew(server, ask
 
 def test_responses_are_kept_masked_until_deleted(server, client, ask):
     server.fake.play(lambda request: [Say(f"It is {SECRET}")])
-    first, unstored = ask(f"Is it {SECRET}?"), ask("Hi", store=False)
+    first, unstored = ask(f"Is it {SECRET}?", metadata={"tools": SECRET, SECRET: "x"}), ask("Hi", store=False)
+    call = {"type": "function_call", "call_id": "c", "name": "weather", "arguments": json.dumps([SECRET])}
+    ask([*HELLO, call, {"type": "function_call_output", "call_id": "c", "output": "Sleet"}])
     second = ask("Sure?", first)
     assert (first.output_text, client.responses.retrieve(first.id).output_text) == (f"It is {SECRET}", "It is ***")
     for file in server.folder.glob("chats.responses.db*"):
-        assert SECRET.encode() not in file.read_bytes()
+        assert b"nter2-made-up" not in file.read_bytes()
+    with pytest.raises(openai.BadRequestError, match="streamed"):
+        client.responses.retrieve(first.id, stream=True)
     client.responses.delete(first.id)
     with pytest.raises(openai.NotFoundError):
         client.responses.retrieve(first.id)
@@ -248,6 +261,14 @@ def test_endings_that_are_no_success(server, client, ask):
 def test_what_cannot_be_honoured_is_refused(server, given, status, said):
     refusal = server.post("/v1/responses", status, **{"model": "fake", "input": "Hi"} | given)
     assert said in refusal["error"]["message"]
+
+
+@pytest.mark.parametrize("choice", ["auto", "none"])
+def test_a_schema_that_is_not_unicode_is_refused(server, choice):
+    tool = WEATHER | {"parameters": {"type": "object", "description": "\ud83d"}}
+    body = json.dumps({"model": "fake", "input": "Hi", "tools": [tool], "tool_choice": choice})
+    refusal = server.http.post("/v1/responses", content=body, headers={"content-type": "application/json"})
+    assert refusal.status_code == 400 and "surrogate" in refusal.json()["error"]["message"]
 
 
 def test_ignored_parameters_are_named(server, client):

@@ -1,9 +1,8 @@
 """Keeps keys out of errors and recordings."""
 
+import json
 import re
 from collections.abc import Iterable, Mapping
-
-import msgspec
 
 MASK = "***"
 #: Anything shorter is a word like "true" or "none", and masking it would garble ordinary text.
@@ -23,7 +22,8 @@ class Secrets:
 
     def add(self, values: Iterable[str]) -> None:
         found = {part for value in values for part in (value, value.removeprefix("Bearer ")) if len(part) >= SHORTEST}
-        found |= {msgspec.json.encode(value.encode(errors="replace").decode())[1:-1].decode() for value in found}
+        valid = [value.encode(errors="replace").decode() for value in found]
+        found |= {json.dumps(value, ensure_ascii=escaped)[1:-1] for value in valid for escaped in (False, True)}
         self._values = sorted(found.union(self._values), key=len, reverse=True)
 
     def add_named(self, variables: Mapping[str, str]) -> None:

@@ -1,11 +1,12 @@
 """`/v1/responses`, where a conversation goes on from a stored response, in the agent's own session."""
 
 import contextlib
+import hashlib
 import logging
 from collections.abc import AsyncGenerator
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Query
 from pydantic_ai import messages as m
 from pydantic_ai.models import StreamedResponse
 from starlette.responses import Response
@@ -23,6 +24,7 @@ from .wire import Json, Text, returns
 
 log = logging.getLogger("tackroom")
 router = APIRouter()
+_Stream = Annotated[bool, Query(include_in_schema=False)]
 
 
 @router.post("/responses", **returns(dict[str, Any]))
@@ -33,7 +35,9 @@ async def create_response(state: State, request: ResponsesRequest, retries: Retr
 
 
 @router.get("/responses/{id}", **returns(dict[str, Any]))
-async def get_response(state: State, id: Text) -> Response:
+async def get_response(state: State, id: Text, stream: _Stream = False) -> Response:
+    if stream:
+        raise Problem(400, "unsupported_parameter", "A stored response cannot be streamed again. Leave `stream` out.")
     if not (stored := state.responses.get(id)):
         raise _gone("not_found", id)
     return Json(stored.response)
@@ -53,6 +57,8 @@ class _Step:
     def __init__(self, state: ServerState, request: ResponsesRequest, retries: str) -> None:
         self._store, self._request = state.responses, request
         self._items = [_in_full(item, self._store) for item in request.items()]
+        said = request.instructions, [item.model_dump() for item in self._items]
+        self._digest = hashlib.sha256(ascii(said).encode()).digest()
         id = request.previous_response_id
         thread = self._store.thread(id) if id else []
         if id and not thread:
@@ -97,8 +103,8 @@ class _Step:
                 has_begun = True
                 yield stream
         except Exception:
-            if self._previous and resumption and not has_begun:  # The client's next try may have it, then.
-                self._store.give_back(self._previous["id"], resumption.session_id)
+            if self._previous and resumption and not has_begun:
+                self._store.keep_for_retry(self._previous["id"], self._digest, resumption.session_id)
             raise
 
     def _take_session(self) -> Resumption | None:
@@ -107,7 +113,7 @@ class _Step:
         waits = any(item["type"] == "function_call" for item in previous["output"])
         if waits and previous["model"] != self._request.model:  # Another process may still be in that session.
             return None
-        if session_id := self._store.take_session(previous["id"]):
+        if session_id := self._store.take_session(previous["id"], self._digest):
             return Resumption(
                 session_id, self._seen, (previous["instructions"] or "") != (self._request.instructions or "")
             )

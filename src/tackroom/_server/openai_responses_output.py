@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from pydantic_ai import messages as m
 
+from .._errors import InvalidInput
 from .._events import to_json
 from .openai_call import Piece
 from .openai_responses_request import ResponsesRequest
@@ -48,6 +49,10 @@ class Output:
             **dict.fromkeys(["error", "incomplete_details", "usage", "instructions", "previous_response_id"]),
             **dict.fromkeys(["temperature", "top_p"]),
         } | given
+        try:
+            to_json(given)
+        except UnicodeError:
+            raise InvalidInput("A schema holds a lone surrogate, which is not valid Unicode. Remove it.") from None
 
     def begin(self) -> bytes:
         return b"".join(self._event(kind, response=self.response) for kind in ("created", "in_progress"))

@@ -18,6 +18,7 @@ from ..history._store import NotSaved, folder_key
 FORMAT = 1
 #: A response goes this many seconds after it or one that follows it was made, or sooner if the file has these bytes.
 LONGEST_KEPT, MOST_KEPT = 30 * 86400, 2**30
+MOST_RETRIES = 1024
 #: `session_id` is the agent's, as long as that session ends with this response.
 _TABLES = f"""
 CREATE TABLE IF NOT EXISTS responses (
@@ -51,6 +52,7 @@ class ResponseStore:
         self._path = history and history.with_name(f"{history.stem}.responses.db")
         self._cwd = folder_key(cwd)
         self._connection: sqlite3.Connection | None = None
+        self._for_retry: dict[tuple[str, bytes], str] = {}
 
     def close(self) -> None:
         if self._connection:
@@ -68,16 +70,20 @@ class ResponseStore:
             rows = db.execute(query, {"id": id, "cwd": self._cwd}).fetchall()
         return [Stored(*map(json.loads, row)) for row in rows] if rows and rows[0][0] else []
 
-    def take_session(self, id: str) -> str | None:
+    def take_session(self, id: str, input_digest: bytes) -> str | None:
         """Only one request can have it, since the session then goes on past that response."""
+        if session_id := self._for_retry.pop((id, input_digest), None):
+            return session_id
         with self._open() as db, transaction(db):
             rows = db.execute("SELECT session_id FROM responses WHERE id = ?", (id,)).fetchall()
             db.execute("UPDATE responses SET session_id = NULL WHERE id = ?", (id,))
         return rows[0][0] if rows else None
 
-    def give_back(self, id: str, session_id: str) -> None:
-        with contextlib.suppress(NotSaved), self._open() as db:
-            db.execute("UPDATE responses SET session_id = ? WHERE id = ?", (session_id, id))
+    def keep_for_retry(self, id: str, input_digest: bytes, session_id: str) -> None:
+        """The session may hold the input of the request that failed, so no other input can follow there."""
+        self._for_retry[id, input_digest] = session_id
+        if len(self._for_retry) > MOST_RETRIES:
+            del self._for_retry[next(iter(self._for_retry))]
 
     def add(self, stored: Stored, session_id: str | None, secrets: Secrets) -> None:
         response, now = stored.response, time.time()
@@ -126,6 +132,8 @@ class ResponseStore:
 
 
 def _masked(value: Any, secrets: Secrets, key: str = "") -> Any:
+    if isinstance(value, dict) and key == "metadata":
+        return {secrets.mask(name): _masked(each, secrets, "text") for name, each in value.items()}
     if isinstance(value, dict):  # A request's schemas hold no words, and may be nested deeply.
         return {
             name: each if name in ("tools", "format") else _masked(each, secrets, name) for name, each in value.items()

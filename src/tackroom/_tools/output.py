@@ -194,7 +194,7 @@ def _from_schema(given: Mapping[str, Any]) -> tuple[Schema, Validate]:
         kind.check_schema(schema)
     except jsonschema.SchemaError as error:
         raise InvalidInput(f"`output` is not a valid JSON Schema, at {error.json_path}: {error.message}.") from None
-    except (TypeError, AttributeError) as error:
+    except (TypeError, AttributeError, UnicodeError) as error:
         raise InvalidInput(f"`output` is not a valid JSON Schema: {error}.") from None
     # With a registry of our own, which is empty, jsonschema never fetches a `$ref`.
     registry: referencing.Registry[Any] = referencing.Registry()
