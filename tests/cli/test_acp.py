@@ -6,12 +6,16 @@ import os
 import sys
 
 import acp
+import psutil
 import pytest
 from acp import schema
 
 import tackroom
 from tackroom._server.acp import MOST_AGENTS
-from tackroom.testing import Break, Call, Edit, Fail, MaxTokens, Overflow, Read, Say, Shell, Write
+from tackroom._server.conversations import ConversationManager
+from tackroom.history._recorder import Recorder
+from tackroom.history._store import Store
+from tackroom.testing import Break, Call, Edit, Fail, FakeAgent, MaxTokens, Overflow, Read, Say, Shell, Write
 
 pytestmark = pytest.mark.slow
 
@@ -135,6 +139,7 @@ async def test_a_chain_always_attachments_and_errors(fake, project, no_leftovers
     second = fake([Write("a.txt", "a"), Write("b.txt", "b"), Write(".git/config", "c"), Say("Done"), Fail(400, "Bad")])
     editor = Editor("allow_always", "reject_once")
     file = schema.TextResourceContents(uri="file:///my%20notes.md", text="unsaved words")
+    link = schema.ResourceContentBlock(type="resource_link", name="page", uri="file://[id]/page.tsx")
     async with connected(editor, "-a", "first", "-a", "fake") as agent:
         id = (await agent.new_session(cwd=str(project), mcp_servers=[])).session_id
         attached = schema.EmbeddedResourceContentBlock(type="resource", resource=file)
@@ -146,6 +151,7 @@ async def test_a_chain_always_attachments_and_errors(fake, project, no_leftovers
         for call, code, words in [
             (prompt(agent, id, "Fail"), -32603, "Bad"),
             (prompt(agent, id, " "), -32602, "empty"),
+            (prompt(agent, id, "See", link), -32602, "not a valid address"),
             (prompt(agent, "unknown", "Hi"), -32002, "not open"),
             (agent.load_session(cwd=str(project), session_id="unknown", mcp_servers=[]), -32002, "no session"),
             (agent.new_session(cwd=str(project / "gone"), mcp_servers=[]), -32602, "not a folder"),
@@ -153,6 +159,39 @@ async def test_a_chain_always_attachments_and_errors(fake, project, no_leftovers
             with pytest.raises(acp.RequestError, match=words) as raised:
                 await call
             assert raised.value.code == code
+
+
+@pytest.mark.parametrize("end", ["close_session", "delete_session"])
+async def test_loads_that_overlap_leave_one_agent_which_ends_with_the_session(end, fake, project, no_leftovers):
+    scripted, editor = fake([Say("Hi"), Write("late.txt", "x")]), Editor()
+
+    def agents():
+        found = psutil.process_iter(["cmdline"])
+        return sum((each.info["cmdline"] or [])[1:] == scripted.command[1:] for each in found)
+
+    async with connected(editor, "-a", "fake") as agent:
+        id = (await agent.new_session(cwd=str(project), mcp_servers=[])).session_id
+        await prompt(agent, id, "Hello")
+        await asyncio.gather(*(agent.load_session(cwd=str(project), session_id=id, mcp_servers=[]) for _ in range(3)))
+        assert agents() == 1
+        running = asyncio.create_task(prompt(agent, id, "Write"))
+        await editor.waiting.wait()
+        await getattr(agent, end)(session_id=id)
+        assert agents() == 0 and await running == "cancelled"
+
+
+async def test_the_agent_of_a_closed_conversation_does_not_start_again(project):
+    async def slot():
+        return lambda: None
+
+    async def start(_):
+        return await tackroom.session(FakeAgent([]))
+
+    manager = ConversationManager(store := Store(None), slot)
+    agent = manager.open(Recorder(store, "editor", cwd=project), start)
+    await manager.close(agent.recorder.id)
+    with pytest.raises(tackroom.InvalidInput, match="closed"):
+        await agent.started()
 
 
 def asking(*questions):

@@ -4,7 +4,8 @@ import asyncio
 import contextlib
 import os
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+import weakref
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, cast
@@ -43,6 +44,7 @@ class _Agent:
         self._name, self._open, self._store, self._images = name, open, store, images
         self.manager = ConversationManager(store, self._take_slot)
         self._sessions: dict[str, EditorSession] = {}
+        self._changing = weakref.WeakValueDictionary[str, asyncio.Lock]()
         self._has_forms = False
         self._listing: set[asyncio.Task[None]] = set()
 
@@ -82,14 +84,14 @@ class _Agent:
     async def load_session(
         self, cwd: str, session_id: str, mcp_servers: Sequence[object] | None = None, **_: Any
     ) -> Any:
-        with _as_request_errors():
+        async with self._alone(session_id):
             opened = self._sessions.get(session_id)
             stored = self.manager.get(session_id) or (opened.agent.recorder.conversation if opened else None)
             if stored is None:
                 raise SessionNotFound(f"There is no session {session_id!r}. Start a new one.")
             if folder_key(_folder(cwd)) != stored.cwd:
                 raise InvalidInput(f"That session works in {stored.cwd}. Open that folder to load it.")
-            await self.close_session(session_id)
+            await self._close(session_id)
             opened = await self._start(Recorder(self._store, "editor", stored), cwd, mcp_servers)
             await opened.replay()
             await opened.list_commands()
@@ -127,15 +129,26 @@ class _Agent:
             return schema.SetSessionConfigOptionResponse(config_options=await opened.options())
 
     async def close_session(self, session_id: str, **_: Any) -> Any:
-        self._sessions.pop(session_id, None)
-        await self.manager.close(session_id)
-        return schema.CloseSessionResponse()
+        async with self._alone(session_id):
+            await self._close(session_id)
+            return schema.CloseSessionResponse()
 
     async def delete_session(self, session_id: str, **_: Any) -> Any:
-        with _as_request_errors():
+        async with self._alone(session_id):
             self._sessions.pop(session_id, None)
             await self.manager.delete(session_id)
             return schema.DeleteSessionResponse()
+
+    @contextlib.asynccontextmanager
+    async def _alone(self, id: str) -> AsyncIterator[None]:
+        """Loading, closing and deleting one session take turns, or one would lose track of another's agent."""
+        async with self._changing.setdefault(id, asyncio.Lock()):
+            with _as_request_errors():
+                yield
+
+    async def _close(self, id: str) -> None:
+        self._sessions.pop(id, None)
+        await self.manager.close(id)
 
     def _session(self, id: str) -> EditorSession:
         if id not in self._sessions:

@@ -115,7 +115,10 @@ def _image(data: str, media_type: str) -> Image:
 def _location(uri: str) -> str:
     if not uri.startswith("file:"):
         return uri
-    address = urlsplit(uri)
+    try:
+        address = urlsplit(uri)
+    except ValueError:
+        raise InvalidInput(f"The link {uri!r:.200} is not a valid address. Write it as file:///PATH.") from None
     return url2pathname(address.path) + (f"#{address.fragment}" if address.fragment else "")
 
 

@@ -29,7 +29,7 @@ class ConversationAgent:
         self.idle_since = time.monotonic()
         self._start, self._take_slot = start, take_slot
         self._give_back: Callable[[], object] = lambda: None
-        self._changing = asyncio.Lock()
+        self._changing, self._closed = asyncio.Lock(), False
         #: How many prompts have yet to be answered, and how often they have all been cancelled.
         self._prompts = self._cancels = 0
 
@@ -43,6 +43,8 @@ class ConversationAgent:
 
     async def started(self) -> Session:
         async with self._changing:
+            if self._closed:  # Nobody would end an agent that started now.
+                raise Busy("The conversation was closed or changed meanwhile. Try again.")
             if self.session is None:
                 give_back = await self._take_slot()
                 try:
@@ -88,8 +90,8 @@ class ConversationAgent:
         self._cancels += 1
         await asyncio.gather(*(turn.cancel() for turn in self.turns))
 
-    async def stop(self) -> None:
-        """End the process. The next prompt starts it again."""
+    async def stop(self, *, for_good: bool = False) -> None:
+        """End the process. Unless that is `for_good`, the next prompt starts it again."""
         async with self._changing:
             session, self.session = self.session, None
             if session:
@@ -97,6 +99,7 @@ class ConversationAgent:
                     await session.close()
                 finally:
                     self._give_back()
+            self._closed |= for_good
 
 
 class ConversationManager:
@@ -120,9 +123,10 @@ class ConversationManager:
     async def close(self, id: str) -> None:
         if agent := self.agents.get(id):
             await agent.cancel()
-            await agent.stop()
+            await agent.stop(for_good=True)
+            if self.agents.get(id) is agent:
+                del self.agents[id]
             agent.recorder.save()
-            self.agents.pop(id, None)
 
     async def delete(self, id: str) -> None:
         await self.close(id)
