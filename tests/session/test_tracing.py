@@ -113,6 +113,13 @@ async def test_content_is_there_when_asked_for_but_no_secret(traces, monkeypatch
     assert "made-up-secret" not in traces.text()
 
 
+async def test_a_secret_that_the_agent_is_not_given_is_masked_too(traces, monkeypatch):
+    monkeypatch.setenv("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", "true")
+    monkeypatch.setenv("MY_TOKEN", "made-up-secret")
+    await tackroom.run(FakeAgent([Say("It is made-up-secret")]), "Is it made-up-secret?", inherit_env=False)
+    assert "Is it ***?" in traces.text() and "made-up-secret" not in traces.text()
+
+
 async def test_a_cancel_ends_every_span_and_is_no_failure(traces):
     async with tackroom.stream(FakeAgent([Shell("true"), Stall()]), "Go", permissions="ask") as turn:
         async for event in turn:

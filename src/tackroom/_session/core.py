@@ -1,6 +1,7 @@
 """What outlasts a turn: the chain and which of its agents has the conversation, what was said, and what was spent."""
 
 import asyncio
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -106,6 +107,15 @@ class SessionCore:
             if self.connection:
                 await self.connection.relaunch(chain[self._position].links[0])
             self.chain, self._lent = chain, (tuple(tools), instructions)
+
+    def learn_secrets(self) -> None:
+        """A prompt may hold one that no agent is given, or be kept although no agent has started."""
+        for options in (link.options for each in self.chain for link in each.links):
+            self.secrets.add_named({name: value for name, value in options.env.items() if value})
+            self.secrets.add([options.endpoint.api_key] if options.endpoint and options.endpoint.api_key else [])
+            for server in options.mcp_servers.values():
+                self.secrets.add_named(server.env | server.headers)
+        self.secrets.add_named(os.environ)
 
     def spend(self, usage: Usage) -> None:
         self._tokens, self._cost = self._spent_with(usage)

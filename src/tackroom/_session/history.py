@@ -118,13 +118,7 @@ class SessionHistory:
             self.recorder.save()
 
     def _begin(self, core: "SessionCore", parts: list[str | Image]) -> None:
-        for options in (link.options for each in core.chain for link in each.links):
-            # The prompt is stored before any agent has started, and has had these added.
-            core.secrets.add_named({name: value for name, value in options.env.items() if value})
-            core.secrets.add([options.endpoint.api_key] if options.endpoint and options.endpoint.api_key else [])
-            for server in options.mcp_servers.values():
-                core.secrets.add_named(server.env | server.headers)
-        core.secrets.add_named(os.environ)
+        core.learn_secrets()
 
         def session_id() -> str | None:
             if not (connection := core.connection) or not (exchange := connection.exchange):

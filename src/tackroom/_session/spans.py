@@ -65,6 +65,7 @@ class TurnSpans:
 
     async def around(self, take: Callable[[], Awaitable[Result[Any]]]) -> Result[Any]:
         """To be awaited in the turn's own task, whose context the caller's functions get."""
+        self._core.learn_secrets()
         self._feed.tap(self._on_event, self._on_asked)
         tracing.tool_calls.set(self._calls)
         with tracing.workflow("failover") if len(self._core.chain) > 1 else contextlib.nullcontext() as self._chain:
