@@ -158,7 +158,11 @@ def change(cwd):
     commits = []
     for name in (base, head):
         if not (commit := git(cwd, "rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}").stdout.strip()):
-            raise Failure(f"The checkout has no commit {name}. Give actions/checkout `fetch-depth: 0`.")
+            remedy = "Give actions/checkout `fetch-depth: 0`."
+            if git(cwd, "rev-parse", "--is-shallow-repository").stdout.strip() == "false":
+                remedy = "It has its whole history, so a force push may have replaced that one."
+                remedy += " Set `base` to one that it has, such as origin/main." * (name == base)
+            raise Failure(f"The checkout has no commit {name}. {remedy}")
         commits.append(commit)
     return *commits, said.replace("\0", "").encode(errors="replace").decode()[:LONGEST_DESCRIPTION]
 
@@ -197,8 +201,10 @@ def review(cwd, agents):
         set_output("sarif-file", sarif)
         set_output("findings", len(log["results"]))
         # GitHub shows only ten annotations of each level.
-        left_out = [note for note in log["invocations"][0]["toolExecutionNotifications"] if note["level"] == "note"]
-        rows = [as_text(properties, message) for _, properties, message in annotations] or ["No findings."]
+        notes = log["invocations"][0]["toolExecutionNotifications"]
+        left_out = [note for note in notes if note["level"] == "note"]
+        discarded = [note["message"]["text"].format() for note in notes if note["level"] == "warning"]
+        rows = [as_text(properties, message) for _, properties, message in annotations] + discarded or ["No findings."]
         places = (note["locations"][0]["physicalLocation"]["artifactLocation"]["uri"] for note in left_out)
         summarise("\n\n".join([*rows, *([f"Left out: {', '.join(map(unquote, places))}"] if left_out else [])]))
     return code

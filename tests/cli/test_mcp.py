@@ -128,6 +128,7 @@ async def test_a_review_and_a_race(fake, repository):
     async with connect(*flags) as client:
         assert "no changes" in (await call(client, "review", agent="critic"))["error"]
         assert "cannot compare" in (await call(client, "review", ref="--output=leak"))["error"]
+        assert "is a branch" in (await call(client, "review", ref="ma\0in"))["error"]
         (repository / "app.py").write_text("rate = 0\n")
         (repository / "new.py").touch()
         review = await call(client, "review", agent="critic")
@@ -144,6 +145,20 @@ async def test_a_review_and_a_race(fake, repository):
     assert (won["winner"], won["answer"], won["changed_files"]) == ("right", "Mended.", ["app.py"])
     assert (repository / "app.py").read_text() == "rate = 2\n" and not (repository / "leak").exists()
     assert "right: passed" in dict(news).values() and wrong.prompts and right.prompts
+
+
+@pytest.mark.real
+@pytest.mark.parametrize(
+    ("flags", "runs"),
+    [([], False), (["--permissions=deny", "--sandbox"], False), (["--permissions=read-only", "--sandbox"], True)],
+)
+async def test_a_review_runs_commands_only_where_the_flags_do(flags, runs, real_agent, model_server, repository):
+    os.environ["TACKROOM_API_KEY"] = model_server.endpoint.api_key
+    (repository / "app.py").write_text("rate = 0\n")
+    model_server.play([Shell("python3 -c 'print(\"plum\" * 2)'"), Say('{"findings": []}')])
+    async with connect("-a", real_agent("claude"), "--endpoint", model_server.url, *flags) as client:
+        assert (await call(client, "review"))["complete"]
+    assert ("plumplum" in model_server.requests[-1].tool_results[0]) == runs
 
 
 def server(*flags):

@@ -122,13 +122,27 @@ def test_it_reviews_a_pull_request_by_the_rules_of_its_base(job, model_server):
     ("inputs", "event", "said"),
     [
         ({}, {"before": "0" * 40}, "Set `base`"),
-        ({}, {"before": "1" * 40}, "fetch-depth: 0"),
+        ({}, {"before": "1" * 40}, "force push"),
         ({"prompt": "Go", "fail-on": "high"}, {}, "takes no fail-on"),
     ],
 )
 def test_a_mistake_is_one_annotation(inputs, event, said, job):
     assert job.step("run", {"agent": "openai:local"} | inputs, event) == 2
     assert job.commands == [job.log.strip()] and job.log.startswith("::error::") and said in job.log
+
+
+def test_a_shallow_checkout_is_told_to_fetch_more(job):
+    write(job.repo, {".git/shallow": git(job.repo, "rev-parse", "HEAD")})
+    assert job.step("run", {"agent": "openai:local"}, {"before": "1" * 40}) == 2 and "fetch-depth: 0" in job.log
+
+
+def test_the_summary_has_findings_that_fit_no_file_and_binary_files(job, model_server):
+    commit(job.repo, {"app.py": "a = 2\n", "logo.png": b"\0\1\2"})
+    inputs = {"agent": "openai:local", "base": "HEAD~", "args": f"--endpoint={model_server.endpoint.url}"}
+    model_server.play([answer(findings=[found(severity="critical", file="gone.py", reason="Leaks {key}.")])])
+    assert job.step("run", inputs, TACKROOM_API_KEY=model_server.endpoint.api_key) == 0, job.log
+    said = "Not counted, as there is no file gone.py: critical: Leaks {key}.\n\nLeft out: logo.png"
+    assert job.summary == f"```text\n{said}\n```\n"
 
 
 @pytest.mark.parametrize(("runner", "cured_by"), [("github-hosted", 2), ("github-hosted", 4), ("self-hosted", 0)])

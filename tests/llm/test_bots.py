@@ -207,6 +207,35 @@ async def test_a_large_diff_is_split_and_what_was_missed_is_named(monkeypatch):
         await review(DIFF, engine=FakeAgent([Fail(429)]))
 
 
+@pytest.mark.parametrize(
+    ("budget", "asked", "missed"),
+    [({"token_budget": 200}, 2, 4), ({"token_budget": 240}, 2, 3), ({"cost_budget_usd": 0.0015}, 2, 4)],
+)
+async def test_a_budget_covers_all_the_parts_of_a_diff(budget, asked, missed, monkeypatch):
+    monkeypatch.setattr(_diff, "LARGEST_PART", 100)
+    fake = FakeAgent(lambda _: answer(findings=[]))
+    reviewed = await review("".join(DIFF.replace("app.py", f"ap{n}.py") for n in range(5)), engine=fake, **budget)
+    assert (len(fake.prompts), len(reviewed.gaps)) == (asked, missed)
+    assert reviewed.gaps[0].reason == f"fake has spent its budget. Raise `{next(iter(budget))}`."
+
+
+@pytest.mark.parametrize(
+    ("line", "path"),
+    [
+        ("Only in new: added.py", "new/added.py"),
+        ("Only in b/src: added.py", "src/added.py"),
+        ("File old/x is a directory while file new/x is a regular file", "new/x"),
+        ("Symbolic links old/x and new/x differ", "new/x"),
+        ("Submodule my lib 1234567..89abcde:\n  > Mend it", "my lib"),
+        ("Submodule lib 0000000...89abcde (new submodule)", "lib"),
+        ("Submodule lib contains modified content", "lib"),
+    ],
+)
+async def test_a_change_that_a_diff_only_names_is_a_gap(line, path):
+    reviewed = await review(f"{DIFF}{line}\n", engine=FakeAgent([answer(findings=[])]))
+    assert [gap.file for gap in reviewed.gaps] == [path]
+
+
 async def test_a_rule_against_all_of_mcp_leaves_a_plan_only_its_own_tools():
     def refund() -> None: ...
 

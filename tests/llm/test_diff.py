@@ -87,6 +87,12 @@ def test_what_cannot_be_read_whole_is_refused(text, said):
         _diff.read(text)
 
 
+def test_a_message_or_a_submodule_whose_changes_follow_is_no_file():
+    before = "Only in tests: be strict\n\nSubmodule lib 1234567..89abcde:\n"
+    patch = "diff --git a/lib/x b/lib/x\n--- a/lib/x\n+++ b/lib/x\n@@ -1 +1 @@\n-a\n+b\n"
+    assert [file.path for file in _diff.read(before + patch)] == ["lib/x"]
+
+
 @settings(derandomize=True, max_examples=30, deadline=None)
 @given(st.lists(st.lists(st.integers(0, 70_000), min_size=1, max_size=5), max_size=5))
 def test_splitting_loses_and_repeats_no_line(files):

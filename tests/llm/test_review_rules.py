@@ -75,6 +75,38 @@ async def test_paths_and_patterns_count_from_the_folder(reviewed, tmp_path):
     assert notices == ["Nothing changed in quiet."]
 
 
+async def test_two_stars_stand_for_no_folder_too_and_a_dot_for_this_one(reviewed, tmp_path):
+    names = ["a.py", "pkg/a.py", "pkg/pkg/a.py", "pkg/b.txt"]
+    outcome, *_ = await reviewed({"old": ""}, dict.fromkeys(names, "1\n"), paths=["**/*.py"])
+    assert list(outcome.left_out) == ["pkg/b.txt"]
+    outcome, *_ = await reviewed(None, None, paths=["pkg/**/*.py"])
+    assert list(outcome.left_out) == ["a.py", "pkg/b.txt"]
+    outcome, *_ = await reviewed(None, None, exclude=["./a.py"], cwd=tmp_path / "pkg")
+    assert list(outcome.left_out) == ["pkg/a.py"]
+
+
+@pytest.mark.parametrize("top", ["1\n", "2\n"])
+async def test_a_relative_diff_counts_from_the_folder(top, tmp_path):
+    write(commit(tmp_path, {"a.py": "1\n", "pkg/a.py": "1\n"}), {"a.py": top, "pkg/a.py": "2\n"})
+    fake = FakeAgent(lambda _: answer(findings=[found(1, file="pkg/a.py")]))
+    for flag in ("--relative", "--no-relative"):
+        diff = git(tmp_path / "pkg", "diff", flag).decode()
+        outcome = await review(diff, engine=fake, cwd=tmp_path / "pkg", paths=["a.py"])
+        assert "File: pkg/a.py\n" in fake.requests[-1].prompt and outcome.findings[0].line == 1
+
+
+async def test_a_finding_counts_however_its_file_is_written(reviewed):
+    wrapped = ["src/new.py (new)", "`src/new.py`", "File: src/new.py (new)", "**new.py:1**", "`src/new.py#L1-L2`"]
+    meant = dict.fromkeys([*wrapped, "src/New.py", "NEW.PY", ""], "src/new.py")
+    meant |= {"end ": "end ", "end": "end ", "File: end  (new)": "end ", "a (1) (new)": "a (1)", "a (1)": "a (1)"}
+    change = {"src/new.py": "1\n2\n", "end ": "1\n", "a (1)": "1\n", "a": "1\n"}
+    findings = [found(2, file=name, reason=repr(name)) for name in meant]
+    outcome, *_ = await reviewed({"old": "x"}, change, [*findings, found(1, file=""), found(file="`gone.py`")])
+    placed = {reason: each.file for each in outcome.findings for reason in each.reason.split("\n")}
+    assert placed == {repr(name): path for name, path in meant.items()}
+    assert [each.file for each in outcome.discarded] == ["", "`gone.py`"]
+
+
 @pytest.mark.parametrize("wrong", [{"paths": "src"}, {"exclude": ["[z-a]"]}, {"base": "mian"}, {"description": 7}])
 async def test_a_wrong_argument_is_refused(wrong, tmp_path):
     with pytest.raises(tackroom.InvalidInput, match=next(iter(wrong))):

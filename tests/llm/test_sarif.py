@@ -42,12 +42,15 @@ async def test_the_log_meets_the_schema_and_githubs_rules(repo, tmp_path):
         found(1, "critical", file="a b#é.py", category="security", reason=""),
         found(None, "low", file="gone.py", category="guideline"),
         found(None, "low", file="gone.py", category="guideline", reason="Still imported."),
+        found(file="nowhere.py", reason="Gives {0}."),
     ]
     log = await log_of(repo, findings)
     [run] = log["runs"]
     assert [result["ruleId"] for result in run["results"]] == ["security", "bug", "guideline"]
     assert run["results"][2]["message"]["text"] == "Divides by zero.\nStill imported."
-    assert [note["level"] for note in run["invocations"][0]["toolExecutionNotifications"]] == ["error", "note"]
+    notes = run["invocations"][0]["toolExecutionNotifications"]
+    assert [note["level"] for note in notes] == ["error", "note", "warning"]
+    assert notes[2]["message"]["text"] == "Not counted, as there is no file nowhere.py: high: Gives {{0}}."
 
     (tmp_path / "good.sarif").write_text(json.dumps(log))
     jsonschema.validate(log, json.loads(validator("sarif").with_name("sarif-2.1.0.json").read_bytes()))

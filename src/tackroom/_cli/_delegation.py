@@ -152,8 +152,10 @@ class Delegation:
         if not change["diff"].strip():
             return {"error": "There are no changes to review. For what a branch has committed, give its base as `ref`."}
         await report("Reviewing")
-        engine = engine_for(selection, [agent] if agent else selection.names)
-        outcome = await llm.review(**change, engine=engine, on_notice=warn, **selection.options)
+        names = [agent] if agent else selection.names
+        # In a sandbox a bot runs any command.
+        options = selection.options | ({} if all(map(_may_run_commands, self._of(names))) else {"sandbox": False})
+        outcome = await llm.review(**change, engine=engine_for(selection, names), on_notice=warn, **options)
         return {"findings": outcome.findings, "complete": outcome.complete} | _given(asdict(outcome) | {"usage": None})
 
     async def _race(
@@ -222,12 +224,20 @@ class Delegation:
     def _options_of(self, config: AgentConfig) -> Options:
         return check_options({**self._selection.options, **registry.unpack(config)[1]})
 
+    def _of(self, names: Sequence[str]) -> list[Options]:
+        """For `auto`, those of every agent that it might be."""
+        return [self._options[name] for name in (names if set(names) <= set(self._offered) else self._offered)]
+
     def _only_reads(self, names: Sequence[str]) -> bool:
-        options = [self._options[name] for name in (names if set(names) <= set(self._offered) else self._offered)]
-        policies = [unwrap(each.permissions) for each in options]
+        policies = [unwrap(each.permissions) for each in self._of(names)]
         return not self._until and all(
             preset in ("deny", "read-only") and not any(layer.allow for layer in layers) for layers, preset in policies
         )
+
+
+def _may_run_commands(options: Options) -> bool:
+    preset = unwrap(options.permissions)[1]
+    return preset == "allow" or (preset in ("read-only", "edit") and options.sandbox is not None)
 
 
 def _may_race(options: Options) -> bool:

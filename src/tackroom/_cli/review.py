@@ -137,13 +137,15 @@ def _note(text: str) -> None:
 
 
 def _report_omissions(outcome: "Review") -> None:
+    from ..llm._findings import why_discarded
+
     for omission, sentence in _LEFT_OUT.items():
         if files := [file for file, why in outcome.left_out.items() if why == omission]:
             _note(f"{sentence}: {_some(files)}.")
     if outcome.binary_files:
         _note(f"The contents of binary files were not reviewed: {_some(outcome.binary_files)}.")
     for each in outcome.discarded:
-        _note(f"Not counted, as there is no file {each.file}: {each.severity}: {each.reason}")
+        _note(why_discarded(each))
     causes: dict[tuple[str | None, str], list[str]] = {}
     for gap in outcome.gaps:
         causes.setdefault((gap.engine, gap.reason), []).append(gap.file)
@@ -162,6 +164,8 @@ async def _is_a_path(cwd: Path, word: str) -> bool:
 
 async def change_of(cwd: Path, ref: str) -> dict[str, Any]:
     """What `review` takes of the change that `ref` stands for."""
+    if "\0" in ref:
+        raise InvalidInput(f"`ref` is a branch, a commit or a range, not {ref!r:.200}.")
     failure, remedy = f"{cwd} is not in a git work tree", "Name one with -C"
     try:
         root = Path(await git(cwd, "rev-parse", "--show-toplevel"))

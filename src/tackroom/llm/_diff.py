@@ -5,6 +5,7 @@ import re
 from collections.abc import Container, Iterator, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 from unidiff.errors import UnidiffParseError
 from unidiff.patch import PatchedFile, PatchSet
 
@@ -25,14 +26,19 @@ _PREFIX = re.compile(r"[abciow12]/")
 #: The header's line for new contents, unless they are none, or those of an empty file in SHA-1 or SHA-256.
 _NEW_CONTENTS = re.compile(r"^index \w+\.\.(?!0{7}|e69de29|473a0f4)", re.MULTILINE)
 _OLD_ID = re.compile(r"^index (\w{7,})\.\.", re.MULTILINE)
-_LONGEST_HEADER = 10_000
+#: The lines that stand in place of a change: those of `git diff --submodule=log`, and of `diff -r`.
+_SUBMODULE = re.compile(r"^Submodule (.+?) (?:[\da-f]{4,}\.{2,3}[\da-f]{4,}\b|contains modified content)")
+_NOT_COMPARED = re.compile(
+    r"^(?:Only in (.+?)/?: (.+?)|File .+ while file (.+) is a .+|(?:Files|Symbolic links) .+ and (.+) differ)\r?$"
+)
+_LONGEST_HEADER, _LONGEST_NAMING = 10_000, 1000
 _NOWHERE = "/dev/null"
 
 
 class File(Struct, frozen=True):
     """`lines` are those that the diff shows, by their number in the new version.
 
-    It is `cut` where its header says that its text changed, and no change follows. `old_id` starts git's name for its
+    It is `cut` where the diff says that its text changed, and no change follows. `old_id` starts git's name for its
     contents before the change, and is empty where the header has none.
     """
 
@@ -50,6 +56,11 @@ class File(Struct, frozen=True):
     def fits(self) -> bool:
         return all(len(self.heading) + len(row) + 2 <= LARGEST_PART for row in self.rows)
 
+    def below(self, folder: str) -> "File":
+        path, old_path = f"{folder}/{self.path}", f"{folder}/{self.old_path}"
+        notes = self.heading.removeprefix(f"File: {self.path}").replace(f"from {self.old_path}", f"from {old_path}")
+        return replace(self, path=path, old_path=old_path, heading=f"File: {path}{notes}")
+
 
 class Part(Struct):
     """What goes into one request."""
@@ -59,7 +70,22 @@ class Part(Struct):
 
 
 def read(diff: str) -> list[File]:
-    return [_file(patch) for patch in parse(diff)]
+    files = [_file(patch) for patch in parse(diff)]
+    places = {f"{file.path}/" for file in files}
+    for path in _only_named(diff):
+        if _PREFIX.match(path) and f"\n+++ {path[:2]}" in diff and not any(p.startswith(path[:2]) for p in places):
+            path = path[2:]
+        if not any(place.startswith(f"{path}/") for place in places):
+            files.append(File(path, path, f"File: {path} (not shown)", [], {}, False, True, False, ""))
+    return files
+
+
+def _only_named(diff: str) -> list[str]:
+    """Among git's patches, a line like those of `diff -r` is part of a commit's message."""
+    lines = [line for line in diff.encode(errors="replace").decode().split("\n") if len(line) <= _LONGEST_NAMING]
+    patterns = [_SUBMODULE] if _GIT_HEADER.search(diff) else [_SUBMODULE, _NOT_COMPARED]
+    found = (match for line in lines for pattern in patterns if (match := pattern.match(line)))
+    return list(dict.fromkeys("/".join(filter(None, match.groups())).replace("\0", "\u2400") for match in found))
 
 
 def parse(diff: str) -> PatchSet:
@@ -78,7 +104,7 @@ def parse(diff: str) -> PatchSet:
     except (UnidiffParseError, ValueError) as error:
         said = str(error).strip()[:200]
         raise InvalidInput(f"The diff is damaged or cut short ({said}). Make it again with `git diff`.") from None
-    if diff.strip() and not patches:
+    if diff.strip() and not patches and not _only_named(diff):
         raise InvalidInput("This is not a unified diff. Make one with `git diff --no-color`.")
     return patches
 

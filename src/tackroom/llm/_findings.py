@@ -63,6 +63,11 @@ class Review(Struct, frozen=True):
         return log(self)
 
 
+def why_discarded(finding: Finding) -> str:
+    why = f"there is no file {finding.file}" if finding.file else "it names no file"
+    return f"Not counted, as {why}: {finding.severity}: {finding.reason}"
+
+
 def merged(findings: Iterable[Finding]) -> list[Finding]:
     """Findings that start on one line become one, with the highest severity and every reason."""
     places: dict[object, list[Finding]] = {}

@@ -17,10 +17,10 @@ from ._base import Base
 from ._bot import Bot, Bots, Notify, checked_text, quoted
 from ._engines import Engine
 from ._findings import Gap, Omission, Review, merged
-from ._placing import Reported, Tree
+from ._placing import Reported, Tree, from_the_top
 from ._scope import Scope
 
-#: How many parts of a large diff one engine works on at a time.
+#: How many parts of a large diff one engine works on at a time. With a budget it is one, which gets the rest.
 AT_ONCE = 3
 #: How many of the files that it is not shown a model is told of.
 _MOST_NAMED = 50
@@ -82,8 +82,10 @@ async def review(
 
     async with Bots(options, on_notice, revision) as opener:
         tracked = await opener.tracked(cwd)
-        before = await Base.of(base, tracked, change, cwd)
         after = tracked if isinstance(tracked, TrackedFiles) else TrackedFiles(cwd, {})
+        # Where a diff of unknown origin fits both ways, it counts from `cwd` as the `paths` do.
+        change = await from_the_top(change, cwd, after, if_even=bool(only) and base is None)
+        before = await Base.of(base, tracked, change, cwd)
         left_out = await Scope(only, never, cwd, after.root).left_out(change, before, opener.notify)
         if large:
             whole = {file.path for file in change} - left_out.keys()
@@ -100,13 +102,13 @@ async def review(
         bots = [await opener.open(each) for each in engines or [engine or "auto"]] if readable else []
         queues = {bot: _diff.split(tally.allowed(bot, readable)) for bot in bots}
         async with asyncio.TaskGroup() as group:
-            for bot in bots * AT_ONCE:
+            for bot in [*bots, *[bot for bot in bots if not bot.budgets] * (AT_ONCE - 1)]:
                 group.create_task(tally.work_through(bot, queues[bot]))
     if tally.errors and not tally.answers:
         raise tally.errors[0]
     tally.answers.sort(key=lambda answer: bots.index(answer[0]))
 
-    found = [await tree.placed(each, bot) for bot, answer, _ in tally.answers for each in answer.findings]
+    found = [await tree.placed(each, bot, sent) for bot, sent, answer, _ in tally.answers for each in answer.findings]
     return Review(
         findings=merged(each for each in found if tree.has(each.file)),
         complete=not tally.gaps,
@@ -161,7 +163,7 @@ class _Tally:
 
     def __init__(self, gaps: list[Gap], briefing: _Briefing) -> None:
         self.gaps, self._briefing = gaps, briefing
-        self.answers: list[tuple[Bot, _Findings, Usage]] = []
+        self.answers: list[tuple[Bot, list[str], _Findings, Usage]] = []
         self.errors: list[TackroomError] = []
 
     def allowed(self, bot: Bot, files: Iterable[_diff.File]) -> list[_diff.File]:
@@ -179,7 +181,7 @@ class _Tally:
             lost = [part := queue.pop(0)]
             instructions, prompt = self._briefing.instructions(bot, part), self._briefing.prompt(bot, part)
             try:
-                self.answers.append((bot, *await bot.ask(instructions, prompt, _Findings)))
+                self.answers.append((bot, part.paths, *await bot.ask(instructions, prompt, _Findings)))
             except TackroomError as error:
                 if not isinstance(error, InvalidOutput | ModelError | TurnTimeout):  # The rest would fail alike.
                     lost += queue

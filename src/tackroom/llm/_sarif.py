@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 from msgspec.structs import replace
 
-from ._findings import Category, Finding, Review, merged
+from ._findings import Category, Finding, Review, merged, why_discarded
 
 _LEVELS = {"low": "note", "medium": "warning", "high": "error", "critical": "error"}
 _CAUTION = "A language model found this, and it can be wrong. Dismiss the alert if the code shows that it is."
@@ -58,6 +58,8 @@ def log(review: Review) -> dict[str, Any]:
     findings = merged(each if each.line else replace(each, line=1, end_line=1) for each in review.findings)
     notes = [_note("error", gap.file, f"Not reviewed: {gap.reason}") for gap in review.gaps]
     notes += [_note("note", file, f"Left out: {why}.") for file, why in review.left_out.items()]
+    notes += [_note("note", file, "Left out: binary file.") for file in review.binary_files]
+    notes += [{"level": "warning", "message": _message(why_discarded(each))} for each in review.discarded]
     run = {
         "tool": {"driver": {"name": "tackroom", "version": version("tackroom"), "rules": list(map(_rule, _RULES))}},
         "invocations": [{"executionSuccessful": review.complete, "toolExecutionNotifications": notes}],

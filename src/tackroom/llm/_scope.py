@@ -1,5 +1,6 @@
 """Which files of a change are reviewed. The caller and the change's base decide that, and never the change itself."""
 
+import functools
 import os
 import posixpath
 import re
@@ -33,13 +34,17 @@ _ATTRIBUTES = ".gitattributes"
 
 
 class Scope:
-    """`paths` count from `cwd`, as git's do. `exclude` are lines of a .gitignore, there or at the top."""
+    """`paths` count from `cwd`, as git's do. `exclude` are lines of a .gitignore, there or at the top.
+
+    One that starts with `./` counts only from there.
+    """
 
     def __init__(self, paths: Sequence[str], exclude: Sequence[str], cwd: Path, root: Path) -> None:
         self._root, self._here = root, _from_top(".", cwd, root)
         self._paths = {_from_top(path, cwd, root): path for path in paths}
+        here = "/" if self._here == "." else re.sub(r"[][*?\\]", r"\\\g<0>", f"/{self._here}/")
         try:
-            self._exclude = GitIgnoreSpec.from_lines(re.sub(r"^\./", "/", pattern) for pattern in exclude)
+            self._exclude = {"": _ignoring(exclude, here), f"{self._here}/": _ignoring(exclude, "/")}
         except (ValueError, re.error) as error:
             raise InvalidInput(f"`exclude` takes patterns as in .gitignore. {error}.") from None
 
@@ -63,7 +68,7 @@ class Scope:
     def _why(self, path: str, generated: bool | None) -> Omission | None:
         if self._paths and not any(_covers(each, path) for each in self._paths):
             return "outside the paths"
-        if any(map(self._exclude.match_file, {path, path.removeprefix(f"{self._here}/")})):
+        if any(path.startswith(top) and spec.match_file(path.removeprefix(top)) for top, spec in self._exclude.items()):
             return "excluded"
         if path in self._paths or generated is False:
             return None
@@ -77,8 +82,23 @@ def _from_top(path: str, cwd: Path, root: Path) -> str:
     return Path(os.path.relpath(place.parent.resolve() / place.name, root.resolve())).as_posix()
 
 
+def _ignoring(patterns: Sequence[str], here: str) -> GitIgnoreSpec:
+    return GitIgnoreSpec.from_lines(re.sub(r"^(!?)\./", lambda start: start[1] + here, each) for each in patterns)
+
+
 def _covers(pattern: str, path: str) -> bool:
-    return pattern in (".", path) or path.startswith(f"{pattern}/") or fnmatchcase(path, pattern)
+    if pattern in (".", path) or path.startswith(f"{pattern}/") or fnmatchcase(path, pattern):
+        return True
+    return "**/" in pattern and _as_glob(pattern).match_file(path)
+
+
+@functools.lru_cache
+def _as_glob(pattern: str) -> GitIgnoreSpec:
+    """In which `**/` also stands for no folder."""
+    try:
+        return GitIgnoreSpec.from_lines([f"/{pattern}"])
+    except (ValueError, re.error) as error:
+        raise InvalidInput(f"The path {pattern} is not a valid pattern. {error}.") from None
 
 
 async def _marks(base: TrackedFiles, paths: Sequence[str]) -> dict[str, bool]:
