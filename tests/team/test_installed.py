@@ -1,6 +1,7 @@
 """What a builder and the checks get of the user's checkout, beyond the commit."""
 
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -103,3 +104,25 @@ def test_an_agent_with_variables_of_its_own_still_works_on_the_copy(project, mon
     project.run()
 
     assert git(project.repo, "show", "tackroom/team:seen") == "new new new own hidden"
+
+
+def test_nothing_that_is_copied_is_merged_when_runs_are_stopped(project):
+    write(project.repo / "data/a.csv", "private\n")
+    project.lead.add("Build it")
+    setup = project.script("setup", "touch generated; gate setup")
+    builder = project.member("build", "gate turn; touch work", sandbox=False)
+    project.team(copy=["data/*.csv"], setup=[setup], members={"builder": builder})
+    for gate in ("setup", "turn"):
+        run = project.start()
+        project.reached(gate)
+        run.send_signal(signal.SIGINT)
+        project.finish(run, 130)
+        write(project.repo / f"data/{gate}.csv", "private\n")
+    project.run()
+    assert project.files() == ["README.md", "work"]
+
+
+def test_what_setup_changes_is_no_work_of_the_builders(project):
+    project.lead.add("Build it")
+    project.team(setup=["echo new >README.md"], rounds=1, members={"builder": project.member("build", "echo I cannot")})
+    assert "Nothing in the working folder has changed" in project.run(code=1)

@@ -149,6 +149,21 @@ async def test_a_program_can_launch_and_stop_a_run(project):
     assert [(each.id, each.goal, each.status) for each in project.board.runs()] == [(run.id, "--A goal", "stopped")]
 
 
+def test_the_builder_hears_of_an_edit_and_the_merge_waits_for_the_user_to_leave_the_branch(project):
+    project.lead.add("Build it")
+    script = 'if told "With tabs"; then touch tabs; else gate turn; touch it; fi'
+    project.team(members={"builder": project.member("build", script)})
+    run = project.start()
+    project.reached("turn")
+    project.lead.update(1, description="With tabs")
+    git(project.repo, "switch", "tackroom/team")
+    (project.notes / "open").touch()
+    eventually(lambda: any("the merge waits" in comment.text for comment in project.board.comments(1)))
+    git(project.repo, "switch", "main")
+    project.finish(run)
+    assert project.files() == ["README.md", "it", "tabs"] and len(project.board.attempts(1)) == 1
+
+
 def test_a_run_that_cannot_work_says_so(project):
     project.lead.add("Build it")
     project.team(members={"builder": {"role": "build", "agent": "claude"}})

@@ -144,3 +144,69 @@ async def test_submodules_come_from_the_users_checkout_or_their_address_and_foll
         async with clean_checkout(worktree.repository, "check", private.id, ["part"]):
             pass
     assert (repo / ".git/config").read_text() == config and len(sh("git worktree list", repo).splitlines()) == 2
+
+
+@pytest.mark.parametrize(
+    ("script", "left"),
+    [
+        ("sed -i s/old/new/ *.py; git stash -qu; git stash pop -q", {}),
+        ("echo DEBUG=1 >>local.py; git add -A", {"local.py": "undecided"}),
+        ("echo mine >.aws/new; mkdir uploads", {".aws": "secret", "uploads": "empty"}),
+        ("touch given/work", None),
+    ],
+)
+async def test_what_an_agent_was_given_is_committed_only_if_it_says_so(repo, script, left):
+    worktree = await worktree_of(repo)
+    sh("echo KEY=made-up >local.py; mkdir .aws given; touch .aws/config", worktree.path)
+    await worktree.note_given([])
+    await hand_in(worktree, script)
+    assert files(worktree) == [".gitignore", "a", *(["given/work"] if left is None else [])]
+    assert {path: kind for path, kind in (await kinds(worktree)).items() if path != "given"} == (left or {})
+
+
+async def test_a_renamed_folder_keeps_what_was_committed_in_it(repo):
+    tracked = ["x/.env", "x/node_modules/dep/index.js", "x/node_modules/dep/node_modules/inner.js"]
+    sh(f"mkdir -p x/node_modules/dep/node_modules other; touch other/a {' '.join(tracked)}; {COMMIT}", repo)
+    worktree = await worktree_of(repo)
+    await hand_in(worktree, "mv x y; echo edited >y/node_modules/dep/index.js; touch .env other/.env y/.netrc")
+    assert files(worktree) == [".gitignore", "a", "other/a", *(f"y{path[1:]}" for path in tracked)]
+
+
+async def test_a_file_can_be_left_out_after_it_was_committed(repo):
+    sh(f"touch local.cfg lock; {COMMIT}", repo)
+    worktree = await worktree_of(repo)
+    await hand_in(worktree, "touch work; echo private >dump.sql")
+    await hand_in(worktree, "git rm -q --cached local.cfg", dict.fromkeys(["dump.sql", "local.cfg", "lock"], False))
+    assert files(worktree) == [".gitignore", "a", "lock", "work"]
+    assert await kinds(worktree) == {"dump.sql": "declined", "local.cfg": "declined"}
+    assert not sh("git log --format=%H -- dump.sql", worktree.path)
+
+
+async def test_modes_are_committed_though_the_users_disk_has_none(repo):
+    sh("git config core.fileMode false", repo)
+    worktree = await worktree_of(repo)
+    await hand_in(worktree, "touch new; chmod +x a new")
+    assert sh("git ls-tree HEAD a new | cut -c-6", worktree.path).split() == ["100755"] * 2
+
+
+async def test_an_agents_commits_do_not_stay_on_the_teams_branch(repo):
+    start = sh("git switch -q --detach; git rev-parse main", repo)
+    worktree = await worktree_of(repo)
+    await hand_in(worktree, f"git switch -q main; touch bad; {COMMIT}; touch worse; {COMMIT}")
+    assert sh("git rev-parse main", repo) == start and {"bad", "worse"} <= set(files(worktree))
+
+
+async def test_the_teams_branch_is_in_use_during_a_rebase(repo):
+    sh(f"touch b; {COMMIT}; GIT_SEQUENCE_EDITOR='sed -i s/^pick/edit/' git rebase -qi HEAD^ 2>&1", repo)
+    repository = await Repository.open(repo, "main", None, "board")
+    assert await repository.is_in_use()
+    sh("git rebase --abort; git switch -q --detach", repo)
+    assert not await repository.is_in_use()
+
+
+async def test_a_worktrees_path_is_found_in_files_and_in_links_that_lead_on(repo):
+    worktree = await worktree_of(repo)
+    commit = await hand_in(worktree, 'mkdir .venv; ln -s /bin/sh .venv; ln -s "$PWD/.venv/sh"; echo "cat $PWD/a" >run')
+    async with clean_checkout(worktree.repository, "check", commit.id) as checkout:
+        changed = ["a", "run", "sh"]
+        assert (checkout.stray_links(changed), await checkout.naming_a_worktree(changed)) == (["sh"], ["run"])

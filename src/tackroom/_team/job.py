@@ -108,9 +108,12 @@ class Job:
         self.worktree, session_id = await workplace.set_up(self._context, self.attempt)
         place = {"branch": self.worktree.branch, "worktree": str(self.worktree.path), "session_id": session_id}
         await asyncio.to_thread(self._work_log.note, **place)
+        is_new = await self.worktree.is_new()
+        earlier = [] if is_new else await self.worktree.leftovers()
         installed = await furnish(self._repository, self.worktree.path, self._context.team.copy)
-        if await self.worktree.is_new():
+        if is_new:
             await self._run_setup(installed)
+        await self.worktree.note_given(installed.made, earlier)
         self._builder = MemberSession(
             self._context, self._member, self._work_log, self.worktree.path, [give_up], installed
         )
@@ -135,7 +138,6 @@ class Job:
 
         if failed := await self._run(self._context.team.setup, self.worktree.path, installed, nothing, nothing):
             await self._comment(prompts.failed_setup(failed))
-        await self.worktree.note_given(installed.made)
 
     async def _run(
         self,
@@ -198,7 +200,7 @@ class Job:
         if files := commit.conflicts or await self._repository.marked(tip, commit.id):
             return {"feedback": prompts.conflict(files, tip)}
         leftovers = await self.worktree.leftovers()
-        if await self._repository.adds_nothing(tip, commit.id):
+        if await self._repository.adds_nothing(tip, commit.id, await self.worktree.given()):
             return {"feedback": prompts.with_left_out(prompts.NO_CHANGE, leftovers)}
         agents = {CHECKS, *(member.name for member in self._context.team.members)}
         reviews = await asyncio.to_thread(self._context.board.reviews, self.attempt.task_id)
@@ -254,6 +256,11 @@ class Job:
         commit, repository = progress["commit"], self._repository
         if objection := await self._persons_objection(commit):
             return objection
+        if await repository.is_in_use():
+            await self._stage(f"waiting for you to leave {repository.branch}")
+            await self._comment(prompts.in_use(repository.branch))
+            while await repository.is_in_use():
+                await asyncio.sleep(1)
         await self._stage("waiting to merge")
         while not await asyncio.to_thread(self._work_log.hold, "merge", "merging"):
             await asyncio.sleep(0.1)
@@ -293,6 +300,8 @@ class Job:
             async with clean_checkout(self._repository, self._checkout, commit, submodules) as checkout:
                 if links := checkout.stray_links(modes):
                     return prompts.stray_links(links)
+                if files := await checkout.naming_a_worktree(modes):
+                    return prompts.stray_paths(files)
                 failed = None
                 if commands := [*team.setup, *team.checks]:
                     installed = await furnish(self._repository, checkout.path, team.copy, self._can_mount)

@@ -27,12 +27,13 @@ _DECIDE = (
 )
 _DECISION = re.compile(r"^[ \t>*`-]*(MERGE|LEAVE OUT)\**:\**[ \t]+`?(.+?)[`* \t\r]*$", re.MULTILINE)
 _KINDS: dict[Kind, str] = {
-    "undecided": "ignored by git, inside a submodule, or perhaps secret",
+    "undecided": "ignored by git, inside a submodule, or perhaps private",
     "secret": "secret",
     "declined": "left out by the builder",
     "history": "a repository's own history",
     "output": "output that git ignores",
     "litter": "made by tools",
+    "empty": "an empty folder, which git holds only with a file in it",
 }
 
 
@@ -110,6 +111,14 @@ def stray_links(links: Sequence[str]) -> str:
         f"These links lead to places that only this machine has, and would break in a clone: {names(links)}. "
         "Make each a relative link within the repository, or remove it."
     )
+
+
+def stray_paths(files: Sequence[str]) -> str:
+    return f"These files hold the path of the working folder, which no clone has: {names(files)}. Make it relative."
+
+
+def in_use(branch: str) -> str:
+    return f"{branch} is checked out, so the merge waits. It goes on when you switch to another branch."
 
 
 def missing_submodule(error: Exception) -> str:

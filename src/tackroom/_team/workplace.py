@@ -35,9 +35,11 @@ async def set_up(context: WorkerContext, attempt: Attempt) -> tuple[Worktree, st
         if str(old.path) == earlier.worktree and old.path.exists():
             try:
                 if await _is_vacant(context, earlier):
-                    await old.commit(_SAVED, earlier.member)
+                    if not await old.is_new():  # or it would commit what `copy` and `setup` had put there so far
+                        await old.commit(_SAVED, earlier.member)
                     return old, earlier.session_id if earlier.member == attempt.member else None
-                if earlier.stage == "building":  # its agent may still be writing there, so we work on a copy
+                if earlier.stage == "building" and not await old.is_new():
+                    # Its agent may still be writing there, so we work on a copy.
                     start = (await old.snapshot(_SAVED, earlier.member)).id
             except GitError as error:
                 log.warning("%s is damaged, so the task goes on from its last commit: %s", old.path, error)
@@ -95,7 +97,7 @@ async def clear_up_all(context: WorkerContext) -> None:
 
 async def _clear_out(context: WorkerContext, worktree: Worktree, attempt: Attempt) -> None:
     said = []
-    if attempt.stage == "building":
+    if attempt.stage == "building" and not await worktree.is_new():
         said += (await worktree.commit(_SAVED, attempt.member)).notes
     if not await context.repository.git.contains(await context.repository.tip(), f"refs/heads/{worktree.branch}"):
         said.append(f"Attempt {attempt.number} left work that is not merged, on the branch {worktree.branch}.")

@@ -41,10 +41,16 @@ class Checkout:
         def strays(link: Path) -> bool:
             target = os.readlink(link)
             if os.path.isabs(target):
-                return any(Path(os.path.realpath(target)).is_relative_to(folder) for folder in ours)
+                way = (Path(os.path.realpath(each)) for each in (Path(target), *Path(target).parents))
+                return any(place.is_relative_to(folder) for place in way for folder in ours)
             return Path(os.path.normpath(link.parent.relative_to(self.path) / target)).parts[:1] == ("..",)
 
         return [path for path in links if (self.path / path).is_symlink() and strays(self.path / path)]
+
+    async def naming_a_worktree(self, files: Iterable[str]) -> list[str]:
+        """Those that hold the path of one of our folders, which an unconfined check could still follow."""
+        options = ("-I", "--files-with-matches", "--fixed-strings", "--no-color", "-e", str(self._repository.worktrees))
+        return sorted(set(await self._git.matches("grep", *options)).intersection(files))
 
 
 @contextlib.asynccontextmanager

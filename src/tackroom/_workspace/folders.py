@@ -2,24 +2,19 @@
 
 import contextlib
 import os
-import stat
 from collections.abc import Iterable
 from pathlib import Path
 
 from .changes import parents
 from .disk import Disk
-from .leftovers import is_remade
+from .leftovers import is_empty, is_remade
 
 
 def empty(top: Path, paths: Iterable[bytes]) -> list[bytes]:
-    """Less those of caches, and the sticky ones, which a sandbox has put there to mount on."""
-    disk, found = Disk(os.fsencode(top)), []
-    for path in paths:
-        with contextlib.suppress(OSError):
-            if (about := disk.stat(path)) and stat.S_ISDIR(about.st_mode) and not about.st_mode & stat.S_ISVTX:
-                with os.scandir(disk.place(path)) as entries:
-                    found += [] if next(entries, None) else [path]
-    return [path for path in found if not any(map(is_remade, os.fsdecode(path).split("/")))]
+    """Less those of caches."""
+    disk = Disk(os.fsencode(top))
+    wanted = (path for path in paths if not any(map(is_remade, os.fsdecode(path).split("/"))))
+    return [path for path in wanted if is_empty(top / os.fsdecode(path)) and disk.is_folder(path)]
 
 
 def make(top: Path, paths: Iterable[bytes]) -> None:

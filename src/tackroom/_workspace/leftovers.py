@@ -2,6 +2,7 @@
 
 import os
 import re
+import stat
 from collections.abc import Collection, Iterator, Mapping
 from fnmatch import fnmatchcase, translate
 from pathlib import Path
@@ -10,7 +11,8 @@ from typing import Literal
 from msgspec import Struct
 
 Kind = Literal[
-    "litter",  # A tool makes it again. This is the only kind that is ever deleted.
+    "litter",  # A tool makes it again. No other kind of file is ever deleted.
+    "empty",  # A folder with nothing in it, which git cannot hold.
     "secret",
     "output",  # A log or a compiler's product, which git ignores.
     "history",  # The `.git` of a repository inside the folder.
@@ -55,13 +57,18 @@ class Sieve:
 
     `known` is every file and folder that was committed before: no name is held against those. `decisions` says of a
     path or a pattern whether it is to be merged, and the longest that applies counts. `given` is what was put there
-    for the builder, and can be again.
+    for the builder, and can be again. What has been `altered` since may be as private as it was.
     """
 
     def __init__(
-        self, folder: Path, known: Collection[str], decisions: Mapping[str, bool], given: Collection[str] = ()
+        self,
+        folder: Path,
+        known: Collection[str],
+        decisions: Mapping[str, bool],
+        given: Collection[str] = (),
+        altered: Collection[str] = (),
     ) -> None:
-        self._folder, self._known = folder, known
+        self._folder, self._known, self._altered = folder, known, altered
         self._decisions = sorted(decisions.items(), key=lambda decision: -len(decision[0]))
         self._is_litter_at: dict[str, bool] = dict.fromkeys(given, True)
 
@@ -72,7 +79,12 @@ class Sieve:
         if barred := self._barred(path):  # To merge a folder is not to merge the secrets in it.
             return wanted and is_within(decided, barred.path)
         name = path.rpartition("/")[2]
-        return wanted if decided else not (ignored or (_PERHAPS_SECRETS.match(name) and not _TEMPLATES.match(name)))
+        is_doubtful = path in self._altered or (_PERHAPS_SECRETS.match(name) and not _TEMPLATES.match(name))
+        return wanted if decided else not (ignored or is_doubtful)
+
+    def declines(self, path: str) -> bool:
+        decided, wanted = self._decision(path)
+        return bool(decided) and not wanted
 
     def sort(self, path: str) -> Leftover:
         """What a file is that has stayed out."""
@@ -81,13 +93,14 @@ class Sieve:
             return barred
         if name == ".git":
             return Leftover(path, "history")
-        decided, wanted = self._decision(path)
-        if decided and not wanted:
+        if is_empty(self._folder / path):
+            return Leftover(path, "empty")
+        if self.declines(path):
             return Leftover(path, "declined")
         return Leftover(path, "output" if _OUTPUT.match(name) else "undecided")
 
     def walk(self, under: str = "") -> Iterator[str]:
-        """Every file and link. Litter, an inner `.git` and a folder that cannot be read are each given whole."""
+        """Every file and link. Litter, an inner `.git`, and an empty or unreadable folder are each given whole."""
         try:
             entries = list(os.scandir(self._folder / under))
         except PermissionError:
@@ -95,6 +108,8 @@ class Sieve:
             return
         except FileNotFoundError:
             return
+        if under and not entries and is_empty(self._folder / under):
+            yield under
         for entry in entries:
             path = f"{under}/{entry.name}" if under else entry.name
             if entry.name == ".git":
@@ -128,6 +143,15 @@ class Sieve:
 def is_remade(name: str) -> bool:
     """Whether a file or folder of that name is a tool's, and nobody's work."""
     return bool(_LITTER.match(name) or _OUTPUT.match(name))
+
+
+def is_empty(folder: Path) -> bool:
+    """A sticky one is a sandbox's, to mount on."""
+    try:
+        mode = os.lstat(folder).st_mode
+        return stat.S_ISDIR(mode) and not mode & stat.S_ISVTX and not os.listdir(folder)
+    except OSError:
+        return False
 
 
 def _is_litter(path: Path) -> bool:

@@ -1,15 +1,18 @@
 """A repository that a team works in. Nothing here writes to the user's checkout, index or branches."""
 
 import asyncio
+import contextlib
 import hashlib
 import os
 import shutil
 import socket
+from collections.abc import Set
 from pathlib import Path
 
 import platformdirs
 
 from .._errors import InvalidInput
+from .._globbing import paths_in
 from .git import Git, GitError
 from .submodules import Submodules
 
@@ -23,7 +26,7 @@ class Repository:
     """The user's repository, the team's branch in it or on its remote, and the team's folders."""
 
     def __init__(self, common: Path, root: Path, branch: str, remote: str | None, board_id: str) -> None:
-        self.git = Git(root)
+        self.git, self._common = Git(root), common
         self.branch = branch
         self.remote = remote
         self.board_id = board_id
@@ -121,9 +124,10 @@ class Repository:
         listed = await self.git.names("diff", *_PLAIN_DIFF, "--raw", "--no-renames", *options, f"{base}...{commit}")
         return {path: entry.split()[1] for entry, path in zip(listed[::2], listed[1::2], strict=True)}
 
-    async def adds_nothing(self, base: str, commit: str) -> bool:
+    async def adds_nothing(self, base: str, commit: str, but: Set[str]) -> bool:
         """After a merge with `base`, no difference counts as work: `base` may already do what was asked."""
-        return not await self.changes(base, commit) and not await self.git("rev-list", "--merges", f"{base}..{commit}")
+        changed = (await self.changes(base, commit)).keys() - but
+        return not changed and not await self.git("rev-list", "--merges", f"{base}..{commit}")
 
     async def marked(self, base: str, commit: str) -> list[str]:
         """The files that have gained the markers of one of our merges, which name a full commit id."""
@@ -151,13 +155,24 @@ class Repository:
         async with self._lock:  # It is not on git's list if it was never fully made, or another worker was faster.
             await self.git.succeeds("worktree", "remove", "--force", "--force", str(folder))
 
+    async def is_in_use(self) -> bool:
+        """Whether the team's branch cannot be moved now, since someone is working on it."""
+        return not self.remote and await self._is_checked_out()
+
     async def _is_checked_out(self) -> bool:
+        """Also for a rebase, during which git lists no branch."""
+        ref = f"refs/heads/{self.branch}"
+        for pattern in ("rebase-*/head-name", "worktrees/*/rebase-*/head-name"):
+            for file in paths_in(self._common, pattern):
+                with contextlib.suppress(OSError):
+                    if os.fsdecode(file.read_bytes()).strip() == ref:
+                        return True
         async with self._lock:
             listed = await self.git("worktree", "list", "--porcelain")
-        return f"branch refs/heads/{self.branch}" in listed.splitlines()
+        return f"branch {ref}" in listed.splitlines()
 
     async def _refuse_if_checked_out(self) -> None:
-        if not self.remote and await self._is_checked_out():
+        if await self.is_in_use():
             raise InvalidInput(
                 f"{self.branch} is checked out, and the team would change it under you. "
                 "Switch to another branch, or set `branch` in the team's file."

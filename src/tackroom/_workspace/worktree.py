@@ -14,21 +14,24 @@ import filecmp
 import itertools
 import json
 import os
+import re
 import shutil
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from . import staging
 from .checkouts import merge
 from .git import Git, GitError
 from .index import GITLINK, Index
 from .leftovers import Leftover, Sieve, with_parents
 from .repository import Repository, remove_folder
-from .submodules import MissingSubmodule, declared
+from .stamps import Stamp, is_unchanged, stamp
+from .submodules import MissingSubmodule
 
 _UNRESOLVED = "Unresolved: "
 _MARKERS = "^(<{7,} HEAD|>{7,} [0-9a-f]{40})"
@@ -47,11 +50,12 @@ class _Memory(Struct):
 
     #: The last commit of ours. Whatever came after it is the agent's.
     commit: str | None = None
-    declined: list[str] = []
+    #: What the agent has said to merge, or to leave out.
+    decided: dict[str, bool] = {}
     #: The files outside that commit which the checks made too, byte for byte.
     remade: list[str] = []
-    #: What was put in the folder for the agent: each file with its size and time, and each folder with neither.
-    given: dict[str, list[int]] = {}
+    #: What was put in the folder for the agent.
+    given: dict[str, Stamp] = {}
     #: No agent has been let in yet.
     is_new: bool = False
 
@@ -86,12 +90,19 @@ class Worktree:
             head = fork = ours
         merging = (folder / "MERGE_HEAD").read_text().split() if (folder / "MERGE_HEAD").exists() else []
         known = await self._entries([ours, *merging, *await self._from_the_team(head, ours)])
-        sieve = Sieve(self.path, known, dict.fromkeys(memory.declined, False) | dict(decisions), self._given(memory))
+        given, decided = await self.given(), memory.decided | dict(decisions)
+        sieve = Sieve(self.path, known, decided, given, memory.given.keys() - given)
+        await asyncio.to_thread(staging.follow_renamed_folders, self.path, sieve, known, given)
 
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
-            index = Index(git.using(GIT_INDEX_FILE=shutil.copy2(folder / "index", scratch)))
+            # The user's repository may be on a disk without modes. This folder's own `.git` shows whether ours is.
+            modes = f"core.fileMode={os.name != 'nt' and not (self.path / '.git').stat().st_mode & 0o100}"
+            index = Index(git.using(modes, GIT_INDEX_FILE=shutil.copy2(folder / "index", scratch)))
             conflicts = [path for path in await index.unmerged() if not decisions.get(path)]
-            await self._stage(index, sieve, known)
+            regretted, start = await self._its_own(staging.declined(sieve, known), head)
+            for path in regretted | await staging.untracked(index, sieve, known):
+                del known[path]
+            await staging.stage(git, index, sieve, known)
             tree = await index.write_tree()
 
         parents, notes = [head], []
@@ -101,7 +112,12 @@ class Worktree:
                 conflicts += await self._still_unresolved(earlier, conflicted, tree, decisions)
                 break
         else:
-            if head != fork and (barred := [path for path in await self._added(fork, head) if not sieve.admits(path)]):
+            if start:
+                parents, fork = [start], start
+                notes.append("Its earlier commits were folded into one, as they held what it has now left out.")
+            elif head != fork and (
+                barred := [path for path in await self._added(fork, head) if not sieve.admits(path)]
+            ):
                 parents = [fork]
                 notes.append(f"Its own commits, up to {head[:12]}, were folded into one, as they held {barred[0]}.")
         if parents != [head] and head != fork:
@@ -117,6 +133,7 @@ class Worktree:
     async def commit(self, message: str, author: str, decisions: Mapping[str, bool] | None = None) -> Commit:
         """Commit to our branch. `decisions` is what the agent has said to merge as it is, or to leave out."""
         git, memory = self._git, await self._recall()
+        await self._leave_the_teams_branch()
         commit = await self.snapshot(message, author, decisions)
         left = await git.resolve(self._ref)
         if left and not await git.contains("HEAD", left) and not await git.contains(commit.id, left):
@@ -126,9 +143,8 @@ class Worktree:
         await git("update-ref", self._ref, commit.id)
         await git("symbolic-ref", "HEAD", self._ref)
         await git("reset", "--quiet")
-        decided = dict.fromkeys(memory.declined, False) | dict(decisions or {})
-        declined = [path for path, wanted in decided.items() if not wanted]
-        await self._remember(replace(memory, commit=commit.id, declined=declined, remade=[]))
+        decided = memory.decided | dict(decisions or {})
+        await self._remember(replace(memory, commit=commit.id, decided=decided, remade=[]))
         return commit
 
     async def update(self, tip: str, author: str) -> list[str]:
@@ -141,7 +157,8 @@ class Worktree:
         in_the_way = [
             each.path
             for each in await self.leftovers(given=True)
-            if each.path in touched or not incoming.keys().isdisjoint(with_parents(each.path))
+            if each.kind != "empty"
+            and (each.path in touched or not incoming.keys().isdisjoint(with_parents(each.path)))
         ]
         await asyncio.to_thread(self._keep, in_the_way)
         for path in incoming.keys() & await Index(self._git).gitlinks():  # Or the next commit would move it back.
@@ -162,25 +179,31 @@ class Worktree:
     async def is_new(self) -> bool:
         return (await self._recall()).is_new
 
-    async def note_given(self, folders: Iterable[Path]) -> None:
-        """These folders are not the agent's work, nor is any other file that is here by now, until it changes."""
+    async def note_given(self, folders: Iterable[Path], earlier: Collection[Leftover] = ()) -> None:
+        """These folders are not the agent's work, nor is a file that has come since the `earlier` leftovers."""
         memory = await self._recall()
-        memory.given = {
+        memory.given |= {
             each.relative_to(self.path).as_posix(): [] for each in folders if each.is_relative_to(self.path)
         }
         await self._remember(memory)
-        memory.given |= {
-            each.path: _stamp(self.path / each.path) for each in await self.leftovers() if each.kind != "history"
-        }
+        for each in set(await self.leftovers()).difference(earlier):
+            if each.kind not in ("history", "empty"):
+                is_any = each.kind == "litter" and (self.path / each.path).is_dir()
+                memory.given[each.path] = [] if is_any else await asyncio.to_thread(stamp, self.path / each.path)
         await self._remember(replace(memory, is_new=False))
+
+    async def given(self) -> set[str]:
+        """What was put here for the agent, and is still as it was."""
+        given = (await self._recall()).given.items()
+        return await asyncio.to_thread(lambda: {path for path, was in given if is_unchanged(self.path / path, was)})
 
     async def leftovers(self, *, given: bool = False) -> list[Leftover]:
         """All that the folder has and its last commit lacks, in its submodules too, less what it was `given`."""
         memory = await self._recall()
         accounted, changed = await _compare(self._git, memory.commit or self._ref)
         known = {part for path in accounted for part in with_parents(path)}
-        ours, remade = self._given(memory), set(memory.remade)
-        sieve = Sieve(self.path, known, dict.fromkeys(memory.declined, False), ours)
+        ours, remade = await self.given(), set(memory.remade)
+        sieve = Sieve(self.path, known, memory.decided, ours)
 
         def find() -> list[Leftover]:
             paths = (path for path in sieve.walk() if path not in accounted or path in changed)
@@ -195,47 +218,40 @@ class Worktree:
             ours, theirs = self.path / path, checkout / path
             return not ours.is_symlink() and theirs.is_file() and filecmp.cmp(ours, theirs, shallow=False)
 
-        if paths := [each.path for each in await self.leftovers() if each.kind not in ("litter", "history")]:
+        if paths := [each.path for each in await self.leftovers() if each.kind not in ("litter", "history", "empty")]:
             memory = await self._recall()
             memory.remade += await asyncio.to_thread(lambda: list(filter(is_remade, paths)))
             await self._remember(memory)
 
     async def keep_leftovers(self) -> list[str]:
         """Move to `kept` whatever would be lost with the folder, and list it."""
-        paths = [each.path for each in await self.leftovers() if each.kind != "litter"]
+        paths = [each.path for each in await self.leftovers() if each.kind not in ("litter", "empty")]
         await asyncio.to_thread(self._keep, paths)
         return paths
 
     async def remove(self) -> None:
         await self.repository.remove_worktree(self.path.name)
 
-    def _given(self, memory: _Memory) -> set[str]:
-        return {path for path, stamp in memory.given.items() if stamp == _stamp(self.path / path)}
-
     async def _fill_submodules(self) -> None:
         with contextlib.suppress(MissingSubmodule):  # The checks say so, and the agent can mend it.
             await self.repository.submodules.fill(self._git)
 
-    async def _stage(self, index: Index, sieve: Sieve, known: Mapping[str, str]) -> None:
-        await index.unhide()
-        await index.update()
-        # To git, any repository inside is a submodule. One that `.gitmodules` lacks is work like any other folder.
-        gitlinks = await index.gitlinks()
-        submodules = {path for path in gitlinks if known.get(path) == GITLINK}
-        with contextlib.suppress(MissingSubmodule):
-            submodules |= gitlinks.keys() & await declared(self._git)
-        staged = set(await index.paths())
-        unwanted = {path for path in staged - submodules if path in gitlinks or not sieve.admits(path)}
-        await index.remove(unwanted)
-        staged -= unwanted
+    async def _leave_the_teams_branch(self) -> None:
+        """An agent that has switched to it and committed takes those commits along, since nothing has checked them."""
+        theirs = f"refs/heads/{self.repository.branch}"
+        with contextlib.suppress(GitError):
+            if await self._git("symbolic-ref", "--quiet", "HEAD") == theirs:
+                log, head = await self._git("reflog", "--format=%H %gs", "HEAD"), await self._git("rev-parse", "HEAD")
+                await self._git("update-ref", "--no-deref", "HEAD", head)
+                if switch := re.search(r"^(\w+) checkout: ", log, re.MULTILINE):
+                    await self._git("update-ref", "-m", "tackroom team", theirs, switch[1], head)
 
-        def is_new(path: str) -> bool:
-            is_file = os.path.islink(self.path / path) or os.path.isfile(self.path / path)
-            return is_file and submodules.isdisjoint(with_parents(path)) and not path.endswith("/.git")
-
-        new = await asyncio.to_thread(lambda: [path for path in sieve.walk() if path not in staged and is_new(path)])
-        ignored = await index.ignored(new)
-        await index.add_what_can_be([path for path in new if sieve.admits(path, ignored=path in ignored)])
+    async def _its_own(self, paths: set[str], head: str) -> tuple[set[str], str | None]:
+        """Those that the team never had, and if there are any, the team's commit from which the agent's start."""
+        tip = await self.repository.tip() if paths else None
+        start = await self._fork(head, tip) if tip else None
+        its_own = paths - (await self._entries([start, tip])).keys() if tip and start else set()
+        return its_own, start if its_own else None
 
     async def _entries(self, commits: Iterable[str]) -> dict[str, str]:
         """The mode of every file and folder that one of the commits has."""
@@ -296,12 +312,6 @@ class Worktree:
         draft = await self._git_folder() / "tackroom.new"
         draft.write_text(json.dumps(msgspec.structs.asdict(memory)))  # Unlike msgspec, this takes any file's name.
         draft.replace(draft.with_suffix(".json"))
-
-
-def _stamp(path: Path) -> list[int]:
-    if path.is_symlink() or path.is_file():
-        return [path.lstat().st_size, path.lstat().st_mtime_ns]
-    return []
 
 
 async def _compare(git: Git, commit: str) -> tuple[set[str], set[str]]:

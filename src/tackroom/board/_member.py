@@ -108,6 +108,10 @@ class Member:
             fields = ("title", "description", "priority", "labels", "after")
             changed = [field for field in fields if getattr(old, field) != getattr(new, field)]
             writer.emit("task_updated", self.name, task_id, fields=changed)
+            if {"title", "description"}.intersection(changed) and self._is_run_by_a_team(writer, new):
+                self._notify(
+                    new, f"The task has changed. It is now: {new.title}\n\n{new.description}"[: limits.MAX_TEXT]
+                )
             return new
 
     def assign(self, task_id: int, owner: str | None) -> Task:
