@@ -85,8 +85,14 @@ class Held:
     """A slow network. The server acts on each request that matches `pattern`, and its answer waits for `release`."""
 
     def __init__(self, page, pattern):
-        self._page, self._pattern, self._waiting = page, pattern, []
-        page.route(pattern, lambda route: self._waiting.append((route, route.fetch())))
+        self._page, self._waiting, self._is_released = page, [], False
+        page.route(pattern, self._hold)
+
+    def _hold(self, route):
+        if self._is_released:
+            return route.continue_()
+        response = route.fetch()
+        route.fulfill(response=response) if self._is_released else self._waiting.append((route, response))
 
     def arrived(self):
         while not self._waiting:
@@ -94,9 +100,9 @@ class Held:
 
     def release(self):
         self.arrived()
+        self._is_released = True
         for route, response in self._waiting:
             route.fulfill(response=response)
-        self._page.unroute(self._pattern)
 
 
 def click(target):

@@ -131,7 +131,7 @@ class Chats:
         if id in self._following and not conversation.running:  # Its last entry has been written, and it is ending.
             await asyncio.wait([self._following[id]])
         if agent.is_busy:
-            raise Busy("A turn is running. Wait for it, steer it, or cancel it.")
+            raise Busy("A turn is running. Wait for it, or stop it.")
         stack = contextlib.AsyncExitStack()
         turn = await stack.enter_async_context(agent.turn(prompt, output))
         self._following[id] = asyncio.create_task(self._follow(id, turn, stack))
