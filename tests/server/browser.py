@@ -90,7 +90,8 @@ class Held:
 
     def _hold(self, route):
         if self._is_released:
-            return route.continue_()
+            route.continue_()
+            return
         response = route.fetch()
         route.fulfill(response=response) if self._is_released else self._waiting.append((route, response))
 

@@ -262,6 +262,23 @@ def test_a_choice_that_was_taken_back_is_no_draft(server, tab):
     expect(page.get_by_label("Permissions")).to_have_value("deny")
 
 
+def test_what_a_closed_tab_left_outlasts_another_tabs_message(server, tab):
+    server.fake.play([Say("Hello")])
+    closed, other = tab(server, path := chat(server)), tab(server, path)
+    closed.get_by_label("Message").fill("A long draft")
+    closed.get_by_text("Settings").click()
+    closed.get_by_label("Permissions").select_option("deny")
+    closed.close()
+    page = tab(server, path)
+    expect(page.get_by_label("Message")).to_have_value("A long draft")
+    other.get_by_label("Message").fill("Quick")
+    other.get_by_label("Message").press("Enter")
+    expect(page.locator(".usage")).to_be_visible()
+    assert page.get_by_label("Permissions").input_value() == "deny"
+    page.reload()
+    assert page.get_by_label("Message").input_value() == "A long draft"
+
+
 def test_a_second_screen_needs_no_script_or_style_from_the_server(server, tab):
     page = tab(server, "/chat")
     page.goto(server.url + "/chat")

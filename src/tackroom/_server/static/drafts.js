@@ -6,6 +6,7 @@ import * as unsent from "./unsent.js";
 const restored = new WeakSet();
 const ours = new Set(); // The keys of this screen's drafts that were typed in this tab.
 const borrowed = new Map(); // By key, those that another tab left.
+const displaced = new BroadcastChannel("displaced drafts"); // A tab that shows one of these takes it for its own.
 const underWay = new Set();
 const sentValues = new WeakMap();
 const LEFT = "You left while this was being sent, so it may not have arrived.";
@@ -59,8 +60,16 @@ export function keep(key, value) {
   borrowed.delete(key);
   put(sessionStorage, key, value);
   ours.add(key);
-  if (value !== null || localStorage.getItem(key) === was) put(localStorage, key, value);
+  const last = localStorage.getItem(key);
+  if (value !== null && last !== null && last !== was) displaced.postMessage([key, last]);
+  if (value !== null || last === was) put(localStorage, key, value);
 }
+
+displaced.onmessage = ({ data: [key, draft] }) => {
+  if (borrowed.get(key) !== draft) return;
+  put(sessionStorage, key, draft);
+  ours.add(key);
+};
 
 const forget = (field) => keyOf(field) && keep(keyOf(field), null);
 
