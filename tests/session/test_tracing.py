@@ -116,7 +116,9 @@ async def test_content_is_there_when_asked_for_but_no_secret(traces, monkeypatch
 async def test_a_secret_that_the_agent_is_not_given_is_masked_too(traces, monkeypatch):
     monkeypatch.setenv("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", "true")
     monkeypatch.setenv("MY_TOKEN", "made-up-secret")
-    await tackroom.run(FakeAgent([Say("It is made-up-secret")]), "Is it made-up-secret?", inherit_env=False)
+    agent, check = FakeAgent([Say("It is made-up-secret")]), "echo made-up-secret"
+    await tackroom.run(agent, "Is it made-up-secret?", inherit_env=False, until=check)
+    assert traces["check"].attributes["tackroom.check.output"] == "***\n"
     assert "Is it ***?" in traces.text() and "made-up-secret" not in traces.text()
 
 

@@ -73,6 +73,7 @@ def _describe(span: Span, check: Check, env: Mapping[str, str]) -> None:
         span.fail("timeout" if check.exit_code is None else "check_failed")
     if span.takes_content:
         secrets = Secrets()
+        secrets.add_named(os.environ)
         secrets.add_named(env)
         command, output = secrets.mask(check.command), secrets.mask(check.output)[-LONGEST_CONTENT:]
         span.set({"tackroom.check.command": command, "tackroom.check.output": output})
