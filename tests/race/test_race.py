@@ -249,6 +249,27 @@ async def test_no_move_into_an_ignored_place_loses_the_file(repo, moves, places)
     assert all((repo / path).read_text() == texts[Path(path).name] for path in [*places, "data/old"])
 
 
+def commit_sources(repo):
+    for path, text in {"one": "print('one')\n", "two": "print('two')\n", "data/one": "", "data/two": ""}.items():
+        write(repo / path, text)
+    sh("git add one two; git -c user.name=User -c user.email=user@example.com commit -qm Sources", repo)
+
+
+async def test_a_build_into_an_ignored_folder_is_no_move(repo):
+    commit_sources(repo)
+    await tackroom.race([doing("cp one data; rm data/two; cp two data; rm one; echo new >two")], "Go", until="true")
+    assert not (repo / "one").exists() and (repo / "two").read_text() == "new\n"
+
+
+async def test_a_move_onto_an_ignored_file_is_held_back_in_the_open(repo):
+    commit_sources(repo)
+    write(repo / "two", "print('not committed')\n")
+    seen, moves = [], "mv one data; cp two data; rm two"
+    await tackroom.race([doing(moves)], "Go", until="true", on_progress=lambda _, news: seen.append(news))
+    assert (repo / "one").exists() and (repo / "two").exists()
+    assert "It moved one, two onto an ignored file of yours" in repr(seen)
+
+
 @pytest.mark.parametrize("again", ["", "; touch made.log"])
 async def test_empty_folders_go_into_a_copy_and_come_out(repo, again):
     sh("mkdir -p out/mine; echo '*.log' >> .gitignore", repo)

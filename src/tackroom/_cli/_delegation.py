@@ -165,6 +165,8 @@ class Delegation:
             self._check_allowed(until, agents)
 
         async def on_progress(position: int, event: Event | RaceEntry[Any]) -> None:
+            if isinstance(event, Notice) and event.level == "warning":
+                warn(event.text)
             if news := event.outcome if isinstance(event, RaceEntry) else _news(event, self._selection.cwd):
                 await report(f"{agents[position]}: {news}")
 

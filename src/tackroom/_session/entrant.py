@@ -209,6 +209,9 @@ class Entrant:
                         self._offer((await outcome(copy, snapshots, before, ignored)).changes)
                 raise
             done = await outcome(copy, snapshots, before, ignored)
+        if done.held_back:
+            moved = f"It moved {listed(done.held_back)} onto an ignored file of yours. That is not applied."
+            await self._report(Notice(moved, "warning"))
         self._passed, self._folders = (done.changes, self._workspace.start), done.folders
         try:
             if done.left_out:

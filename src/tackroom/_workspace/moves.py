@@ -7,7 +7,7 @@ import contextlib
 import itertools
 import os
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from msgspec.structs import replace
 
@@ -70,15 +70,21 @@ def born_before(moment: int, changes: Changes) -> dict[bytes, int]:
     return found
 
 
-def with_both_ends(changes: Changes, made: list[FileChange], overwritten: list[FileChange]) -> Changes:
-    """A file that was moved to an ignored place gets there. If it would overwrite another, it stays where it was."""
+def with_both_ends(
+    changes: Changes, made: list[FileChange], overwritten: list[FileChange], must_stay: Callable[[bytes, bytes], bool]
+) -> tuple[Changes, set[bytes]]:
+    """A file that was moved to an ignored place gets there. Also gives those that stay where they were.
+
+    Nothing is ever `overwritten`. A build does that too, with the text of its sources, so `must_stay` is asked of each
+    source and the file that holds it now.
+    """
     files = changes.files
     lost = {file.path: file.before.data for file in files if file.before and _is_gone(file.before.data, file.after)}
     moves = _moves(lost, [*made, *overwritten], 1, (file.after.data for file in files if file.after))
     holders, barred = {holder for _, holder in moves}, {file.path for file in overwritten}
-    staying = {source for source, holder in moves if holder in barred}
+    staying = {source for source, holder in moves if holder in barred and must_stay(source, holder)}
     arriving = [file for file in made if file.path in holders]
-    return replace(changes, files=[file for file in files if file.path not in staying] + arriving)
+    return replace(changes, files=[file for file in files if file.path not in staying] + arriving), staying
 
 
 def _is_gone(data: bytes, now: Version | None) -> bool:

@@ -22,6 +22,8 @@ class Outcome(Struct):
     #: The files that it has touched and `changes` lacks, such as ignored ones, and those of them that could be added.
     left_out: list[str]
     new: list[FileChange]
+    #: The files that `changes` leaves as they were, since it has moved them onto an ignored one.
+    held_back: list[str]
 
 
 async def outcome(
@@ -39,13 +41,21 @@ async def outcome(
     files = await asyncio.to_thread(_read, copy.top, [path for path in touched if not copy.is_installed(path)])
     new = [file for file in files if os.fsdecode(file.path) not in ignored]
     overwritten = [file for file in files if os.fsdecode(file.path) in ignored]
-    changes = await asyncio.to_thread(with_both_ends, changes, new, overwritten)
+    disk, uncommitted = Disk(os.fsencode(copy.top)), before.uncommitted()
+
+    def must_stay(source: bytes, holder: bytes) -> bool:
+        is_another_file = ignored[os.fsdecode(holder)][0] != now[os.fsdecode(holder)][0]
+        was_renamed = is_another_file and (disk.born(holder) or before.taken) < before.taken
+        return was_renamed or source in uncommitted
+
+    changes, held_back = await asyncio.to_thread(with_both_ends, changes, new, overwritten, must_stay)
     taken = {file.path for file in changes.files}
     return Outcome(
         changes,
         folders.empty(copy.top, made - emptied),
         [path for path in touched if os.fsencode(path) not in taken],
         [file for file in new if file.path not in taken],
+        sorted(map(os.fsdecode, held_back)),
     )
 
 

@@ -51,14 +51,14 @@ class Replica:
         return any(part in self.environment.paths or part.endswith("node_modules") for part in with_parents(path))
 
     async def ignored_files(self) -> dict[str, tuple[int, int]]:
-        """Each with its size and the time of its last change, but for those in caches. An empty folder ends in `/`."""
+        """Each with its inode and the time of its last change, but for those in caches. An empty folder ends in `/`."""
         found: dict[str, tuple[int, int]] = {}
 
         def walk(path: str) -> Iterator[None]:
             place = f"{self.top}/{path}"
             with contextlib.suppress(OSError):
                 if not stat.S_ISDIR((about := os.lstat(place)).st_mode):
-                    found[path] = about.st_size, about.st_ctime_ns
+                    found[path] = about.st_ino, about.st_ctime_ns
                 elif not _is_cache(Path(place)):
                     if not (names := os.listdir(place)):
                         found[f"{path}/"] = 0, 0

@@ -103,6 +103,10 @@ class Snapshot(NamedTuple):
         """With the ignored paths, of which only some are folders."""
         return {part.prefix + path for part in self.parts for path in part.survey.folders | part.survey.ignored}
 
+    def uncommitted(self) -> set[bytes]:
+        """The files whose bytes git may not have."""
+        return {part.prefix + path for part in self.parts for path in part.survey.files}
+
     def tracked_folders(self) -> set[bytes]:
         inner = {posixpath.dirname(part.prefix + path) for part in self.parts for path in part.baseline.tracked()}
         return inner.union(*map(parents, inner))
