@@ -126,3 +126,12 @@ def test_what_setup_changes_is_no_work_of_the_builders(project):
     project.lead.add("Build it")
     project.team(setup=["echo new >README.md"], rounds=1, members={"builder": project.member("build", "echo I cannot")})
     assert "Nothing in the working folder has changed" in project.run(code=1)
+
+
+@pytest.mark.parametrize("file", ["README.md", "lock"])
+def test_a_task_can_be_to_commit_what_setup_makes(project, file):
+    project.lead.add("Commit it")
+    builder = project.member("build", f'if told "echo new >{file}"; then echo "MERGE: {file}"; fi')
+    project.team(setup=[f"echo new >{file}"], rounds=1, members={"builder": builder})
+    project.run()
+    assert git(project.repo, "show", f"tackroom/team:{file}") == "new"

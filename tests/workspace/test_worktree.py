@@ -165,11 +165,28 @@ async def test_what_an_agent_was_given_is_committed_only_if_it_says_so(repo, scr
 
 
 async def test_a_renamed_folder_keeps_what_was_committed_in_it(repo):
-    tracked = ["x/.env", "x/node_modules/dep/index.js", "x/node_modules/dep/node_modules/inner.js"]
-    sh(f"mkdir -p x/node_modules/dep/node_modules other; touch other/a {' '.join(tracked)}; {COMMIT}", repo)
+    tracked = ["x/.env", "x/node_modules/dep/index.js", "x/node_modules/dep/node_modules/inner.js", "x/sample.log"]
+    sh(f"mkdir -p x/node_modules/dep/node_modules other; touch other/a {' '.join(tracked)}", repo)
+    sh(f"git add -f x; {COMMIT}", repo)
     worktree = await worktree_of(repo)
     await hand_in(worktree, "mv x y; echo edited >y/node_modules/dep/index.js; touch .env other/.env y/.netrc")
     assert files(worktree) == [".gitignore", "a", "other/a", *(f"y{path[1:]}" for path in tracked)]
+
+
+@pytest.mark.parametrize(("name", "kind"), [(".env", "secret"), ("key.pem", "undecided"), ("run.log", "output")])
+async def test_a_new_file_is_not_taken_for_its_namesake_in_a_deleted_folder(repo, name, kind):
+    sh(f"mkdir old; echo public >old/{name}; git add -f old; {COMMIT}", repo)
+    worktree = await worktree_of(repo)
+    await hand_in(worktree, f"git rm -rq old; mkdir new; echo private >new/{name}")
+    assert files(worktree) == [".gitignore", "a"] and await kinds(worktree) == {f"new/{name}": kind}
+
+
+async def test_a_decision_to_merge_a_folder_keeps_its_files_and_takes_no_later_ones(repo):
+    worktree = await worktree_of(repo)
+    await hand_in(worktree, "mkdir -p app/lib; touch app/lib/a.py", {"app/lib": True})
+    await hand_in(worktree, "touch app/lib/dev.pem app/scratch", {"app": False})
+    assert files(worktree) == [".gitignore", "a", "app/lib/a.py"]
+    assert await kinds(worktree) == {"app/lib/dev.pem": "undecided", "app/scratch": "declined"}
 
 
 async def test_a_file_can_be_left_out_after_it_was_committed(repo):

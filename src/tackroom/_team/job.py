@@ -178,7 +178,8 @@ class Job:
         prompt = progress.get("feedback", "")
         if not self._knows_task:
             comments = await asyncio.to_thread(self._context.board.comments, task.id)
-            prompt = f"{prompts.build(name, task, comments, self._context.team.checks)}\n\n{prompt}".strip()
+            team = self._context.team
+            prompt = f"{prompts.build(name, task, comments, team.setup, team.checks)}\n\n{prompt}".strip()
             self._knows_task = True
         message = f"{task.title}\n\nTask #{task.id}.\n"
         try:

@@ -25,6 +25,10 @@ _DECIDE = (
     "end your answer with a line `MERGE: path` for each that is part of the work, and a line `LEAVE OUT: path` for "
     "each that is not. A path may be a folder's."
 )
+_SET_UP = (
+    "These commands have been run in the folder. A file that they make or change, such as a lock file, does not count "
+    "as your work. If the task is to commit one, name that very file in a line `MERGE: path`."
+)
 _DECISION = re.compile(r"^[ \t>*`-]*(MERGE|LEAVE OUT)\**:\**[ \t]+`?(.+?)[`* \t\r]*$", re.MULTILINE)
 _KINDS: dict[Kind, str] = {
     "undecided": "ignored by git, inside a submodule, or perhaps private",
@@ -50,7 +54,7 @@ def plan(goal: str, builders: int, unfinished: Sequence[Task]) -> str:
     )
 
 
-def build(name: str, task: Task, comments: Sequence[Comment], checks: Sequence[str]) -> str:
+def build(name: str, task: Task, comments: Sequence[Comment], setup: Sequence[str], checks: Sequence[str]) -> str:
     return _join(
         f"You are {name}, a builder on a team. Do task #{task.id}: {task.title}",
         task.description,
@@ -58,6 +62,7 @@ def build(name: str, task: Task, comments: Sequence[Comment], checks: Sequence[s
         "The working folder is a git worktree of your own. Change the files there, and leave git to us: when your "
         "turn ends we commit your work, and have it checked and merged. End with a short account of what you did.",
         f"Secrets, caches and files that git ignores are not committed. If you make ignored files, {_DECIDE}",
+        f"{_SET_UP}\n" + "\n".join(setup) if setup else "",
         "These checks must pass on a clean checkout of the commit:\n" + "\n".join(checks) if checks else "",
     )
 

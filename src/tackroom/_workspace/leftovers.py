@@ -57,7 +57,8 @@ class Sieve:
 
     `known` is every file and folder that was committed before: no name is held against those. `decisions` says of a
     path or a pattern whether it is to be merged, and the longest that applies counts. `given` is what was put there
-    for the builder, and can be again. What has been `altered` since may be as private as it was.
+    for the builder, and can be again. What has been `altered` since may be as private as it was. A decision to merge
+    that is `spent` was about the files of an earlier commit, and admits no new one.
     """
 
     def __init__(
@@ -67,8 +68,9 @@ class Sieve:
         decisions: Mapping[str, bool],
         given: Collection[str] = (),
         altered: Collection[str] = (),
+        spent: Collection[str] = (),
     ) -> None:
-        self._folder, self._known, self._altered = folder, known, altered
+        self._folder, self._known, self._altered, self._spent = folder, known, altered, spent
         self._decisions = sorted(decisions.items(), key=lambda decision: -len(decision[0]))
         self._is_litter_at: dict[str, bool] = dict.fromkeys(given, True)
 
@@ -76,6 +78,8 @@ class Sieve:
         if path in self._known:
             return True
         decided, wanted = self._decision(path)
+        if wanted and decided in self._spent:
+            decided, wanted = "", False
         if barred := self._barred(path):  # To merge a folder is not to merge the secrets in it.
             return wanted and is_within(decided, barred.path)
         name = path.rpartition("/")[2]

@@ -18,18 +18,40 @@ from .submodules import MissingSubmodule, declared
 _FOLDER = "040000"
 
 
-def follow_renamed_folders(top: Path, sieve: Sieve, known: dict[str, str], given: Collection[str]) -> None:
-    """After `mv web app`, a `.env` or `node_modules` that was committed in the one is `known` in the other."""
+async def follow_renamed_folders(
+    git: Git, commit: str, sieve: Sieve, known: dict[str, str], given: Collection[str]
+) -> None:
+    """After `mv web app`, a `.env` or `node_modules` that `commit` has in the one is `known` in the other.
+
+    A file must have the same bytes too, or a new key would be taken for the one that it replaces.
+    """
+    top, had = git.folder, {"", *known}
     gone = {path for path, mode in known.items() if mode == _FOLDER and not os.path.lexists(top / path)}
-    names = {posixpath.basename(path) for path in known if posixpath.dirname(path) in gone}
-    had = {"", *known}
+    if not gone:
+        return
+    listed = (entry.partition("\t") for entry in await git.names("ls-tree", "-r", "-t", commit))
+    blobs = {
+        (posixpath.basename(path), about.split()[2]) for about, _, path in listed if posixpath.dirname(path) in gone
+    }
+    names = {name for name, _ in blobs}
 
-    def was_renamed(path: str) -> bool:
+    def is_a_namesake(path: str) -> bool:
         folder, _, name = path.rpartition("/")
-        return name in names and folder not in had and path not in given and not sieve.admits(path)
+        return name in names and folder not in had and not (path in known or path in given or sieve.declines(path))
 
-    while names and (found := [path for path in sieve.walk() if was_renamed(path) and not sieve.declines(path)]):
-        known.update(dict.fromkeys((part for path in found for part in with_parents(path) if part not in had), ""))
+    while namesakes := await asyncio.to_thread(lambda: list(filter(is_a_namesake, sieve.walk()))):
+        found = [path for path in namesakes if os.path.islink(top / path) or sieve.sort(path).kind == "litter"]
+        if not found:
+            files = [path for path in namesakes if "\n" not in path and _is_readable(top / path)]
+            ids = await git("hash-object", "--stdin-paths", stdin="".join(f"./{path}\n" for path in files))
+            found = [path for path, blob in zip(files, ids.split(), strict=True) if (Path(path).name, blob) in blobs]
+        if not found:
+            return
+        known.update(dict.fromkeys(found, ""))
+
+
+def _is_readable(file: Path) -> bool:
+    return os.path.isfile(file) and os.access(file, os.R_OK)
 
 
 def declined(sieve: Sieve, known: Mapping[str, str]) -> set[str]:

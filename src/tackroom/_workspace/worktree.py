@@ -91,8 +91,8 @@ class Worktree:
         merging = (folder / "MERGE_HEAD").read_text().split() if (folder / "MERGE_HEAD").exists() else []
         known = await self._entries([ours, *merging, *await self._from_the_team(head, ours)])
         given, decided = await self.given(), memory.decided | dict(decisions)
-        sieve = Sieve(self.path, known, decided, given, memory.given.keys() - given)
-        await asyncio.to_thread(staging.follow_renamed_folders, self.path, sieve, known, given)
+        sieve = Sieve(self.path, known, decided, given, memory.given.keys() - given, decided.keys() - decisions)
+        await staging.follow_renamed_folders(git, ours, sieve, known, given)
 
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
             # The user's repository may be on a disk without modes. This folder's own `.git` shows whether ours is.
@@ -144,7 +144,8 @@ class Worktree:
         await git("symbolic-ref", "HEAD", self._ref)
         await git("reset", "--quiet")
         decided = memory.decided | dict(decisions or {})
-        await self._remember(replace(memory, commit=commit.id, decided=decided, remade=[]))
+        given = {path: was for path, was in memory.given.items() if not decided.get(path)}
+        await self._remember(replace(memory, commit=commit.id, decided=decided, remade=[], given=given))
         return commit
 
     async def update(self, tip: str, author: str) -> list[str]:
