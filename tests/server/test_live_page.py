@@ -246,6 +246,7 @@ def test_a_second_save_follows_the_first(server, tab):
     for title in ("Second", "Third"):
         page.get_by_label("Title").fill(title)
         page.get_by_label("Title").press("Enter")
+        assert page.get_by_label("Title").input_value() == title
     slow.release()
     expect(page.get_by_role("heading", level=1)).to_have_text("Third")
     expect(page.get_by_label("Title")).to_be_hidden()

@@ -12,7 +12,8 @@ const sentValues = new WeakMap();
 const LEFT = "You left while this was being sent, so it may not have arrived.";
 const isTicked = (field) => field.type === "checkbox" || field.type === "radio";
 const isText = (field) => field.matches("textarea, input:not([type]), input[type=text]");
-const holdsMessage = (field) => field.name && isText(field) && !field.defaultValue && field.value;
+const showsSaved = (field) => field.defaultValue || field.form?.matches("[data-edits]");
+const holdsMessage = (field) => field.name && isText(field) && !showsSaved(field) && field.value;
 const isNew = (field) => holdsMessage(field) || (keyOf(field) && valueOf(field) !== (sentValues.get(field) ?? defaultOf(field)));
 export const hasNews = (form) => [...form.elements].some(isNew);
 export const valueOf = (field) => (isTicked(field) ? String(field.checked) : field.value);
@@ -134,7 +135,7 @@ export function carry(form, screen) {
 export function watch() {
   const fields = [...document.querySelectorAll("#app :is(input, textarea, select)[name]")].filter((field) => isText(field) || field.options);
   const untouched = fields.filter((field) => field.value === defaultOf(field));
-  const typed = fields.filter((field) => isText(field) && !untouched.includes(field) && !field.form?.matches("[data-filter]") && !(field.defaultValue && field.form?.ariaBusy));
+  const typed = fields.filter((field) => isText(field) && !untouched.includes(field) && !field.form?.matches("[data-filter]") && !(showsSaved(field) && field.form?.ariaBusy));
   return () => {
     // A browser no longer shows the server's value in a field that the person or a script has once set.
     for (const field of untouched) if (field.value !== defaultOf(field)) field.value = defaultOf(field);
