@@ -65,7 +65,8 @@ class Baseline:
 
     def __init__(self, repository: Repository, outer: Repository, earlier: "Baseline | None") -> None:
         self.repository = repository
-        self._blob_sizes: dict[bytes, bytes] = earlier._blob_sizes if earlier else {}
+        #: The blobs of the latest index that was studied, and their sizes.
+        self._measured: tuple[list[bytes], list[bytes]] = earlier._measured if earlier else ([], [])
         objects = str(repository.objects).replace("\\", "\\\\").replace('"', '\\"')
         env = {"GIT_DIR": str(outer.git_dir), "GIT_WORK_TREE": str(repository.root), "GIT_FLUSH": "0"}
         env["GIT_ALTERNATE_OBJECT_DIRECTORIES"] = f'"{objects}"'
@@ -230,17 +231,29 @@ class Baseline:
 
     async def _with_other_line_ends(self, git: Git, listing: bytes) -> set[bytes]:
         """Git only ever takes carriage returns out, so a file that was as long as its blob was the same."""
-        rows = listing.split(b"\0")[:-1]
-        width = rows[0].index(b"\t") - 2 if rows else 0
-        blobs = [row[9:width] for row in rows]
-        unknown = [blob for blob in blobs if blob not in self._blob_sizes]
-        details, sizes = await asyncio.gather(git.raw("ls-files", "--debug", *self._paths), self._sizes(unknown))
-        self._blob_sizes.update(zip(unknown, sizes, strict=True))
-        on_disk = _SIZE.findall(details)
-        if len(on_disk) != len(rows):  # Git does not promise that form.
+        on_disk, stored = await asyncio.gather(self._sizes_on_disk(git), self._sizes_stored(listing))
+        if len(on_disk) != len(stored):  # Git does not promise the form of what they are read from.
             return set(self.entries)
-        compared = zip(rows, on_disk, map(self._blob_sizes.get, blobs), strict=True)
-        return {row[width + 3 :] for row, size, stored in compared if size != stored} - self.submodules
+        if on_disk == stored:
+            return set()
+        compared = zip(listing.split(b"\0"), on_disk, stored, strict=False)
+        return {row.partition(b"\t")[2] for row, one, other in compared if one != other} - self.submodules
+
+    async def _sizes_on_disk(self, git: Git) -> list[bytes]:
+        return _SIZE.findall(await git.raw("ls-files", "--debug", *self._paths))
+
+    async def _sizes_stored(self, listing: bytes) -> list[bytes]:
+        """Git is asked only about blobs that are new to us, since it is slow with those that are loose."""
+        end = listing.find(b"\t") - 2
+        blobs = [row[9:end] for row in listing.split(b"\0")[:-1]]
+        if not self._measured[0]:
+            self._measured = blobs, await self._sizes(blobs)
+        elif blobs != self._measured[0]:
+            known = dict(zip(*self._measured, strict=True))
+            unknown = [blob for blob in blobs if blob not in known]
+            known.update(zip(unknown, await self._sizes(unknown), strict=True))
+            self._measured = blobs, [known[blob] for blob in blobs]
+        return self._measured[1]
 
     async def _sizes(self, blobs: list[bytes]) -> list[bytes]:
         """Each in digits, unless the blob is missing."""
