@@ -27,7 +27,7 @@ class Outcome(Struct):
 
 
 async def outcome(
-    copy: Replica, snapshots: Snapshots, before: Snapshot, ignored: dict[str, tuple[int, int]]
+    copy: Replica, snapshots: Snapshots, before: Snapshot, ignored: dict[str, tuple[int, int, int]]
 ) -> Outcome:
     """`ignored` is what `copy.ignored_files` gave when the snapshot was taken."""
     changes, now = await snapshots.changes_since(before), await copy.ignored_files()

@@ -50,18 +50,18 @@ class Replica:
     def is_installed(self, path: str) -> bool:
         return any(part in self.environment.paths or part.endswith("node_modules") for part in with_parents(path))
 
-    async def ignored_files(self) -> dict[str, tuple[int, int]]:
-        """Each with its inode and the time of its last change, but for those in caches. An empty folder ends in `/`."""
-        found: dict[str, tuple[int, int]] = {}
+    async def ignored_files(self) -> dict[str, tuple[int, int, int]]:
+        """Each with its inode, size and time of last change, but for those in caches. An empty folder ends in `/`."""
+        found: dict[str, tuple[int, int, int]] = {}
 
         def walk(path: str) -> Iterator[None]:
             place = f"{self.top}/{path}"
             with contextlib.suppress(OSError):
                 if not stat.S_ISDIR((about := os.lstat(place)).st_mode):
-                    found[path] = about.st_ino, about.st_ctime_ns
+                    found[path] = about.st_ino, about.st_size, about.st_ctime_ns
                 elif not _is_cache(Path(place)):
                     if not (names := os.listdir(place)):
-                        found[f"{path}/"] = 0, 0
+                        found[f"{path}/"] = 0, 0, 0
                     for name in names:
                         yield from walk(f"{path}/{name}") if name != ".git" else ()
                     yield
