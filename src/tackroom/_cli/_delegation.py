@@ -116,8 +116,7 @@ class Delegation:
         try:
             async with stream(selection.agent(names), prompt, until=self._until, **options) as turn:
                 async for event in turn:
-                    if isinstance(event, Notice) and event.level == "warning":
-                        warn(event.text)
+                    _pass_on_warning(event)
                     if news := _news(event, selection.cwd):
                         await report(news)
             result, error = turn.result, _shortfall(turn.result)
@@ -165,8 +164,7 @@ class Delegation:
             self._check_allowed(until, agents)
 
         async def on_progress(position: int, event: Event | RaceEntry[Any]) -> None:
-            if isinstance(event, Notice) and event.level == "warning":
-                warn(event.text)
+            _pass_on_warning(event)
             if news := event.outcome if isinstance(event, RaceEntry) else _news(event, self._selection.cwd):
                 await report(f"{agents[position]}: {news}")
 
@@ -269,6 +267,11 @@ def _shortfall(result: Result[Any]) -> str | None:
 
 def _entry(entry: RaceEntry[Any]) -> Json:
     return _given({"agent": entry.agent, "outcome": entry.outcome, "reason": entry.error and str(entry.error)})
+
+
+def _pass_on_warning(event: object) -> None:
+    if isinstance(event, Notice) and event.level == "warning":
+        warn(event.text)
 
 
 def _news(event: Event, cwd: Path) -> str | None:

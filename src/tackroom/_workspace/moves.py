@@ -75,8 +75,8 @@ def with_both_ends(
 ) -> tuple[Changes, set[bytes]]:
     """A file that was moved to an ignored place gets there. Also gives those that stay where they were.
 
-    Nothing is ever `overwritten`. A build does that too, with the text of its sources, so `must_stay` is asked of each
-    source and the file that holds it now.
+    The `overwritten` files are never applied. One may hold a source's text from a move or only from a build, so
+    `must_stay` is asked of each such source and holder.
     """
     files = changes.files
     lost = {file.path: file.before.data for file in files if file.before and _is_gone(file.before.data, file.after)}

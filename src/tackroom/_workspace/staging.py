@@ -39,15 +39,16 @@ async def follow_renamed_folders(
         folder, _, name = path.rpartition("/")
         return name in names and folder not in had and not (path in known or path in given or sieve.declines(path))
 
-    while namesakes := await asyncio.to_thread(lambda: list(filter(is_a_namesake, sieve.walk()))):
-        found = [path for path in namesakes if os.path.islink(top / path) or sieve.sort(path).kind == "litter"]
-        if not found:
-            files = [path for path in namesakes if "\n" not in path and _is_readable(top / path)]
-            ids = await git("hash-object", "--stdin-paths", stdin="".join(f"./{path}\n" for path in files))
-            found = [path for path, blob in zip(files, ids.split(), strict=True) if (Path(path).name, blob) in blobs]
-        if not found:
-            return
-        known.update(dict.fromkeys(found, ""))
+    while True:  # The walk goes into a folder of litter only once that is known.
+        namesakes = await asyncio.to_thread(lambda: list(filter(is_a_namesake, sieve.walk())))
+        by_name = [path for path in namesakes if os.path.islink(top / path) or sieve.sort(path).kind == "litter"]
+        if not by_name:
+            break
+        known.update(dict.fromkeys(by_name, ""))
+    if files := [path for path in namesakes if "\n" not in path and _is_readable(top / path)]:
+        ids = await git("hash-object", "--stdin-paths", stdin="".join(f"./{path}\n" for path in files))
+        hashed = zip(files, ids.split(), strict=True)
+        known.update({path: "" for path, blob in hashed if (posixpath.basename(path), blob) in blobs})
 
 
 def _is_readable(file: Path) -> bool:
